@@ -1,13 +1,58 @@
 EXTENSION = projection_daemon
-EXTVERSION = 0.1.0
+EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).control)
 
 MODULE_big = projection_daemon
 OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/*/*.c)))
 DATA = $(wildcard sql/$(EXTENSION)--*.sql)
 PG_CPPFLAGS = -Isrc -DEXTENSION_VERSION='"$(EXTVERSION)"'
 
+REGRESS = $(basename $(notdir $(filter-out $(DATA),$(sort $(wildcard sql/*.sql)))))
+REGRESS_OPTS = --encoding=UTF8 --no-locale
+
+# The isolation tester reads specs/ from its input directory, and looks for
+# expected/ in its output directory first.
+ISOLATION = $(basename $(notdir $(sort $(wildcard test/specs/*.spec))))
+ISOLATION_OPTS = --encoding=UTF8 --no-locale --inputdir=test --outputdir=.
+
+# These goals find or install PostgreSQL themselves, so they work without PGXS.
+STANDALONE = demo test coverage bench torture fuzz dist deb
+
+ifneq ($(filter-out $(STANDALONE),$(or $(MAKECMDGOALS),all)),)
 PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
+ifeq ($(PGXS),)
+$(error Cannot run $(PG_CONFIG): install PostgreSQL's development files, or set PG_CONFIG)
+endif
 include $(PGXS)
 
-$(OBJS): $(wildcard src/*/*.h)
+$(OBJS) $(OBJS:.o=.bc): $(wildcard src/*.h src/*/*.h) $(EXTENSION).control
+endif
+
+.PHONY: $(STANDALONE)
+
+demo:
+	@test/bin/sandbox test/demo/run
+
+test:
+	@test/bin/run-tests $(TESTS)
+
+coverage:
+	@BUILD=coverage test/bin/run-tests $(or $(TESTS),regress tap marten fuzz)
+
+bench:
+	@test/bin/sandbox --with marten test/bench/run $(BENCH_ARGS)
+
+torture fuzz:
+	@test/bin/run-tests --verbose $@
+
+RELEASE = $(EXTENSION)-$(EXTVERSION)
+
+dist:
+	mkdir -p dist
+	git archive --prefix=$(RELEASE)/ --output=dist/$(RELEASE).zip HEAD
+
+deb: dist
+	rm -rf dist/$(RELEASE)
+	unzip -q -d dist dist/$(RELEASE).zip
+	cd dist/$(RELEASE) && pg_buildext updatecontrol && MAKEFLAGS= dpkg-buildpackage --build=binary --no-sign
+	rm -rf dist/$(RELEASE)
