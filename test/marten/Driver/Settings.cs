@@ -1,0 +1,143 @@
+using Bank;
+using JasperFx.Events;
+using JasperFx.Events.Projections;
+using JasperFx.MultiTenancy;
+using Marten;
+using Weasel.Core;
+
+namespace Driver;
+
+/// <summary>How an application configures Marten. What is left out keeps Marten's default.</summary>
+public record Settings(string Connection)
+{
+    public string Schema { get; init; } = "public";
+    public string? DocumentSchema { get; init; }
+    public string? RegistrySchema { get; init; }
+    public string Tenancy { get; init; } = "single";
+    public string Identity { get; init; } = "uuid";
+    public string? AppendMode { get; init; }
+    public string Casing { get; init; } = "pascal";
+    public string[] Features { get; init; } = [];
+
+    /// <summary>Async projections that the application reads and does not run.</summary>
+    public string[] Reads { get; init; } = [];
+
+    /// <summary>Async projections that Marten's daemon runs.</summary>
+    public string[] Runs { get; init; } = [];
+
+    public string Daemon { get; init; } = "Solo";
+    public double StaleMarkSeconds { get; init; } = 30;
+
+    public void Configure(StoreOptions options, IEnumerable<string> projections)
+    {
+        options.Connection(Connection);
+        options.DatabaseSchemaName = DocumentSchema ?? Schema;
+        options.UseSystemTextJsonForSerialization(casing: Casing switch
+        {
+            "pascal" => Weasel.Core.Casing.Default,
+            "camel" => Weasel.Core.Casing.CamelCase,
+            "snake" => Weasel.Core.Casing.SnakeCase,
+            _ => throw new ArgumentException($"unknown casing {Casing}"),
+        });
+        options.Projections.FastPollingTime = options.Projections.SlowPollingTime = TimeSpan.FromMilliseconds(50);
+        options.Projections.LeadershipPollingTime = 200;
+
+        ConfigureEvents(options);
+        foreach (var feature in Features)
+        {
+            Enable(options, feature);
+        }
+        foreach (var projection in projections)
+        {
+            Register(options, projection);
+        }
+    }
+
+    private void ConfigureEvents(StoreOptions options)
+    {
+        var events = options.Events;
+
+        events.DatabaseSchemaName = Schema;
+        events.AddEventTypes(
+            [typeof(AccountOpened), typeof(Deposited), typeof(Withdrawn), typeof(Moved), typeof(AccountClosed)]);
+        events.StreamIdentity = Identity == "text" ? StreamIdentity.AsString : StreamIdentity.AsGuid;
+        events.UseTenantPartitionedEvents = Tenancy == "partitioned";
+        if (AppendMode != null)
+        {
+            events.AppendMode = Enum.Parse<EventAppendMode>(AppendMode);
+        }
+        if (Tenancy != "single")
+        {
+            events.TenancyStyle = TenancyStyle.Conjoined;
+            options.Policies.AllDocumentsAreMultiTenanted();
+        }
+        if (RegistrySchema != null)
+        {
+            options.Policies.PartitionMultiTenantedDocumentsUsingMartenManagement(RegistrySchema);
+        }
+    }
+
+    private static void Enable(StoreOptions options, string feature)
+    {
+        switch (feature)
+        {
+            case "optional_columns":
+                options.Events.MetadataConfig.EnableAll();
+                options.Events.MetadataConfig.UserNameEnabled = true;
+                options.Events.EnableEventSkippingInProjectionsOrSubscriptions = true;
+                break;
+            case "archived_partitions":
+                options.Events.UseArchivedStreamPartitioning = true;
+                break;
+            case "tracking":
+                options.Events.EnableExtendedProgressionTracking = true;
+                break;
+            case "duplicated_owner":
+                options.Schema.For<Account>().Duplicate(account => account.Owner!);
+                break;
+            default:
+                throw new ArgumentException($"unknown feature {feature}");
+        }
+    }
+
+    private void Register(StoreOptions options, string name)
+    {
+        const ProjectionLifecycle Async = ProjectionLifecycle.Async;
+        var projections = options.Projections;
+
+        switch (name)
+        {
+            case "Account":
+                projections.Add(new AccountProjection(), Async);
+                break;
+#if !OLD_MARTEN
+            case "Account from first run":
+                projections.Add(new AccountProjection(), Async, start => start.SubscribeFromFirstRun());
+                break;
+#endif
+            case "Account:V2":
+                projections.Add(new AccountProjection { Version = 2 }, Async);
+                break;
+            case "Branch":
+                projections.Add(new BranchProjection(), Async);
+                break;
+            case "Card":
+                projections.Add(new CardProjection(), Async);
+                break;
+            case "Vault":
+                projections.Add(new VaultProjection(), Async);
+                break;
+            case "Ledger":
+                projections.Add(new Ledger(), Async);
+                break;
+            case "LargeDeposits":
+                projections.Add(new LargeDeposits(), Async);
+                break;
+            case "Outbox":
+                options.Events.Subscribe(new Outbox());
+                break;
+            default:
+                throw new ArgumentException($"unknown projection {name}");
+        }
+    }
+}
