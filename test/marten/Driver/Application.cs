@@ -22,7 +22,8 @@ public sealed class Application(IHost host) : IAsyncDisposable
         var builder = Host.CreateEmptyApplicationBuilder(null);
         var services = builder.Services;
 
-        builder.Logging.AddSimpleConsole().SetMinimumLevel(LogLevel.Warning);
+        // The daemon's log explains a failed test; a session's would repeat each version conflict.
+        builder.Logging.AddSimpleConsole().SetMinimumLevel(LogLevel.Warning).AddFilter("Marten.IDocumentStore", LogLevel.None);
         services.AddMarten(options =>
         {
             settings.Configure(options, [.. settings.Runs, .. settings.Reads]);

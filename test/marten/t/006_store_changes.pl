@@ -21,12 +21,16 @@ for my $tenancy (qw(single partitioned))
 			'INSERT INTO correlations SELECT e.correlation_id WHERE e.correlation_id IS NOT NULL';
 		SELECT projection_daemon.create_subscription('Correlations', 'correlate')});
 
-	# A migration replaces Marten's append function, so the writers pause for it, but the workers have a backlog.
-	$app->create_audit('slow', 'batch_size => 1, paused => true');
-	$app->write_events(saves => 40);
-	$app->sql(q{SELECT projection_daemon.resume('slow')});
+	# A migration replaces Marten's append function, so it is a backlog that keeps the workers busy meanwhile.
+	$app->create_audit('slow', 'batch_size => 1');
+	$app->sql(
+		q{
+		CREATE TABLE brake AS SELECT 0.1 AS seconds;
+		CREATE FUNCTION brake() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(seconds) FROM brake; RETURN NULL; END';
+		CREATE TRIGGER brake AFTER INSERT ON slow EXECUTE FUNCTION brake()});
+	$app->write_events(saves => 100);
 	$app->deploy(features => ['optional_columns']);
-	$app->write_events(saves => 40);
+	$app->write_events(saves => 10);
 	$app->same_rows(
 		'TABLE correlations',
 		'SELECT correlation_id FROM mt_events WHERE correlation_id IS NOT NULL',
@@ -35,6 +39,8 @@ for my $tenancy (qw(single partitioned))
 	$app->deploy(features => []);
 	is($app->sql(q{SELECT count(*) FROM pg_attribute WHERE attrelid = 'mt_events'::regclass AND attname = 'headers'}),
 		0, "$tenancy: the next migration drops them");
+	is($app->sql('SELECT count(*) < 400 FROM slow'), 't', "$tenancy: both ran in the middle of the backlog");
+	$app->sql('DELETE FROM brake');
 	$app->write_events(saves => 10);
 	$app->is_exact($_, "$tenancy: $_ is exact across both migrations") for qw(audit slow);
 	is($app->sql('SELECT count(*) FROM projection_daemon.dead_letters'), 0, "$tenancy: no event was blamed");
