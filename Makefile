@@ -5,6 +5,7 @@ MODULE_big = projection_daemon
 OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/*/*.c)))
 DATA = $(wildcard sql/$(EXTENSION)--*.sql)
 PG_CPPFLAGS = -Isrc -DEXTENSION_VERSION='"$(EXTVERSION)"'
+EXTRA_CLEAN = exports.map
 
 REGRESS = $(basename $(notdir $(filter-out $(DATA),$(sort $(wildcard sql/*.sql)))))
 REGRESS_OPTS = --encoding=UTF8 --no-locale
@@ -24,6 +25,14 @@ ifeq ($(PGXS),)
 $(error Cannot run $(PG_CONFIG): install PostgreSQL's development files, or set PG_CONFIG)
 endif
 include $(PGXS)
+
+# Libraries of a server share one namespace.  From 16 on, PGXS hides our symbols itself.
+ifeq ($(MAJORVERSION) $(PORTNAME),15 linux)
+SHLIB_LINK += -Wl,--version-script=exports.map
+$(shlib): exports.map
+exports.map:
+	echo '{ global: Pg_magic_func; _PG_init; pg_finfo_*; pd_*; *_main; local: *; };' >$@
+endif
 
 $(OBJS) $(OBJS:.o=.bc): $(wildcard src/*.h src/*/*.h) $(EXTENSION).control
 endif
