@@ -1,0 +1,136 @@
+package Bench::Model;
+
+# The projections that are measured.  Each has the SQL that makes its objects
+# afresh ("setup") and registers it ("create"), and two queries that must give
+# the same rows once it has caught up ("actual", "expected").  Marten's
+# counterparts, in marten/Model.cs, write the same tables.
+
+use strict;
+use warnings;
+
+use Exporter 'import';
+
+our @EXPORT_OK = qw(projection balances_query);
+
+my $AMOUNT = q{(e.data->'Amount')::numeric};
+
+# The balances, computed in one statement.
+sub balances_query
+{
+	my ($from, $keys) = @_;
+
+	return qq{
+		SELECT $keys, max(data->>'Owner') FILTER (WHERE type = 'account_opened'),
+			sum(CASE type WHEN 'withdrawn' THEN -$AMOUNT ELSE $AMOUNT END)
+		FROM $from AS e GROUP BY $keys};
+}
+
+sub rules
+{
+	my ($owner, $balance, $amount) = @_;
+
+	return <<~"SQL";
+		jsonb_build_object(
+			'account_opened', \$\$$owner = e.data->>'Owner', $balance = $amount\$\$,
+			'deposited', \$\$$balance = $balance + $amount\$\$,
+			'withdrawn', \$\$$balance = $balance - $amount\$\$)
+		SQL
+}
+
+# With "fail_every", an event whose number is a multiple of that divides by zero.
+sub table
+{
+	my (%option) = @_;
+	my $name = $option{name} // 'balances';
+	my $tenant = $option{tenanted} ? 'tenant_id, ' : q{};
+	my $tenant_column = $option{tenanted} ? 'tenant_id text, ' : q{};
+	my $every = $option{fail_every};
+	my $rules = rules('owner', 'balance', $every ? "$AMOUNT * (1 / (e.seq_id % $every <> 0)::int)" : $AMOUNT);
+
+	return {
+		setup => qq{
+			DROP TABLE IF EXISTS $name;
+			CREATE TABLE $name (${tenant_column}id uuid, owner text, balance numeric DEFAULT 0, PRIMARY KEY (${tenant}id))},
+		create => "SELECT projection_daemon.create_table_projection('$name', '$name', $rules)",
+		actual => "SELECT ${tenant}id, owner, balance FROM $name",
+		expected => sub { balances_query(applied($_[0], $every), "${tenant}stream_id") }
+	};
+}
+
+sub applied
+{
+	my ($events, $fail_every) = @_;
+
+	return $fail_every ? "(SELECT * FROM $events AS a WHERE seq_id % $fail_every <> 0)" : $events;
+}
+
+sub documents
+{
+	my ($setup, $arguments) = @_;
+
+	return {
+		setup => "DROP TABLE IF EXISTS mt_doc_account; $setup",
+		create => "SELECT projection_daemon.create_document_projection('Account', $arguments)",
+		actual => q{SELECT (data->>'Id')::uuid, data->>'Owner', (data->'Balance')::numeric FROM mt_doc_account},
+		expected => sub { balances_query($_[0], 'stream_id') }
+	};
+}
+
+sub shape
+{
+	return documents(
+		q{DROP TYPE IF EXISTS account; CREATE TYPE account AS ("Owner" text, "Balance" numeric)},
+		q{shape => 'account', rules => } . rules('"Owner"', '"Balance"', $AMOUNT));
+}
+
+sub evolve
+{
+	return documents(<<~"SQL", q{evolve => 'evolve_account'});
+		CREATE OR REPLACE FUNCTION evolve_account(state jsonb, e projection_daemon.event) RETURNS jsonb
+		LANGUAGE sql AS \$\$
+			SELECT CASE e.type
+				WHEN 'account_opened' THEN jsonb_build_object('Owner', e.data->'Owner', 'Balance', e.data->'Amount')
+				WHEN 'deposited' THEN state || jsonb_build_object('Balance', (state->'Balance')::numeric + $AMOUNT)
+				WHEN 'withdrawn' THEN state || jsonb_build_object('Balance', (state->'Balance')::numeric - $AMOUNT)
+			END
+		\$\$
+		SQL
+}
+
+# Table "seen" has no key, so that an event delivered twice shows.
+sub handler
+{
+	my (%option) = @_;
+	my $every = $option{fail_every};
+	my $seq_id = $every ? "e.seq_id / (e.seq_id % $every <> 0)::int" : 'e.seq_id';
+	my $where = $option{where} ? "WHERE $option{where}" : q{};
+	my $function = <<~"SQL";
+		CREATE OR REPLACE FUNCTION see(events projection_daemon.event[]) RETURNS void LANGUAGE plpgsql AS \$\$
+		DECLARE
+			called_at timestamptz := clock_timestamp();
+		BEGIN
+			INSERT INTO seen SELECT e.tenant_id, $seq_id, called_at FROM unnest(events) AS e $where;
+		END \$\$
+		SQL
+
+	return {
+		function => $function,
+		setup => qq{
+			DROP TABLE IF EXISTS seen;
+			CREATE TABLE seen (tenant_id text, seq_id bigint, handled_at timestamptz);
+			$function},
+		create => q{SELECT projection_daemon.create_subscription('seen', 'see')},
+		actual => 'SELECT tenant_id, seq_id FROM seen',
+		expected => sub { 'SELECT tenant_id, seq_id FROM ' . applied($_[0], $every) . ' AS e' }
+	};
+}
+
+sub projection
+{
+	my ($kind, %option) = @_;
+	my %kinds = (table => \&table, shape => \&shape, evolve => \&evolve, handler => \&handler);
+
+	return $kinds{$kind}->(%option);
+}
+
+1;
