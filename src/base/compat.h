@@ -1,0 +1,65 @@
+/*
+ * compat.h
+ *		The differences between PostgreSQL 15, 16, 17 and 18.
+ */
+#ifndef PD_COMPAT_H
+#define PD_COMPAT_H
+
+#include "access/genam.h"
+#include "catalog/pg_database.h"
+#include "catalog/pg_extension.h"
+#include "catalog/pg_namespace.h"
+#include "catalog/pg_proc.h"
+#include "executor/executor.h"
+#include "mb/pg_wchar.h"
+#include "storage/lock.h"
+#include "storage/proc.h"
+#include "storage/procarray.h"
+#include "storage/sinvaladt.h"
+#include "utils/acl.h"
+#include "utils/regproc.h"
+#include "utils/wait_event.h"
+
+#if PG_VERSION_NUM < 150000
+#error "projection_daemon needs PostgreSQL 15 or later"
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#define compat_function_aclcheck(oid, role)                                                        \
+	object_aclcheck(ProcedureRelationId, oid, role, ACL_EXECUTE)
+#define compat_owns_database(oid, role) object_ownercheck(DatabaseRelationId, oid, role)
+#define compat_owns_extension(oid, role) object_ownercheck(ExtensionRelationId, oid, role)
+#define compat_parse_name(text) stringToQualifiedNameList(text, NULL)
+#else
+#define compat_function_aclcheck(oid, role) pg_proc_aclcheck(oid, role, ACL_EXECUTE)
+#define compat_owns_database(oid, role) pg_database_ownercheck(oid, role)
+#define compat_owns_extension(oid, role) pg_extension_ownercheck(oid, role)
+#define compat_parse_name(text) stringToQualifiedNameList(text)
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define compat_lock_held(tag, mode) LockHeldByMe(tag, mode, false)
+#define compat_vxid_process(vxid) ((vxid).procNumber)
+#define compat_vxid_proc(vxid) ProcNumberGetProc((vxid).procNumber)
+#else
+#define compat_lock_held(tag, mode) LockHeldByMe(tag, mode)
+#define compat_vxid_process(vxid) ((vxid).backendId)
+#define compat_vxid_proc(vxid) BackendIdGetProc((vxid).backendId)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define compat_index_beginscan(heap, index, snapshot, nkeys)                                       \
+	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
+#define compat_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
+#define compat_has_returning(update) ((update)->returningClause != NULL)
+#define compat_primary_key_index(table) RelationGetPrimaryKeyIndex(table, false)
+#else
+#define compat_index_beginscan(heap, index, snapshot, nkeys)                                       \
+	index_beginscan(heap, index, snapshot, nkeys, 0)
+#define compat_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0, true)
+#define compat_has_returning(update) ((update)->returningList != NIL)
+#define compat_primary_key_index(table) RelationGetPrimaryKeyIndex(table)
+#endif
+
+#endif

@@ -1,0 +1,26 @@
+/*
+ * locks.h
+ *		The extension's own locks.
+ */
+#ifndef PD_LOCKS_H
+#define PD_LOCKS_H
+
+#include "storage/lockdefs.h"
+
+/* In the order in which they are taken; tables come last. */
+typedef enum LockKind
+{
+	LOCK_DEFINITIONS, /* the database's set of stores and projections */
+	LOCK_TENANTS,	  /* adding a tenant to a store */
+	LOCK_PROJECTION,  /* shared for one shard, exclusive for all */
+	LOCK_SHARD,
+	LOCK_SHARED_KEYS, /* the shards of a projection that must run one at a time */
+	LOCK_MARK
+} LockKind;
+
+extern void locks_take(LockKind kind, uint64 id, LOCKMODE mode);
+extern bool locks_try(LockKind kind, uint64 id, LOCKMODE mode);
+extern bool locks_wanted(LockKind kind, uint64 id, LOCKMODE mode);
+extern bool locks_hold_for_writing(Oid relid);
+
+#endif

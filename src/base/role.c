@@ -1,0 +1,111 @@
+/*
+ * role.c
+ *		Running as another role.
+ *
+ * Every switch is a security-restricted operation, which keeps code from
+ * resetting the role or leaving temporary objects, cursors or deferred
+ * triggers for the session's own user to meet.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "commands/trigger.h"
+#include "miscadmin.h"
+#include "postmaster/bgworker.h"
+#include "utils/guc.h"
+#include "utils/syscache.h"
+
+#include "base/role.h"
+
+static void
+set_option(const char *name, const char *value)
+{
+	if (strcmp(GetConfigOption(name, false, false), value) != 0)
+		(void) set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
+								 false);
+}
+
+static void
+switch_user(RoleScope *scope, Oid role)
+{
+	GetUserIdAndSecContext(&scope->user, &scope->security_context);
+	SetUserIdAndSecContext(role, scope->security_context | SECURITY_LOCAL_USERID_CHANGE |
+									 SECURITY_RESTRICTED_OPERATION);
+	scope->guc_level = NewGUCNestLevel();
+}
+
+/* For the extension's own SQL. */
+void
+role_enter(RoleScope *scope, Oid role)
+{
+	switch_user(scope, role);
+	set_option("search_path", "pg_catalog, pg_temp");
+}
+
+/*
+ * A restricted operation cannot defer a trigger, so user code that writes needs
+ * this.  It fires the triggers that the caller has queued: call it before the
+ * switch, or they would run as the other role.
+ */
+void
+role_make_constraints_immediate(void)
+{
+	ConstraintsSetStmt all_immediate = {.type = T_ConstraintsSetStmt};
+
+	AfterTriggerSetState(&all_immediate);
+}
+
+/* For handlers and rules, under the settings that role_capture_settings() gave. */
+void
+role_enter_user_code(RoleScope *scope, Oid role, List *settings)
+{
+	ListCell *cell;
+
+	if (!SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(role)))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("the projection's owner, role %u, has been dropped", role),
+				errhint("Create the projection again with replace => true."));
+
+	switch_user(scope, role);
+
+	foreach(cell, settings)
+	{
+		char *name;
+		char *value;
+
+		ParseLongOption(lfirst(cell), &name, &value);
+
+		/* Unless it is listed, the session's temporary schema is searched first. */
+		if (strcmp(name, "search_path") == 0)
+			value = value[0] != '\0' ? psprintf("%s, pg_temp", value) : pstrdup("pg_temp");
+		set_option(name, value);
+	}
+
+	/* A worker's short lock timeout is for its own statements. */
+	if (MyBgworkerEntry != NULL)
+		set_option("lock_timeout", "0");
+}
+
+/* Also undoes whatever the code has SET. */
+void
+role_leave(const RoleScope *scope)
+{
+	AtEOXact_GUC(false, scope->guc_level);
+	SetUserIdAndSecContext(scope->user, scope->security_context);
+}
+
+/*
+ * The session's settings that decide what SQL text means, as "name=value", so
+ * that a projection gives the same result whichever process runs it.
+ */
+List *
+role_capture_settings(void)
+{
+	static const char *const names[] = {"search_path", "TimeZone", "DateStyle"};
+	List *settings = NIL;
+
+	for (size_t i = 0; i < lengthof(names); i++)
+		settings =
+			lappend(settings, psprintf("%s=%s", names[i], GetConfigOption(names[i], false, false)));
+	return settings;
+}

@@ -1,0 +1,316 @@
+/*
+ * sql.c
+ *		Running one SQL statement with parameters, and reading its rows.
+ *
+ * A statement that is given a role runs as that role, restricted, and under a
+ * snapshot taken for it alone.  Positions and definitions are read after
+ * waiting for a lock, when even a REPEATABLE READ caller must see the latest.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "common/hashfn.h"
+#include "executor/spi.h"
+#include "jit/jit.h"
+#include "miscadmin.h"
+#include "optimizer/cost.h"
+#include "utils/array.h"
+#include "utils/memutils.h"
+#include "utils/plancache.h"
+#include "utils/snapmgr.h"
+
+#include "base/role.h"
+#include "base/sql.h"
+
+/* With more saved plans than this, the end of a transaction frees them all. */
+#define MAX_SAVED_PLANS 500
+
+typedef struct Statement
+{
+	Oid role;
+	int nargs;
+	Oid types[SQL_MAX_ARGS];
+	const char *sql;
+} Statement;
+
+typedef struct SavedPlan
+{
+	Statement statement;
+	SPIPlanPtr plan;
+} SavedPlan;
+
+static MemoryContext plan_context = NULL;
+static HTAB *saved_plans = NULL;
+
+static uint32
+hash_statement(const void *key, Size size)
+{
+	const Statement *statement = key;
+
+	return hash_bytes((const unsigned char *) statement->sql, (int) strlen(statement->sql));
+}
+
+static int
+compare_statements(const void *left, const void *right, Size size)
+{
+	const Statement *a = left;
+	const Statement *b = right;
+
+	return a->role != b->role || a->nargs != b->nargs ||
+		   memcmp(a->types, b->types, a->nargs * sizeof(Oid)) != 0 || strcmp(a->sql, b->sql) != 0;
+}
+
+/* No plan is in use between transactions, so this is the time to free some. */
+static void
+trim_saved_plans(XactEvent event, void *arg)
+{
+	HASH_SEQ_STATUS scan;
+	SavedPlan *saved;
+
+	if (event != XACT_EVENT_PRE_COMMIT || saved_plans == NULL ||
+		hash_get_num_entries(saved_plans) <= MAX_SAVED_PLANS)
+		return;
+
+	hash_seq_init(&scan, saved_plans);
+	while ((saved = hash_seq_search(&scan)) != NULL)
+		SPI_freeplan(saved->plan);
+	saved_plans = NULL;
+	MemoryContextReset(plan_context);
+}
+
+static SPIPlanPtr
+prepare(Statement *statement, int options)
+{
+	SPIPlanPtr plan =
+		SPI_prepare_cursor(statement->sql, statement->nargs, statement->types, options);
+
+	if (plan == NULL)
+		elog(ERROR, "could not prepare a statement: %s", SPI_result_code_string(SPI_result));
+	return plan;
+}
+
+static SPIPlanPtr
+find_saved_plan(Statement *statement)
+{
+	SavedPlan *saved;
+	SPIPlanPtr plan;
+
+	if (plan_context == NULL)
+	{
+		plan_context = AllocSetContextCreate(TopMemoryContext, "projection_daemon plans",
+											 ALLOCSET_SMALL_SIZES);
+		RegisterXactCallback(trim_saved_plans, NULL);
+	}
+	if (saved_plans == NULL)
+	{
+		HASHCTL control = {.keysize = sizeof(Statement),
+						   .entrysize = sizeof(SavedPlan),
+						   .hash = hash_statement,
+						   .match = compare_statements,
+						   .hcxt = plan_context};
+
+		saved_plans = hash_create("projection_daemon plans", 64, &control,
+								  HASH_ELEM | HASH_FUNCTION | HASH_COMPARE | HASH_CONTEXT);
+	}
+
+	saved = hash_search(saved_plans, statement, HASH_FIND, NULL);
+	if (saved != NULL)
+		return saved->plan;
+
+	plan = prepare(statement, CURSOR_OPT_GENERIC_PLAN);
+	statement->sql = MemoryContextStrdup(plan_context, statement->sql);
+	saved = hash_search(saved_plans, statement, HASH_ENTER, NULL);
+	saved->plan = plan;
+	SPI_keepplan(plan);
+	return plan;
+}
+
+/*
+ * Plans the statement for lookups by key, unless its plan is still valid.  A
+ * plan made while a table was nearly empty would otherwise go on scanning it
+ * as it grows.  The planner's switches are put back before execution, so
+ * triggers do not inherit them.
+ */
+static void
+plan_by_key(SPIPlanPtr plan)
+{
+	bool *const switches[] = {&enable_seqscan, &enable_bitmapscan, &enable_hashjoin,
+							  &enable_mergejoin, &jit_enabled};
+	bool saved[lengthof(switches)];
+
+	for (size_t i = 0; i < lengthof(switches); i++)
+	{
+		saved[i] = *switches[i];
+		*switches[i] = false;
+	}
+	PG_TRY();
+	{
+		ReleaseCachedPlan(SPI_plan_get_cached_plan(plan), CurrentResourceOwner);
+	}
+	PG_FINALLY();
+	{
+		for (size_t i = 0; i < lengthof(switches); i++)
+			*switches[i] = saved[i];
+	}
+	PG_END_TRY();
+}
+
+static SqlResult
+run(Oid role, const char *sql, const Value *args, bool save)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	Statement statement = {.sql = sql};
+	Datum datums[SQL_MAX_ARGS];
+	char nulls[SQL_MAX_ARGS];
+	SqlResult result = {0};
+	RoleScope scope;
+	SPIPlanPtr plan;
+	int status;
+
+	for (; args != NULL && OidIsValid(args->type); args++, statement.nargs++)
+	{
+		Assert(statement.nargs < SQL_MAX_ARGS);
+		statement.types[statement.nargs] = args->type;
+		datums[statement.nargs] = args->datum;
+		nulls[statement.nargs] = args->isnull ? 'n' : ' ';
+	}
+
+	if (role != SQL_AS_CALLER)
+		role_enter(&scope, role);
+	statement.role = GetUserId();
+	SPI_connect();
+
+	plan = save ? find_saved_plan(&statement) : prepare(&statement, CURSOR_OPT_CUSTOM_PLAN);
+	if (save)
+		plan_by_key(plan);
+	status = SPI_execute_snapshot(plan, datums, nulls,
+								  role != SQL_AS_CALLER ? GetLatestSnapshot() : InvalidSnapshot,
+								  InvalidSnapshot, false, true, 0);
+	if (status < 0)
+		elog(ERROR, "could not run a statement: %s", SPI_result_code_string(status));
+
+	result.count = SPI_processed;
+	if (SPI_tuptable != NULL && result.count > 0)
+	{
+		MemoryContext spi = MemoryContextSwitchTo(caller);
+
+		result.desc = CreateTupleDescCopy(SPI_tuptable->tupdesc);
+		result.tuples = MemoryContextAllocHuge(caller, result.count * sizeof(HeapTuple));
+		for (uint64 i = 0; i < result.count; i++)
+			result.tuples[i] = heap_copytuple(SPI_tuptable->vals[i]);
+		MemoryContextSwitchTo(spi);
+	}
+
+	SPI_finish();
+	if (role != SQL_AS_CALLER)
+		role_leave(&scope);
+	return result;
+}
+
+/* For a statement that finds its rows by key.  Its plan is saved, per role. */
+SqlResult
+sql_run(Oid role, const char *sql, const Value *args)
+{
+	return run(role, sql, args, true);
+}
+
+/* For DDL, and statements that scan. */
+SqlResult
+sql_run_once(Oid role, const char *sql, const Value *args)
+{
+	return run(role, sql, args, false);
+}
+
+bool
+sql_next(SqlResult *result)
+{
+	CHECK_FOR_INTERRUPTS();
+	if (result->tuples == NULL || result->next_row >= result->count)
+		return false;
+	result->next_row++;
+	result->next_column = 0;
+	return true;
+}
+
+Value
+sql_value(SqlResult *result)
+{
+	Value value = {.type = TupleDescAttr(result->desc, result->next_column)->atttypid};
+
+	value.datum = heap_getattr(result->tuples[result->next_row - 1], ++result->next_column,
+							   result->desc, &value.isnull);
+	return value;
+}
+
+/* A column of any type, as text; NULL for NULL. */
+char *
+sql_text(SqlResult *result)
+{
+	return SPI_getvalue(result->tuples[result->next_row - 1], result->desc, ++result->next_column);
+}
+
+List *
+sql_text_list(SqlResult *result)
+{
+	Value value = sql_value(result);
+
+	return value.isnull ? NIL : value_to_text_list(value.datum);
+}
+
+int64
+sql_int8_or(SqlResult *result, int64 if_null)
+{
+	Value value = sql_value(result);
+
+	return value.isnull ? if_null : DatumGetInt64(value.datum);
+}
+
+/* An empty list is NULL. */
+Value
+value_text_list(List *strings)
+{
+	Datum *elements;
+	ListCell *cell;
+
+	if (strings == NIL)
+		return value_null(TEXTARRAYOID);
+
+	elements = palloc(list_length(strings) * sizeof(Datum));
+	foreach(cell, strings)
+		elements[foreach_current_index(cell)] = CStringGetTextDatum(lfirst(cell));
+	return value_of(TEXTARRAYOID,
+					PointerGetDatum(construct_array(elements, list_length(strings), TEXTOID, -1,
+													false, TYPALIGN_INT)));
+}
+
+/* The array must hold no NULL. */
+List *
+value_to_text_list(Datum array)
+{
+	Datum *elements;
+	int count;
+	List *strings = NIL;
+
+	deconstruct_array(DatumGetArrayTypeP(array), TEXTOID, -1, false, TYPALIGN_INT, &elements, NULL,
+					  &count);
+	for (int i = 0; i < count; i++)
+		strings = lappend(strings, TextDatumGetCString(elements[i]));
+	return strings;
+}
+
+Value
+value_jsonb(const char *json)
+{
+	if (json == NULL)
+		return value_null(JSONBOID);
+	return value_of(JSONBOID, DirectFunctionCall1(jsonb_in, CStringGetDatum(json)));
+}
+
+Value
+value_interval(int64 usecs)
+{
+	Interval *interval = palloc0(sizeof(Interval));
+
+	interval->time = usecs;
+	return value_of(INTERVALOID, IntervalPGetDatum(interval));
+}
