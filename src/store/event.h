@@ -1,0 +1,73 @@
+/*
+ * event.h
+ *		An event in memory.
+ */
+#ifndef PD_EVENT_H
+#define PD_EVENT_H
+
+#include "datatype/timestamp.h"
+
+/* The attributes of the SQL type "event", in order, and one more. */
+typedef enum EventField
+{
+	EVENT_SEQ_ID,
+	EVENT_ID,
+	EVENT_STREAM_ID,
+	EVENT_VERSION,
+	EVENT_TYPE,
+	EVENT_DATA,
+	EVENT_TIMESTAMP,
+	EVENT_TENANT_ID,
+	EVENT_HEADERS,
+	EVENT_CORRELATION_ID,
+	EVENT_CAUSATION_ID,
+	EVENT_USER_NAME,
+	EVENT_DOTNET_TYPE,
+	EVENT_BDATA,
+	EVENT_STREAM_KEY, /* the stream id as stored: uuid or text */
+	EVENT_NFIELDS
+} EventField;
+
+#define EVENT_NATTS EVENT_STREAM_KEY
+
+/* Sets of fields. */
+#define FIELD(field) (1U << (field))
+#define ALL_FIELDS (FIELD(EVENT_NATTS) - 1)
+
+typedef struct EventColumn
+{
+	const char *attribute; /* in the type "event" */
+	const char *name;	   /* in mt_events */
+	Oid type;
+	bool required;
+} EventColumn;
+
+extern const EventColumn event_columns[EVENT_NFIELDS];
+
+typedef struct Event
+{
+	Datum values[EVENT_NFIELDS];
+	bool nulls[EVENT_NFIELDS]; /* also the fields that nobody asked for */
+	const void *tag;		   /* from the filter's classify function */
+} Event;
+
+/* Sequence numbers, both ends included. */
+typedef struct SeqRange
+{
+	int64 first;
+	int64 last;
+	TimestampTz expires_at; /* of a shard's hole */
+} SeqRange;
+
+extern bool event_column_fits(Oid actual, Oid wanted);
+extern Oid event_type_oid(void);
+extern char *event_text(const Event *event, EventField field);
+extern SeqRange *event_range(int64 first, int64 last);
+
+static inline int64
+event_seq_id(const Event *event)
+{
+	return DatumGetInt64(event->values[EVENT_SEQ_ID]);
+}
+
+#endif

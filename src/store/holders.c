@@ -1,0 +1,151 @@
+/*
+ * holders.c
+ *		The transactions that may still add an event to a lane.
+ *
+ * nextval() keeps its lock on the sequence until the top transaction ends,
+ * even without an xid, after a savepoint's rollback and across PREPARE.  An
+ * insert that brings its own number shows by its lock on the table instead.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "base/compat.h"
+#include "base/sql.h"
+#include "store/holders.h"
+
+static bool
+is_among(List *holders, const VirtualTransactionId *vxid)
+{
+	ListCell *cell;
+
+	foreach(cell, holders)
+	{
+		if (VirtualTransactionIdEquals(*(VirtualTransactionId *) lfirst(cell), *vxid))
+			return true;
+	}
+	return false;
+}
+
+static List *
+list_conflicts(Oid relid, LOCKMODE mode)
+{
+	List *found = NIL;
+	VirtualTransactionId *vxids;
+	LOCKTAG tag;
+	int count;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
+	vxids = GetLockConflicts(&tag, mode, &count);
+	for (int i = 0; i < count; i++)
+		found = lappend(found, memcpy(palloc(sizeof(*vxids)), &vxids[i], sizeof(*vxids)));
+	return found;
+}
+
+/* VACUUM, ANALYZE and CREATE INDEX CONCURRENTLY work without an xid; a writer has one. */
+static bool
+is_maintenance(List *strong_holders, const VirtualTransactionId *vxid)
+{
+	PGPROC *proc;
+
+	if (!is_among(strong_holders, vxid) || VirtualTransactionIdIsRecoveredPreparedXact(*vxid))
+		return false;
+	proc = compat_vxid_proc(*vxid);
+	return proc != NULL &&
+		   (!TransactionIdIsValid(proc->xid) || (proc->statusFlags & PROC_IN_VACUUM));
+}
+
+static List *
+add_writers(List *holders, Oid relid)
+{
+	List *writers = list_conflicts(relid, ShareLock);
+	List *strong = writers != NIL ? list_conflicts(relid, ShareUpdateExclusiveLock) : NIL;
+	ListCell *cell;
+
+	foreach(cell, writers)
+	{
+		if (!is_among(holders, lfirst(cell)) && !is_maintenance(strong, lfirst(cell)))
+			holders = lappend(holders, lfirst(cell));
+	}
+	return holders;
+}
+
+/* Never those of a partitioned store's parent, which every tenant's appends lock. */
+List *
+holders_list(const Lane *lane)
+{
+	List *holders = list_conflicts(lane->sequence, ShareLock);
+	ListCell *cell;
+
+	if (!list_member_oid(lane->leaves, lane->relid))
+		holders = add_writers(holders, lane->relid);
+	foreach(cell, lane->leaves)
+		holders = add_writers(holders, lfirst_oid(cell));
+	return holders;
+}
+
+/* Does not wait. */
+List *
+holders_drop_ended(List *holders)
+{
+	ListCell *cell;
+
+	foreach(cell, holders)
+	{
+		VirtualTransactionId *vxid = lfirst(cell);
+
+		if (VirtualXactLock(*vxid, false))
+		{
+			holders = foreach_delete_current(holders, cell);
+			pfree(vxid);
+		}
+	}
+	return holders;
+}
+
+/* Waits in the lock manager, where a deadlock is found and the wait shows. */
+void
+holders_wait(List *holders)
+{
+	ListCell *cell;
+
+	foreach(cell, holders)
+		(void) VirtualXactLock(*(VirtualTransactionId *) lfirst(cell), true);
+}
+
+/* As pg_locks.virtualtransaction spells them. */
+List *
+holders_ids(List *holders)
+{
+	List *ids = NIL;
+	ListCell *cell;
+
+	foreach(cell, holders)
+	{
+		VirtualTransactionId *vxid = lfirst(cell);
+
+		ids = lappend(ids, psprintf("%d/%u", compat_vxid_process(*vxid), vxid->localTransactionId));
+	}
+	return ids;
+}
+
+/* The pids, or names of prepared transactions, of those that are still open. */
+List *
+holders_describe(List *ids)
+{
+	List *names = NIL;
+	SqlResult rows;
+
+	if (ids == NIL)
+		return NIL;
+	rows = sql_run_once(
+		GetUserId(),
+		"SELECT DISTINCT coalesce(l.pid::text, 'prepared ' || p.gid)"
+		" FROM pg_locks l LEFT JOIN pg_prepared_xacts p ON p.transaction = l.transactionid"
+		" WHERE l.virtualtransaction = ANY ($1) AND (l.pid IS NOT NULL OR p.gid IS NOT NULL)"
+		" ORDER BY 1",
+		VALUES(value_text_list(ids)));
+	while (sql_next(&rows))
+		names = lappend(names, sql_text(&rows));
+	return names;
+}

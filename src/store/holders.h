@@ -1,0 +1,17 @@
+/*
+ * holders.h
+ *		The transactions that may still add an event to a lane.
+ */
+#ifndef PD_HOLDERS_H
+#define PD_HOLDERS_H
+
+#include "store/lane.h"
+
+/* Holders are lists of VirtualTransactionId, and never include the caller. */
+extern List *holders_list(const Lane *lane);
+extern List *holders_drop_ended(List *holders);
+extern void holders_wait(List *holders);
+extern List *holders_ids(List *holders);
+extern List *holders_describe(List *ids);
+
+#endif

@@ -1,0 +1,219 @@
+/*
+ * letters.c
+ *		Dead letters, in Marten's table and format.
+ *
+ * Ours have one key more, ProjectionVersion.  The SQLSTATE stands in
+ * ExceptionType, and the error's context follows its text in ExceptionMessage.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/json.h"
+
+#include "base/attempt.h"
+#include "base/names.h"
+#include "store/letters.h"
+
+#define SQLSTATE_PREFIX "SQLSTATE "
+#define CONTEXT_PREFIX "\nCONTEXT: "
+
+#define UNIX_EPOCH_MSECS ((int64) (POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * SECS_PER_DAY * 1000)
+
+/* A version 7 uuid, as Marten's are. */
+static pg_uuid_t
+new_id(TimestampTz now)
+{
+	uint64 msecs = now / 1000 + UNIX_EPOCH_MSECS;
+	pg_uuid_t id;
+
+	if (!pg_strong_random(&id, sizeof(id)))
+		ereport(ERROR, errcode(ERRCODE_INTERNAL_ERROR), errmsg("could not generate random values"));
+	for (int i = 0; i < 6; i++)
+		id.data[i] = (unsigned char) (msecs >> (40 - 8 * i));
+	id.data[6] = (id.data[6] & 0x0f) | 0x70;
+	id.data[8] = (id.data[8] & 0x3f) | 0x80;
+	return id;
+}
+
+Letter *
+letters_new(const char *projection, int version, const char *tenant, int64 seq_id)
+{
+	Letter *letter = palloc(sizeof(Letter));
+	TimestampTz now = GetCurrentTimestamp();
+
+	*letter = (Letter){.id = new_id(now),
+					   .projection = projection,
+					   .version = version,
+					   .shard = "All",
+					   .tenant = tenant,
+					   .seq_id = seq_id,
+					   .failed_at = now};
+	return letter;
+}
+
+void
+letters_set_error(Letter *letter, const ErrorData *error)
+{
+	letter->sqlstate = pstrdup(unpack_sql_state(error->sqlerrcode));
+	letter->message = attempt_error_text(error);
+	letter->context = attempt_error_context(error);
+	letter->failed_at = GetCurrentTimestamp();
+}
+
+static void
+append_key(StringInfo json, const Store *store, const char *key)
+{
+	appendStringInfo(json, "%c\"%s\":", json->len == 0 ? '{' : ',',
+					 store_json_key(store->casing, key));
+}
+
+static void
+append_string(StringInfo json, const Store *store, const char *key, const char *value)
+{
+	append_key(json, store, key);
+	if (value != NULL)
+		escape_json(json, value);
+	else
+		appendStringInfoString(json, "null");
+}
+
+Value
+letters_to_json(const Store *store, const Letter *letter)
+{
+	int utc = 0;
+	StringInfoData json;
+
+	initStringInfo(&json);
+	append_string(&json, store, "Id",
+				  DatumGetCString(DirectFunctionCall1(uuid_out, PointerGetDatum(&letter->id))));
+	append_string(&json, store, "ProjectionName", letter->projection);
+	append_string(&json, store, "ShardName", letter->shard);
+	append_string(&json, store, "TenantId", letter->tenant);
+	append_string(
+		&json, store, "Timestamp",
+		JsonEncodeDateTime(NULL, TimestampTzGetDatum(letter->failed_at), TIMESTAMPTZOID, &utc));
+	append_string(&json, store, "ExceptionType", psprintf(SQLSTATE_PREFIX "%s", letter->sqlstate));
+	append_string(&json, store, "ExceptionMessage",
+				  letter->context != NULL
+					  ? psprintf("%s" CONTEXT_PREFIX "%s", letter->message, letter->context)
+					  : letter->message);
+	append_key(&json, store, "EventSequence");
+	appendStringInfo(&json, INT64_FORMAT, letter->seq_id);
+	append_key(&json, store, "ProjectionVersion");
+	appendStringInfo(&json, "%d}", letter->version);
+	return value_jsonb(json.data);
+}
+
+/* A letter with this id is replaced or left alone. */
+void
+letters_write(const Store *store, const pg_uuid_t *id, Value json, bool replace)
+{
+	StoreTable table = store_find_table(store, LETTERS_TABLE);
+
+	if (!OidIsValid(table.relid))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("store \"%s\" has no table " LETTERS_TABLE, store->name),
+				errhint("Call attach_store() again, which creates it."));
+	sql_run(table.owner,
+			psprintf(
+				"INSERT INTO %s (id, data, mt_dotnet_type)"
+				" VALUES ($1, $2, 'JasperFx.Events.Daemon.DeadLetterEvent') ON CONFLICT (id) DO %s",
+				table.name, replace ? "UPDATE SET data = $2, mt_last_modified = now()" : "NOTHING"),
+			VALUES(value_uuid(id), json));
+}
+
+/* SQL for a member as text.  Letters may predate a change of the store's casing. */
+static char *
+member(const char *key)
+{
+	return psprintf("coalesce(data->>'%s', data->>'%s', data->>'%s')", key,
+					store_json_key(CASING_CAMEL, key), store_json_key(CASING_SNAKE, key));
+}
+
+/* The same as a number, or NULL if it is none. */
+static char *
+number_member(const char *key, int digits)
+{
+	return psprintf("CASE WHEN length(%1$s) BETWEEN 1 AND %2$d AND ltrim(%1$s, '0123456789') = ''"
+					" THEN %1$s::bigint END",
+					member(key), digits);
+}
+
+static Letter *
+read_letter(SqlResult *rows)
+{
+	Letter *letter = palloc0(sizeof(Letter));
+	char *type;
+	char *message;
+	char *context;
+
+	letter->id = *DatumGetUUIDP(sql_value(rows).datum);
+	letter->seq_id = sql_int8(rows);
+	letter->projection = sql_text(rows);
+	letter->version = (int) sql_int8(rows);
+	letter->shard = sql_text(rows);
+	letter->tenant = sql_text(rows);
+	type = sql_text(rows);
+	letter->message = message = sql_text(rows);
+	letter->failed_at = sql_time(rows);
+
+	if (type == NULL || strncmp(type, SQLSTATE_PREFIX, strlen(SQLSTATE_PREFIX)) != 0)
+	{
+		letter->context = type;
+		return letter;
+	}
+	letter->sqlstate = type + strlen(SQLSTATE_PREFIX);
+	context = message != NULL ? strstr(message, CONTEXT_PREFIX) : NULL;
+	if (context != NULL)
+	{
+		*context = '\0';
+		letter->context = context + strlen(CONTEXT_PREFIX);
+	}
+	return letter;
+}
+
+/* The letters under a projection's name, or all, by seq_id. */
+List *
+letters_read(const Store *store, const char *projection)
+{
+	StoreTable table = store_find_table(store, LETTERS_TABLE);
+	List *letters = NIL;
+	SqlResult rows;
+
+	if (!OidIsValid(table.relid))
+		return NIL;
+	rows = sql_run_once(
+		table.owner,
+		psprintf(
+			"SELECT id::uuid, %1$s, coalesce(%2$s, ''), %3$s, coalesce(%4$s, ''), %5$s, %6$s, %7$s,"
+			" mt_last_modified::timestamptz FROM %8$s"
+			" WHERE id IS NOT NULL AND ($1 IS NULL OR lower(%2$s) = lower($1)) ORDER BY 2, 1",
+			number_member("EventSequence", 18), member("ProjectionName"),
+			number_member("ProjectionVersion", 9), member("ShardName"), member("TenantId"),
+			member("ExceptionType"), member("ExceptionMessage"), table.name),
+		VALUES(value_text(projection)));
+	while (sql_next(&rows))
+		letters = lappend(letters, read_letter(&rows));
+	return letters;
+}
+
+/* Returns how many of them were still there. */
+int64
+letters_delete(const Store *store, List *letters)
+{
+	StoreTable table = store_find_table(store, LETTERS_TABLE);
+	Datum *ids;
+	ArrayType *array;
+	ListCell *cell;
+
+	if (letters == NIL || !OidIsValid(table.relid))
+		return 0;
+	ids = palloc(list_length(letters) * sizeof(Datum));
+	foreach(cell, letters)
+		ids[foreach_current_index(cell)] = PointerGetDatum(&((Letter *) lfirst(cell))->id);
+	array = construct_array(ids, list_length(letters), UUIDOID, UUID_LEN, false, TYPALIGN_CHAR);
+	return (int64) sql_run(table.owner, psprintf("DELETE FROM %s WHERE id = ANY ($1)", table.name),
+						   VALUES(value_of(UUIDARRAYOID, PointerGetDatum(array))))
+		.count;
+}

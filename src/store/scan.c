@@ -1,0 +1,271 @@
+/*
+ * scan.c
+ *		A lane's rows in seq_id order, straight from the index.
+ *
+ * With archived partitioning a lane has two leaves, whose scans are merged.
+ * Callers check rights; see store_check_readable().
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/tableam.h"
+#include "catalog/pg_am_d.h"
+#include "miscadmin.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
+
+#include "base/compat.h"
+#include "base/sql.h"
+#include "store/scan.h"
+
+/* Types are checked on each open, since a wrong one would crash the server. */
+static AttrNumber
+find_column(Relation leaf, const char *name, Oid type, bool required)
+{
+	TupleDesc desc = RelationGetDescr(leaf);
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(desc, i);
+
+		if (strcmp(NameStr(column->attname), name) != 0)
+			continue;
+		if (event_column_fits(column->atttypid, type) && !column->attgenerated)
+			return column->attnum;
+		required = true;
+	}
+	if (required)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+				errmsg("table \"%s\" has no column %s of type %s", RelationGetRelationName(leaf),
+					   name, format_type_be(type)));
+	return InvalidAttrNumber;
+}
+
+static bool
+orders_by(Relation index, AttrNumber column)
+{
+	return index->rd_rel->relam == BTREE_AM_OID && index->rd_index->indisvalid &&
+		   index->rd_index->indkey.values[0] == column && index->rd_indoption[0] == 0 &&
+		   RelationGetIndexPredicate(index) == NIL;
+}
+
+static Relation
+open_index(Relation leaf, AttrNumber seq_id)
+{
+	List *indexes = RelationGetIndexList(leaf);
+	ListCell *cell;
+
+	if (OidIsValid(leaf->rd_pkindex))
+		indexes = lcons_oid(leaf->rd_pkindex, indexes);
+	foreach(cell, indexes)
+	{
+		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+
+		if (orders_by(index, seq_id))
+			return index;
+		index_close(index, AccessShareLock);
+	}
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg("table \"%s\" has no index that begins with seq_id", RelationGetRelationName(leaf)));
+}
+
+static void
+open_leaf(LaneScan *scan, LeafScan *leaf, Oid relid)
+{
+	leaf->heap = table_open(relid, AccessShareLock);
+	for (int field = 0; field < EVENT_NFIELDS; field++)
+	{
+		const EventColumn *column = &event_columns[field];
+		Oid type = column->type;
+
+		if (field == EVENT_STREAM_ID || field == EVENT_STREAM_KEY)
+			type = scan->lane->store->text_streams ? TEXTOID : UUIDOID;
+		leaf->columns[field] = find_column(leaf->heap, column->name, type, column->required);
+	}
+	leaf->is_skipped = find_column(leaf->heap, "is_skipped", BOOLOID, false);
+	leaf->is_archived = find_column(leaf->heap, "is_archived", BOOLOID, false);
+
+	leaf->index = open_index(leaf->heap, leaf->columns[EVENT_SEQ_ID]);
+	leaf->slot = table_slot_create(leaf->heap, NULL);
+	leaf->scan = compat_index_beginscan(leaf->heap, leaf->index, scan->snapshot, 2);
+}
+
+/* Takes a new snapshot: whatever the caller learnt of the mark comes before it. */
+LaneScan *
+scan_open(const Lane *lane, ScanDirection direction)
+{
+	int nleaves = list_length(lane->leaves);
+	LaneScan *scan = palloc0(offsetof(LaneScan, leaves) + nleaves * sizeof(LeafScan));
+
+	scan->lane = lane;
+	scan->direction = direction;
+	scan->nleaves = nleaves;
+	scan->snapshot = RegisterSnapshot(GetLatestSnapshot());
+	for (int i = 0; i < nleaves; i++)
+		open_leaf(scan, &scan->leaves[i], list_nth_oid(lane->leaves, i));
+	return scan;
+}
+
+void
+scan_close(LaneScan *scan)
+{
+	for (int i = 0; i < scan->nleaves; i++)
+	{
+		LeafScan *leaf = &scan->leaves[i];
+
+		index_endscan(leaf->scan);
+		ExecDropSingleTupleTableSlot(leaf->slot);
+		index_close(leaf->index, AccessShareLock);
+		table_close(leaf->heap, AccessShareLock);
+	}
+	UnregisterSnapshot(scan->snapshot);
+	pfree(scan);
+}
+
+bool
+scan_text_equals(Datum value, const char *string)
+{
+	text *detoasted = DatumGetTextPP(value);
+	size_t length = VARSIZE_ANY_EXHDR(detoasted);
+
+	return strlen(string) == length && memcmp(VARDATA_ANY(detoasted), string, length) == 0;
+}
+
+/* A leaf can hold other tenants' rows, even under the same numbers. */
+static bool
+is_in_lane(const Lane *lane, LeafScan *leaf)
+{
+	bool isnull;
+	Datum tenant;
+
+	if (lane->tenant == NULL)
+		return true;
+	tenant = scan_value(leaf, EVENT_TENANT_ID, &isnull);
+	return !isnull && scan_text_equals(tenant, lane->tenant);
+}
+
+static void
+advance_leaf(LaneScan *scan, LeafScan *leaf)
+{
+	bool isnull;
+
+	do
+	{
+		CHECK_FOR_INTERRUPTS();
+		leaf->has_row = index_getnext_slot(leaf->scan, scan->direction, leaf->slot);
+	} while (leaf->has_row && !is_in_lane(scan->lane, leaf));
+
+	if (leaf->has_row)
+		leaf->seq_id = DatumGetInt64(scan_value(leaf, EVENT_SEQ_ID, &isnull));
+}
+
+static void
+choose_row(LaneScan *scan)
+{
+	bool forward = ScanDirectionIsForward(scan->direction);
+
+	scan->row = NULL;
+	for (int i = 0; i < scan->nleaves; i++)
+	{
+		LeafScan *leaf = &scan->leaves[i];
+
+		if (leaf->has_row && (scan->row == NULL || (leaf->seq_id < scan->row->seq_id) == forward))
+			scan->row = leaf;
+	}
+}
+
+/* Stands on the first row with after < seq_id <= upto. */
+void
+scan_seek(LaneScan *scan, int64 after, int64 upto)
+{
+	ScanKeyData keys[2];
+
+	ScanKeyInit(&keys[0], 1, BTGreaterStrategyNumber, F_INT8GT, Int64GetDatum(after));
+	ScanKeyInit(&keys[1], 1, BTLessEqualStrategyNumber, F_INT8LE, Int64GetDatum(upto));
+	for (int i = 0; i < scan->nleaves; i++)
+	{
+		index_rescan(scan->leaves[i].scan, keys, 2, NULL, 0);
+		advance_leaf(scan, &scan->leaves[i]);
+	}
+	choose_row(scan);
+}
+
+void
+scan_advance(LaneScan *scan)
+{
+	advance_leaf(scan, scan->row);
+	choose_row(scan);
+}
+
+/* The highest committed number up to a bound, or 0.  The id is optional. */
+int64
+scan_last_event(const Lane *lane, int64 upto, pg_uuid_t *id)
+{
+	LaneScan *scan = scan_open(lane, BackwardScanDirection);
+	int64 seq_id = 0;
+
+	if (id != NULL)
+		memset(id, 0, sizeof(pg_uuid_t));
+	scan_seek(scan, 0, upto);
+	if (scan->row != NULL)
+	{
+		bool isnull;
+		Datum value = scan_value(scan->row, EVENT_ID, &isnull);
+
+		seq_id = scan->row->seq_id;
+		if (id != NULL && !isnull)
+			*id = *DatumGetUUIDP(value);
+	}
+	scan_close(scan);
+	return seq_id;
+}
+
+/*
+ * The lowest number of an event at or after a time, or 0.  Timestamps do not
+ * follow seq_id and have no index, so this reads from the beginning.
+ */
+int64
+scan_first_at_time(const Lane *lane, TimestampTz time, int64 upto)
+{
+	LaneScan *scan = scan_open(lane, ForwardScanDirection);
+	int64 seq_id = 0;
+
+	for (scan_seek(scan, 0, upto); scan->row != NULL; scan_advance(scan))
+	{
+		bool isnull;
+		Datum value = scan_value(scan->row, EVENT_TIMESTAMP, &isnull);
+
+		if (!isnull && DatumGetTimestampTz(value) >= time)
+		{
+			seq_id = scan->row->seq_id;
+			break;
+		}
+	}
+	scan_close(scan);
+	return seq_id;
+}
+
+/* Those of the ranges that hold a row. */
+List *
+scan_filled_ranges(const Lane *lane, List *ranges)
+{
+	List *filled = NIL;
+	LaneScan *scan;
+	ListCell *cell;
+
+	if (ranges == NIL)
+		return NIL;
+
+	scan = scan_open(lane, ForwardScanDirection);
+	foreach(cell, ranges)
+	{
+		SeqRange *range = lfirst(cell);
+
+		scan_seek(scan, range->first - 1, range->last);
+		if (scan->row != NULL)
+			filled = lappend(filled, range);
+	}
+	scan_close(scan);
+	return filled;
+}

@@ -1,0 +1,113 @@
+/*
+ * sequence.c
+ *		Looking at a sequence without getting in anyone's way.
+ *
+ * pg_sequence_last_value() takes the lock that nextval() takes, and keeps it,
+ * which would make us look like an append in flight to every other worker.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/relation.h"
+#include "access/xlog.h"
+#include "catalog/pg_sequence.h"
+#include "commands/sequence.h"
+#include "storage/bufmgr.h"
+#include "utils/rel.h"
+#include "utils/syscache.h"
+
+#include "base/names.h"
+#include "store/sequence.h"
+
+static int64
+read_value(Relation sequence)
+{
+	Buffer buffer = ReadBuffer(sequence, 0);
+	Page page = BufferGetPage(buffer);
+	HeapTupleData tuple;
+	Form_pg_sequence_data data;
+	int64 value;
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	tuple.t_data = (HeapTupleHeader) PageGetItem(page, PageGetItemId(page, FirstOffsetNumber));
+	data = (Form_pg_sequence_data) GETSTRUCT(&tuple);
+	value = Max(data->last_value, 0) - (data->is_called ? 0 : 1);
+	UnlockReleaseBuffer(buffer);
+	return Max(value, 0);
+}
+
+static void
+read_options(Relation sequence, SequenceState *state)
+{
+	HeapTuple tuple = SearchSysCache1(SEQRELID, ObjectIdGetDatum(RelationGetRelid(sequence)));
+	Form_pg_sequence options;
+	const char *fault = NULL;
+	const char *cure = NULL;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for sequence %u", RelationGetRelid(sequence));
+	options = (Form_pg_sequence) GETSTRUCT(tuple);
+	state->increment = Max(options->seqincrement, 1);
+
+	if (options->seqcache > 1)
+	{
+		fault = "has a cache above 1";
+		cure = "CACHE 1";
+	}
+	else if (options->seqcycle)
+	{
+		fault = "cycles";
+		cure = "NO CYCLE";
+	}
+	else if (options->seqincrement < 0)
+	{
+		fault = "counts down";
+		cure = "INCREMENT 1";
+	}
+	else if (!RelationIsPermanent(sequence))
+	{
+		fault = "is unlogged";
+		cure = "SET LOGGED";
+	}
+	ReleaseSysCache(tuple);
+
+	if (fault != NULL)
+	{
+		char *name = names_of_relation(RelationGetRelid(sequence));
+
+		state->unsafe = psprintf("sequence %s %s", name, fault);
+		state->remedy = psprintf("ALTER SEQUENCE %s %s;", name, cure);
+	}
+}
+
+/* False if the sequence is gone. */
+bool
+sequence_read(Oid relid, SequenceState *state)
+{
+	Relation sequence = try_relation_open(relid, AccessShareLock);
+	bool found = sequence != NULL && sequence->rd_rel->relkind == RELKIND_SEQUENCE;
+
+	*state = (SequenceState){.increment = 1};
+	if (found)
+	{
+		read_options(sequence, state);
+		state->file = sequence->rd_rel->relfilenode;
+
+		/* A standby has no data for an unlogged sequence. */
+		if (RelationIsPermanent(sequence) || !RecoveryInProgress())
+			state->value = read_value(sequence);
+	}
+	if (sequence != NULL)
+		relation_close(sequence, AccessShareLock);
+	return found;
+}
+
+void
+sequence_check_safe(const SequenceState *state)
+{
+	if (state->unsafe != NULL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("%s", state->unsafe),
+				errdetail("An event could appear below numbers that are already committed."),
+				errhint("%s", state->remedy));
+}

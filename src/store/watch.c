@@ -1,0 +1,284 @@
+/*
+ * watch.c
+ *		The stores whose appends every backend watches, in shared memory.
+ *
+ * A committing backend must know, at next to no cost, whether it touched an
+ * event store.  It keeps a copy of its database's entries and compares one
+ * counter to learn that the copy is out of date.
+ *
+ * An entry also records loose numbers.  Marten's Rich append mode draws its
+ * numbers in one transaction and inserts them in another, so for a moment no
+ * lock stands for them.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "port/atomics.h"
+#include "storage/lwlock.h"
+#include "storage/shmem.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "store/sequence.h"
+#include "store/watch.h"
+
+typedef struct WatchEntry
+{
+	Oid database; /* invalid if the slot is free */
+	WatchedStore store;
+	TimestampTz watched_since;
+	LooseNumbers loose;
+	int64 loose_file; /* the sequence's, when they were drawn */
+	Grace grace;
+} WatchEntry;
+
+typedef struct WatchTable
+{
+	LWLock lock;
+	pg_atomic_uint64 generation;
+	int nslots; /* no slot from here on is in use */
+	WatchEntry entries[MAX_WATCHED_STORES];
+} WatchTable;
+
+static WatchTable *table = NULL;
+
+static WatchedStore *my_stores = NULL;
+static int my_count = 0;
+static uint64 my_generation = 0;
+
+Size
+watch_shmem_size(void)
+{
+	return sizeof(WatchTable);
+}
+
+void
+watch_shmem_init(void)
+{
+	bool found;
+
+	table = ShmemInitStruct("projection_daemon stores", sizeof(WatchTable), &found);
+	if (!found)
+	{
+		LWLockInitialize(&table->lock, LWLockNewTrancheId());
+		pg_atomic_init_u64(&table->generation, 0);
+		table->nslots = 0;
+	}
+	LWLockRegisterTranche(table->lock.tranche, "projection_daemon stores");
+}
+
+static void
+copy_my_stores(void)
+{
+	int count = 0;
+
+	LWLockAcquire(&table->lock, LW_SHARED);
+	for (int i = 0; i < table->nslots; i++)
+		count += table->entries[i].database == MyDatabaseId;
+
+	if (my_stores != NULL)
+		pfree(my_stores);
+	my_count = 0;
+	my_stores = MemoryContextAllocExtended(TopMemoryContext, count * sizeof(WatchedStore),
+										   MCXT_ALLOC_NO_OOM);
+	if (my_stores != NULL)
+	{
+		for (int i = 0; i < table->nslots; i++)
+		{
+			if (table->entries[i].database == MyDatabaseId)
+				my_stores[my_count++] = table->entries[i].store;
+		}
+		my_generation = pg_atomic_read_u64(&table->generation);
+	}
+	LWLockRelease(&table->lock);
+}
+
+/* This database's stores.  The array lasts until the next call of a function here. */
+int
+watch_list(const WatchedStore **stores)
+{
+	if (table != NULL && OidIsValid(MyDatabaseId) &&
+		pg_atomic_read_u64(&table->generation) != my_generation)
+		copy_my_stores();
+	*stores = my_stores;
+	return my_count;
+}
+
+static Oid
+watched_sequence(const Store *store)
+{
+	return store_is_partitioned(store) ? InvalidOid : store->sequence;
+}
+
+static const WatchedStore *
+find_store(const Store *store)
+{
+	const WatchedStore *stores;
+	int count = watch_list(&stores);
+
+	for (int i = 0; i < count; i++)
+	{
+		if (stores[i].events == store->events.relid &&
+			stores[i].sequence == watched_sequence(store) &&
+			stores[i].namespace == store->namespace)
+			return &stores[i];
+	}
+	return NULL;
+}
+
+/* Returns NULL, without the lock, if the slot has been given away. */
+static WatchEntry *
+lock_entry(const WatchedStore *store, LWLockMode mode)
+{
+	WatchEntry *entry;
+
+	if (store == NULL)
+		return NULL;
+	entry = &table->entries[store->slot];
+	LWLockAcquire(&table->lock, mode);
+	if (entry->database == MyDatabaseId && entry->store.events == store->events)
+		return entry;
+	LWLockRelease(&table->lock);
+	return NULL;
+}
+
+static int
+choose_slot(Oid events)
+{
+	int free_slot = table->nslots;
+
+	for (int i = table->nslots - 1; i >= 0; i--)
+	{
+		WatchEntry *entry = &table->entries[i];
+
+		if (entry->database == MyDatabaseId && entry->store.events == events)
+			return i;
+		if (!OidIsValid(entry->database))
+			free_slot = i;
+	}
+	return free_slot;
+}
+
+bool
+watch_is_watched(const Store *store)
+{
+	return find_store(store) != NULL;
+}
+
+/* False without the preload, or if the table is full. */
+bool
+watch_store(const Store *store)
+{
+	WatchedStore watched = {store->events.relid, store->namespace, watched_sequence(store), 0};
+	bool watchable;
+
+	if (table == NULL)
+		return false;
+	if (watch_is_watched(store))
+		return true;
+
+	LWLockAcquire(&table->lock, LW_EXCLUSIVE);
+	watched.slot = choose_slot(watched.events);
+	watchable = watched.slot < MAX_WATCHED_STORES;
+	if (watchable)
+	{
+		/* Nobody saw how the numbers so far were drawn. */
+		table->entries[watched.slot] = (WatchEntry){
+			.database = MyDatabaseId,
+			.store = watched,
+			.watched_since = GetCurrentTimestamp(),
+			.loose = {OidIsValid(watched.sequence) ? PG_INT64_MAX : 0, GetCurrentTimestamp()}};
+		table->nslots = Max(table->nslots, watched.slot + 1);
+		pg_atomic_fetch_add_u64(&table->generation, 1);
+	}
+	LWLockRelease(&table->lock);
+
+	/* Those drawn from here on are seen, so the doubt ends at the sequence's value. */
+	if (watchable && OidIsValid(watched.sequence))
+		watch_note_loose(&watched);
+	return watchable;
+}
+
+/*
+ * Forgets a database's stores, but for those with the given events tables and
+ * those added since the given time, whose attach_store() may not have
+ * committed yet.  A store that is forgotten too early is watched again by the
+ * next look at its mark.
+ */
+void
+watch_keep_only(Oid database, List *events, TimestampTz since)
+{
+	LWLockAcquire(&table->lock, LW_EXCLUSIVE);
+	for (int i = 0; i < table->nslots; i++)
+	{
+		WatchEntry *entry = &table->entries[i];
+
+		if (entry->database == database && entry->watched_since < since &&
+			!list_member_oid(events, entry->store.events))
+		{
+			entry->database = InvalidOid;
+			pg_atomic_fetch_add_u64(&table->generation, 1);
+		}
+	}
+	LWLockRelease(&table->lock);
+}
+
+/* Call before the locks are released, so that whoever waits for them finds the note. */
+void
+watch_note_loose(const WatchedStore *store)
+{
+	WatchedStore watched = *store;
+	SequenceState sequence;
+	WatchEntry *entry;
+
+	if (!sequence_read(watched.sequence, &sequence))
+		return;
+	entry = lock_entry(&watched, LW_EXCLUSIVE);
+	if (entry == NULL)
+		return;
+	if (entry->loose.upto == PG_INT64_MAX || entry->loose.upto < sequence.value ||
+		entry->loose_file != sequence.file)
+		entry->loose.upto = sequence.value;
+	entry->loose_file = sequence.file;
+	entry->loose.drawn_at = GetCurrentTimestamp();
+	LWLockRelease(&table->lock);
+}
+
+/* False if the store cannot be watched. */
+bool
+watch_get_loose(const Store *store, LooseNumbers *loose)
+{
+	WatchEntry *entry = watch_store(store) ? lock_entry(find_store(store), LW_SHARED) : NULL;
+
+	if (entry == NULL)
+		return false;
+	*loose = entry->loose;
+	LWLockRelease(&table->lock);
+	return true;
+}
+
+/* Lets a wait outlive the worker that began it, when databases take turns. */
+void
+watch_share_grace(const Store *store, const Grace *grace)
+{
+	WatchEntry *entry = lock_entry(find_store(store), LW_EXCLUSIVE);
+
+	if (entry == NULL)
+		return;
+	entry->grace = *grace;
+	LWLockRelease(&table->lock);
+}
+
+Grace
+watch_get_grace(const Store *store)
+{
+	WatchEntry *entry = lock_entry(find_store(store), LW_SHARED);
+	Grace grace = {0};
+
+	if (entry != NULL)
+	{
+		grace = entry->grace;
+		LWLockRelease(&table->lock);
+	}
+	return grace;
+}
