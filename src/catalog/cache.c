@@ -1,0 +1,200 @@
+/*
+ * cache.c
+ *		This process's copy of the stores and projections.
+ *
+ * Whoever changes a definition invalidates the relation cache entry of the
+ * definitions table, which reaches every process at commit, standbys too.  A
+ * migration by Marten does the same for the store's own tables.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/table.h"
+#include "catalog/pg_extension.h"
+#include "storage/lmgr.h"
+#include "utils/fmgroids.h"
+#include "utils/inval.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+#include "utils/syscache.h"
+
+#include "base/names.h"
+#include "base/settings.h"
+#include "base/sql.h"
+#include "catalog/cache.h"
+#include "catalog/definitions.h"
+#include "catalog/tables.h"
+
+static MemoryContext cache_context = NULL;
+static Catalog *cached = NULL;
+static bool valid = false;
+
+/* The relations that the copy was read from.  NIL: a change to any outdates it. */
+static List *sources = NIL;
+
+static void
+relation_changed(Datum arg, Oid relid)
+{
+	if (!OidIsValid(relid) || sources == NIL || list_member_oid(sources, relid))
+		valid = false;
+}
+
+static void
+schema_changed(Datum arg, int cache, uint32 hash)
+{
+	valid = false;
+}
+
+static char *
+installed_version(void)
+{
+	Relation extensions = table_open(ExtensionRelationId, AccessShareLock);
+	char *version = NULL;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+	bool isnull;
+
+	ScanKeyInit(&key, Anum_pg_extension_extname, BTEqualStrategyNumber, F_NAMEEQ,
+				CStringGetDatum(EXTENSION_NAME));
+	scan = systable_beginscan(extensions, ExtensionNameIndexId, true, NULL, 1, &key);
+	tuple = systable_getnext(scan);
+	if (HeapTupleIsValid(tuple))
+		version = TextDatumGetCString(heap_getattr(tuple, Anum_pg_extension_extversion,
+												   RelationGetDescr(extensions), &isnull));
+	systable_endscan(scan);
+	table_close(extensions, AccessShareLock);
+	return version;
+}
+
+static List *
+list_sources(const Catalog *catalog)
+{
+	List *relids = list_make1_oid(tables_definitions_relid());
+	ListCell *cell;
+
+	foreach(cell, catalog->stores)
+	{
+		Store *store = lfirst(cell);
+
+		/* What it lacks may appear under any OID. */
+		if (store->problem != NULL)
+			return NIL;
+		relids = list_concat(relids, list_make5_oid(store->events.relid, store->streams.relid,
+													store->progression.relid, store->registry.relid,
+													store->sequence));
+	}
+	return relids;
+}
+
+static void
+load(void)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon catalog",
+												  ALLOCSET_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Catalog *catalog = palloc(sizeof(Catalog));
+
+	/* A change that arrives while we read makes the next call read again. */
+	valid = true;
+	catalog->stores = definitions_read_stores();
+	catalog->projections = definitions_read_projections(catalog->stores);
+	sources = list_sources(catalog);
+	MemoryContextSwitchTo(caller);
+
+	MemoryContextSetParent(context, TopMemoryContext);
+	cache_context = context;
+	cached = catalog;
+}
+
+/*
+ * NULL if the extension is not installed in this database, or, with
+ * *other_version set, if its SQL objects do not match this library.
+ */
+Catalog *
+cache_try_get(char **other_version)
+{
+	static bool registered = false;
+	char *version;
+
+	if (!registered)
+	{
+		CacheRegisterRelcacheCallback(relation_changed, (Datum) 0);
+		CacheRegisterSyscacheCallback(NAMESPACEOID, schema_changed, (Datum) 0);
+		registered = true;
+	}
+
+	/* The lock keeps the extension from being dropped under us. */
+	*other_version = NULL;
+	if (cached != NULL)
+		LockRelationOid(tables_definitions_relid(), AccessShareLock);
+	AcceptInvalidationMessages();
+	if (cached != NULL && valid)
+		return cached;
+
+	if (cached != NULL)
+		MemoryContextSetParent(cache_context, TopTransactionContext);
+	cached = NULL;
+	sources = NIL;
+
+	version = installed_version();
+	if (version != NULL && strcmp(version, EXTENSION_VERSION) != 0)
+		*other_version = version;
+	else if (version != NULL && tables_locate())
+		load();
+	return cached;
+}
+
+Catalog *
+cache_get(void)
+{
+	char *other_version;
+	Catalog *catalog = cache_try_get(&other_version);
+
+	if (other_version != NULL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg(VERSION_MISMATCH_MESSAGE, other_version), errhint(VERSION_MISMATCH_HINT));
+	if (catalog == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("extension \"%s\" is not installed", EXTENSION_NAME));
+	return catalog;
+}
+
+Store *
+cache_find_store(const Catalog *catalog, const char *name)
+{
+	return definitions_find_store(catalog->stores, name);
+}
+
+Projection *
+cache_find_projection(const Catalog *catalog, uint64 id)
+{
+	ListCell *cell;
+
+	foreach(cell, catalog->projections)
+	{
+		if (((Projection *) lfirst(cell))->id == id)
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
+Projection *
+cache_find_identity(const Catalog *catalog, const Store *store, const char *identity)
+{
+	return cache_find_projection(catalog, names_hash(identity, names_hash(store->name, 0)));
+}
+
+List *
+cache_list_projections(const Catalog *catalog, const Store *store)
+{
+	List *projections = NIL;
+	ListCell *cell;
+
+	foreach(cell, catalog->projections)
+	{
+		if (strcmp(((Projection *) lfirst(cell))->store->name, store->name) == 0)
+			projections = lappend(projections, lfirst(cell));
+	}
+	return projections;
+}

@@ -1,0 +1,23 @@
+/*
+ * definitions.h
+ *		The tables of stores and projections.
+ */
+#ifndef PD_DEFINITIONS_H
+#define PD_DEFINITIONS_H
+
+#include "base/sql.h"
+#include "catalog/projection.h"
+
+extern List *definitions_read_stores(void);
+extern Store *definitions_find_store(List *stores, const char *name);
+extern void definitions_save_store(const Store *store);
+extern void definitions_arm_store(const Store *store);
+extern void definitions_delete_store(const Store *store);
+
+extern List *definitions_read_projections(List *stores);
+extern Value definitions_start_time(const Projection *projection);
+extern bool definitions_is_unchanged(const Projection *projection);
+extern void definitions_save_projection(const Projection *projection);
+extern void definitions_delete_projection(const Projection *projection);
+
+#endif

@@ -1,0 +1,89 @@
+/*
+ * projection.h
+ *		A projection's definition.
+ */
+#ifndef PD_PROJECTION_H
+#define PD_PROJECTION_H
+
+#include "datatype/timestamp.h"
+
+#include "store/store.h"
+
+typedef enum ProjectionKind
+{
+	KIND_SUBSCRIPTION,
+	KIND_PROJECTION,
+	KIND_TABLE,
+	KIND_DOCUMENT
+} ProjectionKind;
+
+typedef enum OnError
+{
+	ON_ERROR_DEAD_LETTER,
+	ON_ERROR_PAUSE
+} OnError;
+
+typedef enum StartFrom
+{
+	START_BEGINNING,
+	START_PRESENT,
+	START_INLINE_TO_ASYNC,
+	START_EXISTING
+} StartFrom;
+
+extern const char *const projection_kind_words[];
+extern const char *const projection_on_error_words[];
+extern const char *const projection_start_words[];
+
+#define NO_START_SEQUENCE (-1)
+#define NO_START_TIME DT_NOEND
+
+/* Objects are named in qualified, quoted text, and looked up for each batch. */
+typedef struct Projection
+{
+	Store *store;
+	const char *name;
+	int version;
+	const char *identity; /* Name[:V2]:All */
+	uint64 id;
+
+	ProjectionKind kind;
+	const char *handler; /* or evolve function, with its argument types */
+	List *tables;		 /* those that it owns; a fold has one */
+	const char *rules;
+	const char *key;
+	const char *shape;
+	const char *columns;
+	const char *dotnet_type;
+	const char *tenant_key;
+
+	List *event_types;
+	const char *stream_type;
+	bool include_archived;
+	int batch_size; /* 0: adaptive */
+	int64 timeout;	/* 0: none */
+	List *after;	/* identities */
+	OnError on_error;
+	StartFrom start_from;
+	int64 start_sequence;
+	TimestampTz start_time;
+
+	Oid owner;
+	List *settings;
+	TimestampTz not_before; /* a start time that lay in the future */
+	bool adopted;			/* it took over existing progression rows */
+	bool stopped;			/* what shards without a say of their own inherit */
+
+	struct Program *program; /* a fold's compiled rules, kept by apply/ */
+} Projection;
+
+extern void projection_set_identity(Projection *projection);
+extern bool projection_is_controlled_by(const Projection *projection, Oid role);
+
+static inline bool
+projection_is_fold(const Projection *projection)
+{
+	return projection->kind == KIND_TABLE || projection->kind == KIND_DOCUMENT;
+}
+
+#endif

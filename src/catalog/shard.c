@@ -1,0 +1,270 @@
+/*
+ * shard.c
+ *		A shard's state: Marten's progression row, and our own row beside it.
+ */
+#include "postgres.h"
+
+#include "base/names.h"
+#include "catalog/shard.h"
+#include "catalog/tables.h"
+
+#define SHARD_COLUMNS                                                                               \
+	"stopped, last_seq_id, rebuilding, replay_until, replay_tenants, replay_seq_id, attempts,"      \
+	" next_retry_at, failure_kind, failure_sqlstate, failure_message, failure_context,"             \
+	" failure_seq_id, failure_event_type, failure_tenant, conflict_at, events_total, errors_total," \
+	" rate, running_on_node, heartbeat"
+#define SHARD_VALUES                                                                               \
+	"$4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24"
+
+static const char *const failure_words[] = {"none",		"event", "transient", "setup",
+											"conflict", "exit",	 NULL};
+
+uint64
+shard_id(uint64 projection_id, const Lane *lane)
+{
+	return names_hash(lane_key(lane), projection_id);
+}
+
+static Shard *
+shard_new(Projection *projection, Lane *lane)
+{
+	Shard *shard = palloc0(sizeof(Shard));
+
+	shard->projection = projection;
+	shard->lane = lane;
+	shard->identity = names_with_tenant(projection->identity, lane->tenant);
+	shard->id = shard_id(projection->id, lane);
+	shard->valid_until = ALWAYS_VALID;
+	return shard;
+}
+
+/* Runs a statement in which $1 to $3 are the shard's key, SHARD_KEY, and more may follow. */
+SqlResult
+shard_run(const Shard *shard, const char *sql, const Value *more)
+{
+	Value args[SQL_MAX_ARGS + 1] = {value_text(shard->lane->store->name),
+									value_text(lane_key(shard->lane)),
+									value_text(shard->projection->identity)};
+
+	for (int i = 0; more != NULL && OidIsValid(more[i].type); i++)
+		args[3 + i] = more[i];
+	return tables_run(sql, args);
+}
+
+static void
+read_state(Shard *shard, SqlResult *row)
+{
+	Value stopped = sql_value(row);
+	Failure *failure = &shard->failure;
+
+	shard->stored = true;
+	if (!stopped.isnull)
+		shard->stop = DatumGetBool(stopped.datum) ? STOP_YES : STOP_NO;
+	shard->last_position = sql_int8(row);
+	shard->rebuilding = sql_bool(row);
+	shard->replay_until = sql_int8(row);
+	shard->replay_tenants = sql_text_list(row);
+	shard->replay_seq_id = sql_int8(row);
+	shard->attempts = sql_int4(row);
+	shard->next_retry_at = sql_time(row);
+	failure->kind = names_parse_word("failure_kind", sql_text(row), failure_words);
+	failure->sqlstate = sql_text(row);
+	failure->message = sql_text(row);
+	failure->context = sql_text(row);
+	failure->seq_id = sql_int8(row);
+	failure->event_type = sql_text(row);
+	failure->tenant = sql_text(row);
+	shard->conflict_at = sql_time(row);
+	shard->events_total = sql_int8(row);
+	shard->errors_total = sql_int8(row);
+	shard->rate = DatumGetFloat8(sql_value(row).datum);
+	shard->node = sql_int4(row);
+	shard->heartbeat = sql_time(row);
+	shard->valid_until = sql_int8_or(row, ALWAYS_VALID);
+}
+
+/* Our row alone, for when Marten's cannot be read. */
+Shard *
+shard_read_own(Projection *projection, Lane *lane)
+{
+	Shard *shard = shard_new(projection, lane);
+	SqlResult row =
+		shard_run(shard,
+				  "SELECT " SHARD_COLUMNS ", valid_until FROM projection_daemon.shard_state"
+				  " WHERE " SHARD_KEY,
+				  NULL);
+
+	if (sql_next(&row))
+		read_state(shard, &row);
+	shard->progress.position = shard->last_position;
+	return shard;
+}
+
+/* Whoever means to change the shard takes its lock first. */
+Shard *
+shard_read(Projection *projection, Lane *lane)
+{
+	Shard *shard = shard_read_own(projection, lane);
+
+	shard->progress = progression_read(lane->store, shard->identity);
+	return shard;
+}
+
+/*
+ * Only the tracker calls this.  valid_until is left out: shard_invalidate()
+ * writes it without the shard's lock, and must not be overwritten.
+ */
+void
+shard_write(Shard *shard)
+{
+	const Failure *failure = &shard->failure;
+
+	shard_run(shard,
+			  "INSERT INTO projection_daemon.shard_state (store, tenant, projection, " SHARD_COLUMNS
+			  ")"
+			  " VALUES ($1, $2, $3, " SHARD_VALUES ") ON CONFLICT (store, tenant, projection)"
+			  " DO UPDATE SET (" SHARD_COLUMNS ") = (" SHARD_VALUES ")",
+			  VALUES(value_if(shard->stop != STOP_INHERIT, value_bool(shard->stop == STOP_YES)),
+					 value_int8(shard->last_position), value_bool(shard->rebuilding),
+					 value_int8(shard->replay_until), value_text_list(shard->replay_tenants),
+					 value_int8(shard->replay_seq_id), value_int4(shard->attempts),
+					 value_time(shard->next_retry_at), value_text(failure_words[failure->kind]),
+					 value_text(failure->sqlstate), value_text(failure->message),
+					 value_text(failure->context), value_int8(failure->seq_id),
+					 value_text(failure->event_type), value_text(failure->tenant),
+					 value_time(shard->conflict_at), value_int8(shard->events_total),
+					 value_int8(shard->errors_total), value_float8(shard->rate),
+					 value_nonzero(shard->node), value_time(shard->heartbeat)));
+	shard->stored = true;
+}
+
+bool
+shard_is_stopped(const Shard *shard)
+{
+	return shard->stop == STOP_INHERIT ? shard->projection->stopped : shard->stop == STOP_YES;
+}
+
+void
+shard_clear_failure(Shard *shard)
+{
+	shard->failure = (Failure){.kind = FAILURE_NONE};
+	shard->attempts = 0;
+	shard->next_retry_at = 0;
+}
+
+/* Those of a store's projections whose shard on this lane no operator has stopped. */
+List *
+shard_list_running(List *projections, const Lane *lane)
+{
+	List *running = NIL;
+	List *stopped = NIL;
+	List *started = NIL;
+	ListCell *cell;
+
+	/* Only a tenant's shard has a say of its own. */
+	if (lane->tenant != NULL && projections != NIL)
+	{
+		SqlResult rows =
+			tables_run("SELECT stopped, projection FROM projection_daemon.shard_state"
+					   " WHERE store = $1 AND tenant = $2 AND stopped IS NOT NULL",
+					   VALUES(value_text(lane->store->name), value_text(lane->tenant)));
+
+		while (sql_next(&rows))
+		{
+			List **list = sql_bool(&rows) ? &stopped : &started;
+
+			*list = lappend(*list, sql_text(&rows));
+		}
+	}
+
+	foreach(cell, projections)
+	{
+		Projection *projection = lfirst(cell);
+
+		if (projection->stopped ? names_contain(started, projection->identity)
+								: !names_contain(stopped, projection->identity))
+			running = lappend(running, projection);
+	}
+	return running;
+}
+
+/* In both statements below, $2 lists the stopped projections. */
+#define BEATING "store = $1 AND NOT coalesce(stopped, projection = ANY ($2), false)"
+
+static Value
+stopped_identities(List *projections)
+{
+	List *identities = NIL;
+	ListCell *cell;
+
+	foreach(cell, projections)
+	{
+		Projection *projection = lfirst(cell);
+
+		if (projection->stopped)
+			identities = lappend(identities, unconstify(char *, projection->identity));
+	}
+	return value_text_list(identities);
+}
+
+/* The identities of a store's shards that have started and are not stopped. */
+List *
+shard_list_beating(const Store *store, List *projections)
+{
+	SqlResult row =
+		tables_run("SELECT array_agg(projection || CASE WHEN $3 THEN ':' || tenant ELSE '' END)"
+				   " FROM projection_daemon.shard_state WHERE " BEATING,
+				   VALUES(value_text(store->name), stopped_identities(projections),
+						  value_bool(store_is_partitioned(store))));
+
+	return sql_next(&row) ? sql_text_list(&row) : NIL;
+}
+
+/* The heartbeat of a store whose progression table has no place for it. */
+void
+shard_beat(const Store *store, List *projections, const Telemetry *telemetry)
+{
+	tables_run("UPDATE projection_daemon.shard_state SET running_on_node = $3, heartbeat = $4"
+			   " WHERE ctid = ANY (ARRAY(SELECT ctid FROM projection_daemon.shard_state"
+			   "  WHERE " BEATING " FOR NO KEY UPDATE SKIP LOCKED))",
+			   VALUES(value_text(store->name), stopped_identities(projections),
+					  value_nonzero(telemetry->node), value_time(telemetry->heartbeat)));
+}
+
+/* The lane's numbers above this one will be drawn again, for other events. */
+void
+shard_invalidate(const Lane *lane, int64 valid_until)
+{
+	tables_run(
+		"WITH holes AS (DELETE FROM projection_daemon.shard_hole"
+		"  WHERE store = $1 AND tenant = $2 AND first_seq_id > $3),"
+		" skips AS (DELETE FROM projection_daemon.shard_skip"
+		"  WHERE store = $1 AND tenant = $2 AND seq_id > $3)"
+		" UPDATE projection_daemon.shard_state SET valid_until = least(valid_until, $3)"
+		" WHERE store = $1 AND tenant = $2",
+		VALUES(value_text(lane->store->name), value_text(lane_key(lane)), value_int8(valid_until)));
+}
+
+/* The position has been set anew since the reset. */
+void
+shard_revalidate(Shard *shard)
+{
+	if (shard->valid_until != ALWAYS_VALID)
+		shard_run(shard,
+				  "UPDATE projection_daemon.shard_state SET valid_until = NULL WHERE " SHARD_KEY,
+				  NULL);
+	shard->valid_until = ALWAYS_VALID;
+}
+
+/* Deletes our rows of a store's shards: those of one projection, or those of one tenant. */
+void
+shard_delete(const Store *store, const Projection *projection, const char *tenant)
+{
+	static const char *const tables[] = {"shard_state", "shard_hole", "shard_skip"};
+
+	for (size_t i = 0; i < lengthof(tables); i++)
+		tables_run(psprintf("DELETE FROM projection_daemon.%s WHERE store = $1 AND %s = $2",
+							tables[i], projection != NULL ? "projection" : "tenant"),
+				   VALUES(value_text(store->name),
+						  value_text(projection != NULL ? projection->identity : tenant)));
+}
