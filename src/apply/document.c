@@ -1,0 +1,502 @@
+/*
+ * document.c
+ *		What makes a fold's rows Marten documents.
+ *
+ * An evolve function is a rule for every event type that assigns "data".  A
+ * shape's attributes are further columns of the row in memory: they are taken
+ * out of the JSON when the row is first used, and put back before it is
+ * written.  One more hidden column holds {"Id": ...}.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_collation_d.h"
+#include "catalog/pg_type.h"
+#include "funcapi.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "storage/lmgr.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/numeric.h"
+#include "utils/typcache.h"
+
+#include "apply/document.h"
+#include "apply/function.h"
+#include "base/json.h"
+#include "base/names.h"
+#include "base/sql.h"
+#include "store/scan.h"
+
+#define COMPACTED_PREFIX "Compacted<"
+
+typedef struct Document
+{
+	/* Columns of the row; -1 where the table lacks one. */
+	int id;
+	int data;
+	int version;
+	int last_modified;
+	int dotnet_type;
+	int id_object;
+
+	const char *id_key;
+	const char *version_key;
+	Datum dotnet_type_value;
+	Datum empty_object;
+	Expression *make_id_object;
+	List *derived; /* Assignments, from the "columns" option */
+
+	List *aggregate_names; /* what T may be in Compacted<T> */
+	RuleList snapshot;
+
+	/* Only with a shape. */
+	TupleDesc shape;
+	ColumnSpan attributes;
+	Expression *unpack;
+	Expression *pack;
+	List *kept_attributes; /* Assignments of Id and Version */
+	bool pack_each_event;
+} Document;
+
+static TupleDesc
+read_shape(const Projection *projection)
+{
+	Oid type = DatumGetObjectId(DirectFunctionCall1(regtypein, CStringGetDatum(projection->shape)));
+
+	if (get_typtype(type) != TYPTYPE_COMPOSITE)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("shape %s is not a composite type", projection->shape),
+				errhint("Create one with CREATE TYPE ... AS (...)."));
+
+	/* Its attributes must not change under the rules. */
+	LockRelationOid(get_typ_typrelid(type), AccessShareLock);
+	return lookup_rowtype_tupdesc_copy(type, -1);
+}
+
+int
+document_extra_columns(const Projection *projection)
+{
+	return 1 + (projection->shape != NULL ? read_shape(projection)->natts : 0);
+}
+
+/* A column that we fill, so that the "columns" option may not. */
+static int
+claim_column(Program *program, const char *name, Oid type, Oid other_type, bool required)
+{
+	int index = target_find_column(&program->target, name);
+	Column *column = index >= 0 ? &program->environment.columns[index] : NULL;
+
+	if (column == NULL && !required)
+		return -1;
+	if (column == NULL || (column->type != type && column->type != other_type) ||
+		column->read_only != NULL)
+		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+				errmsg("table %s is not a document table of a projection", program->target.name),
+				errdetail("It needs a column %s of type %s.", name, format_type_be(type)),
+				errhint("Register the document in Marten as an async projection, or let "
+						"create_document_projection() create the table."));
+	column->read_only = "written by the projection itself";
+	column->assigned = true;
+	return index;
+}
+
+static void
+describe_table(Program *program, Document *document)
+{
+	Environment *environment = &program->environment;
+	Node *key = (Node *) makeConst(TEXTOID, -1, DEFAULT_COLLATION_OID, -1,
+								   CStringGetTextDatum(document->id_key), false, false);
+
+	document->data = claim_column(program, "data", JSONBOID, JSONBOID, true);
+	document->version = claim_column(program, "mt_version", INT8OID, INT4OID, true);
+	document->last_modified =
+		claim_column(program, "mt_last_modified", TIMESTAMPTZOID, TIMESTAMPTZOID, false);
+	document->dotnet_type = program->projection->dotnet_type != NULL
+								? claim_column(program, "mt_dotnet_type", VARCHAROID, TEXTOID, true)
+								: -1;
+	document->dotnet_type_value = value_text(program->projection->dotnet_type).datum;
+
+	/* The state of a new document is NULL, whatever default the column has. */
+	environment->columns[document->data].initial = NULL;
+
+	document->id = target_find_column(&program->target, "id");
+	if (document->id < 0 || !environment->columns[document->id].is_key)
+		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+				errmsg("table %s is not a document table of a projection", program->target.name),
+				errdetail("It needs a column id in its primary key."));
+
+	document->id_object = environment->ncolumns - 1;
+	environment->columns[document->id_object] =
+		(Column){.type = JSONBOID, .typmod = -1, .length = -1};
+	document->make_id_object = expression_plan(
+		environment, parse_call(F_JSONB_BUILD_OBJECT_ANY, JSONBOID,
+								list_make2(key, expression_column(environment, document->id))));
+}
+
+/* Ties the shape's attribute of this name, if there is one, to a column of the table. */
+static void
+keep_attribute(Program *program, Document *document, const char *name, int source)
+{
+	Environment *environment = &program->environment;
+
+	for (int i = document->attributes.first; i < document->attributes.end; i++)
+	{
+		Column *column = &environment->columns[i];
+		Node *value;
+
+		if (column->name == NULL || strcmp(column->name, name) != 0)
+			continue;
+		value = parse_coerce(expression_column(environment, source), column->type, column->typmod);
+		if (value == NULL)
+			ereport(
+				ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg(
+					"attribute \"%s\" of the shape is of type %s, but must hold a value of type %s",
+					name, format_type_be(column->type),
+					format_type_be(environment->columns[source].type)));
+
+		column->read_only = "written by the projection itself";
+		document->kept_attributes =
+			lappend(document->kept_attributes,
+					expression_assignment(i, expression_plan(environment, value)));
+		if (source == document->id)
+			column->initial = ((Assignment *) llast(document->kept_attributes))->value;
+	}
+}
+
+static Node *
+attribute_default(Form_pg_attribute attribute)
+{
+	Node *value = attribute->attisdropped ? NULL : get_typdefault(attribute->atttypid);
+
+	return value != NULL ? parse_coerce(value, attribute->atttypid, attribute->atttypmod) : NULL;
+}
+
+static void
+describe_shape(Program *program, Document *document)
+{
+	Environment *environment = &program->environment;
+	TupleDesc shape = read_shape(program->projection);
+	int first = program->target.desc->natts;
+	List *defaults = NIL;
+
+	document->shape = shape;
+	document->empty_object = value_jsonb("{}").datum;
+	document->attributes = (ColumnSpan){first, first + shape->natts};
+	for (int i = 0; i < shape->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(shape, i);
+		Node *value = attribute_default(attribute);
+
+		target_describe_column(environment, first + i, attribute, value);
+		if (value == NULL && !attribute->attisdropped)
+			value = (Node *) makeNullConst(attribute->atttypid, attribute->atttypmod,
+										   attribute->attcollation);
+		defaults = lappend(defaults, value);
+	}
+	keep_attribute(program, document, document->id_key, document->id);
+	keep_attribute(program, document, document->version_key, document->version);
+
+	/* A key that a stored document lacks takes the attribute's default. */
+	document->unpack = expression_plan(
+		environment, parse_call(F_JSONB_POPULATE_RECORD, shape->tdtypeid,
+								list_make2(parse_row(defaults, shape->tdtypeid),
+										   expression_column(environment, document->data))));
+	document->pack = expression_plan(
+		environment, parse_row_as_json(environment, document->attributes, shape->tdtypeid));
+
+	program->scope.row_name = get_rel_name(get_typ_typrelid(shape->tdtypeid));
+	program->scope.readable = program->scope.assignable = document->attributes;
+}
+
+static Rule *
+make_data_rule(Program *program, const char *label, Node *data)
+{
+	Rule *rule = palloc0(sizeof(Rule));
+
+	rule->label = label;
+	rule->key = program->key;
+	rule->inserts = true;
+	rule->set = list_make1(expression_assignment(program->document->data,
+												 expression_plan(&program->environment, data)));
+	return rule;
+}
+
+static void
+describe_evolve(Program *program, Document *document)
+{
+	Environment *environment = &program->environment;
+	Oid function = function_find(program->projection->handler, FUNCTION_EVOLVE);
+	List *args =
+		list_make2(expression_column(environment, document->data), expression_event(environment));
+
+	if (get_func_nargs(function) == 3)
+		args =
+			lappend(args, parse_coerce(expression_column(environment, document->id), TEXTOID, -1));
+	program->other_types = palloc0(sizeof(RuleList));
+	program->other_types->rules =
+		list_make1(make_data_rule(program, psprintf("evolve function %s", get_func_name(function)),
+								  parse_call(function, JSONBOID, args)));
+	program->deletes = true;
+}
+
+void
+document_describe(Program *program)
+{
+	Document *document = palloc0(sizeof(Document));
+	JsonCasing casing = program->projection->store->casing;
+
+	program->document = document;
+	document->id_key = store_json_key(casing, "Id");
+	document->version_key = store_json_key(casing, "Version");
+	describe_table(program, document);
+	if (program->projection->shape != NULL)
+		describe_shape(program, document);
+	else
+		describe_evolve(program, document);
+}
+
+static void
+describe_snapshot(Program *program, Document *document)
+{
+	const Projection *projection = program->projection;
+	const char *table = get_rel_name(program->target.relid);
+	Value key = value_text(store_json_key(projection->store->casing, "Snapshot"));
+	Rule *rule =
+		make_data_rule(program, "snapshot of a compacted stream",
+					   parse_call(F_JSONB_OBJECT_FIELD, JSONBOID,
+								  list_make2(expression_field(&program->environment, EVENT_DATA),
+											 makeConst(TEXTOID, -1, DEFAULT_COLLATION_OID, -1,
+													   key.datum, false, false))));
+
+	rule->restarts = true;
+	document->snapshot.rules = list_make1(rule);
+
+	document->aggregate_names = list_make1(pstrdup(projection->name));
+	if (strncmp(table, "mt_doc_", 7) == 0)
+	{
+		char *name = pstrdup(table + 7);
+		char *suffix = strrchr(name, '_');
+
+		if (suffix != NULL && strspn(suffix + 1, "0123456789") == strlen(suffix + 1))
+			*suffix = '\0';
+		document->aggregate_names = lappend(document->aggregate_names, name);
+	}
+	if (projection->dotnet_type != NULL)
+	{
+		const char *name = projection->dotnet_type + strlen(projection->dotnet_type);
+
+		while (name > projection->dotnet_type && name[-1] != '.' && name[-1] != '+')
+			name--;
+		document->aggregate_names = lappend(document->aggregate_names, pstrdup(name));
+	}
+}
+
+void
+document_complete(Program *program)
+{
+	Document *document = program->document;
+	Environment *environment = &program->environment;
+	Scope scope = {environment,
+				   "columns",
+				   get_rel_name(program->target.relid),
+				   {0, environment->ncolumns},
+				   {0, program->target.desc->natts}};
+	ListCell *cell;
+
+	if (program->projection->columns != NULL)
+		document->derived = parse_assignments(&scope, program->projection->columns);
+	if (program->stream_keyed)
+		describe_snapshot(program, document);
+
+	document->pack_each_event = program->target.has_checks || program->target.has_generated;
+	foreach(cell, document->derived)
+		document->pack_each_event |=
+			bms_is_member(document->data, ((Assignment *) lfirst(cell))->value->columns);
+
+	environment->fields |= FIELD(EVENT_VERSION);
+	program->row_as_json =
+		expression_plan(environment, expression_column(environment, document->data));
+}
+
+/* The rule for an event of type Compacted<T>, if T is this document's class. */
+const RuleList *
+document_snapshot_rules(const Program *program, const char *type, size_t length)
+{
+	size_t prefix = strlen(COMPACTED_PREFIX);
+	ListCell *cell;
+
+	if (length <= prefix || type[length - 1] != '>' ||
+		pg_strncasecmp(type, COMPACTED_PREFIX, prefix) != 0)
+		return NULL;
+	foreach(cell, program->document->aggregate_names)
+	{
+		const char *name = lfirst(cell);
+
+		if (strlen(name) == length - prefix - 1 &&
+			pg_strncasecmp(type + prefix, name, strlen(name)) == 0)
+			return &program->document->snapshot;
+	}
+	return NULL;
+}
+
+static void
+set_column(Evaluator *evaluator, int column, Datum value)
+{
+	evaluator->values[column] = value;
+	evaluator->nulls[column] = false;
+}
+
+static Jsonb *
+get_object(const Document *document, Evaluator *evaluator)
+{
+	Jsonb *data =
+		evaluator->nulls[document->data] ? NULL : DatumGetJsonbP(evaluator->values[document->data]);
+
+	if (data == NULL || !JB_ROOT_IS_OBJECT(data))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a document must be a JSON object"));
+	return data;
+}
+
+static Jsonb *
+merge(Jsonb *left, Datum right)
+{
+	return DatumGetJsonbP(DirectFunctionCall2(jsonb_concat, JsonbPGetDatum(left), right));
+}
+
+static bool
+same_scalar(const JsonbValue *a, const JsonbValue *b)
+{
+	if (a == NULL || b == NULL || a->type != b->type)
+		return false;
+	if (a->type == jbvNumeric)
+		return DatumGetBool(DirectFunctionCall2(numeric_eq, NumericGetDatum(a->val.numeric),
+												NumericGetDatum(b->val.numeric)));
+	return a->type == jbvString && a->val.string.len == b->val.string.len &&
+		   memcmp(a->val.string.val, b->val.string.val, a->val.string.len) == 0;
+}
+
+static int64
+get_version(const Document *document, const Evaluator *evaluator)
+{
+	Datum version = evaluator->values[document->version];
+
+	return evaluator->environment->columns[document->version].type == INT8OID
+			   ? DatumGetInt64(version)
+			   : DatumGetInt32(version);
+}
+
+/* Marten reads the id and the Version member from the JSON, not from the columns. */
+static void
+stamp(const Document *document, Evaluator *evaluator, Jsonb *data)
+{
+	JsonbValue has;
+	JsonbValue wants;
+	Jsonb *id_object;
+
+	if (evaluator->nulls[document->id_object])
+		expression_assign(evaluator, document->id_object, document->make_id_object);
+	id_object = DatumGetJsonbP(evaluator->values[document->id_object]);
+	if (!same_scalar(json_member(&data->root, document->id_key, &has),
+					 json_member(&id_object->root, document->id_key, &wants)))
+		data = merge(data, JsonbPGetDatum(id_object));
+
+	if (json_member(&data->root, document->version_key, &has) != NULL)
+	{
+		JsonbPair pair = {{.type = jbvString}, {.type = jbvNumeric}, 0};
+		JsonbValue object = {.type = jbvObject, .val.object = {1, &pair}};
+
+		pair.key.val.string.val = unconstify(char *, document->version_key);
+		pair.key.val.string.len = (int) strlen(document->version_key);
+		pair.value.val.numeric = int64_to_numeric(get_version(document, evaluator));
+		if (!same_scalar(&has, &pair.value))
+			data = merge(data, JsonbPGetDatum(JsonbValueToJsonb(&object)));
+	}
+	set_column(evaluator, document->data, JsonbPGetDatum(data));
+}
+
+/* Fills the shape's attributes from the JSON. */
+void
+document_unpack(const Program *program, Evaluator *evaluator)
+{
+	const Document *document = program->document;
+	HeapTupleData tuple = {0};
+	bool isnull;
+
+	if (document->shape == NULL)
+		return;
+	set_column(evaluator, document->data, JsonbPGetDatum(get_object(document, evaluator)));
+	tuple.t_data =
+		DatumGetHeapTupleHeader(expression_evaluate(evaluator, document->unpack, &isnull));
+	tuple.t_len = HeapTupleHeaderGetDatumLength(tuple.t_data);
+	heap_deform_tuple(&tuple, document->shape, evaluator->values + document->attributes.first,
+					  evaluator->nulls + document->attributes.first);
+}
+
+/* Puts them back, among the keys that the shape lacks. */
+void
+document_pack(const Program *program, Evaluator *evaluator)
+{
+	const Document *document = program->document;
+	bool isnull;
+	Datum packed;
+
+	if (document->shape == NULL)
+		return;
+	packed = expression_evaluate(evaluator, document->pack, &isnull);
+	stamp(document, evaluator,
+		  evaluator->nulls[document->data] ? DatumGetJsonbP(packed)
+										   : merge(get_object(document, evaluator), packed));
+}
+
+static void
+set_metadata(const Program *program, Evaluator *evaluator)
+{
+	const Document *document = program->document;
+	Datum version = evaluator->event->values[program->stream_keyed ? EVENT_VERSION : EVENT_SEQ_ID];
+
+	if (program->environment.columns[document->version].type == INT4OID)
+		version = DirectFunctionCall1(int84, version);
+	set_column(evaluator, document->version, version);
+	if (document->last_modified >= 0)
+		set_column(evaluator, document->last_modified,
+				   TimestampTzGetDatum(GetCurrentTransactionStartTimestamp()));
+	if (document->dotnet_type >= 0 && (evaluator->nulls[document->dotnet_type] ||
+									   !scan_text_equals(evaluator->values[document->dotnet_type],
+														 program->projection->dotnet_type)))
+		set_column(evaluator, document->dotnet_type, document->dotnet_type_value);
+}
+
+/* Completes the row after a rule.  False if the rule has deleted the document. */
+bool
+document_finish(const Program *program, Evaluator *evaluator, const Rule *rule)
+{
+	const Document *document = program->document;
+
+	if (document->shape == NULL && !rule->restarts && evaluator->nulls[document->data])
+		return false;
+
+	set_metadata(program, evaluator);
+	if (document->shape == NULL)
+		stamp(document, evaluator, get_object(document, evaluator));
+	else
+	{
+		ListCell *cell;
+
+		if (rule->restarts)
+			document_unpack(program, evaluator);
+		foreach(cell, document->kept_attributes)
+			expression_assign(evaluator, ((Assignment *) lfirst(cell))->column,
+							  ((Assignment *) lfirst(cell))->value);
+
+		/* The JSON of a new document must not look NULL to the table's constraints. */
+		if (document->pack_each_event)
+			document_pack(program, evaluator);
+		else if (evaluator->nulls[document->data])
+			set_column(evaluator, document->data, document->empty_object);
+	}
+	expression_assign_all(evaluator, document->derived);
+	return true;
+}

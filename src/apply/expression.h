@@ -1,0 +1,91 @@
+/*
+ * expression.h
+ *		SQL expressions over an event and a row, planned once and evaluated in memory.
+ */
+#ifndef PD_EXPRESSION_H
+#define PD_EXPRESSION_H
+
+#include "nodes/execnodes.h"
+#include "nodes/plannodes.h"
+
+#include "store/event.h"
+
+typedef struct Expression
+{
+	int number;
+	Oid type;
+	Expr *expr;			/* for the expression evaluator, or ... */
+	PlannedStmt *plan;	/* ... with a subquery, for the executor */
+	Bitmapset *columns; /* those of the row that it reads */
+	List *payload_keys; /* the constants in e.data->'Key' */
+} Expression;
+
+typedef struct Assignment
+{
+	int column;
+	Expression *value;
+} Assignment;
+
+/* A column of the row that the rules work on: the target's, or a shape's attribute. */
+typedef struct Column
+{
+	const char *name; /* NULL if it has been dropped */
+	Oid type;
+	int32 typmod;
+	Oid collation;
+	int16 length;
+	bool by_value;
+
+	const char *read_only; /* why a rule may not assign it, or NULL */
+	bool is_key;
+	bool not_null;
+	bool assigned;			  /* an existing row's value can change */
+	Node *default_expr;		  /* before planning, for SET x = DEFAULT */
+	Expression *initial;	  /* for a new row; NULL for NULL */
+	Expression *generated;	  /* computed after each event */
+	Expression *domain_check; /* for a new row, if it is still NULL */
+} Column;
+
+/* What a projection's expressions share, and what they turn out to need. */
+typedef struct Environment
+{
+	Oid stream_key_type;
+	int ncolumns;
+	Column *columns;
+
+	int nexpressions;
+	uint32 fields;		 /* of the event */
+	bool has_subquery;	 /* such a plan holds no locks, and is good for one transaction */
+	List *relations;	 /* that subqueries read */
+	Oid opaque_function; /* a user's function that may read any table */
+} Environment;
+
+/* One event and one row at a time. */
+typedef struct Evaluator
+{
+	const Environment *environment;
+	const Event *event;
+	Datum *values; /* a working copy of the row */
+	bool *nulls;
+	Datum *new_values; /* those of a SET list, before they are stored */
+	bool *new_nulls;
+
+	ExprContext *context; /* results live in its per-tuple memory */
+	ExprState **states;
+} Evaluator;
+
+extern Node *expression_field(const Environment *environment, EventField field);
+extern Node *expression_event(const Environment *environment);
+extern Node *expression_column(const Environment *environment, int column);
+extern bool expression_is_field(const Node *node, EventField field);
+extern Node *expression_from_catalog(const Environment *environment, Node *stored, Oid relid);
+extern Expression *expression_plan(Environment *environment, Node *node);
+extern Assignment *expression_assignment(int column, Expression *value);
+
+extern Evaluator *expression_begin(const Environment *environment);
+extern Datum expression_evaluate(Evaluator *evaluator, const Expression *expression, bool *isnull);
+extern void expression_assign(Evaluator *evaluator, int column, const Expression *expression);
+extern void expression_assign_all(Evaluator *evaluator, List *assignments);
+extern void expression_end(Evaluator *evaluator);
+
+#endif

@@ -1,0 +1,143 @@
+/*
+ * handler.c
+ *		Applies events by calling a function, for each event or for an array.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/objectaccess.h"
+#include "catalog/pg_type_d.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "utils/array.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/typcache.h"
+
+#include "apply/function.h"
+#include "apply/handler.h"
+
+#define FIRST_ARRAY_EVENTS 128
+
+typedef struct Handler
+{
+	Applier base;
+	Oid function;
+	TupleDesc event_desc;
+	FmgrInfo call;
+	MemoryContext call_context;
+} Handler;
+
+static void
+begin(Applier *applier)
+{
+	Handler *handler = (Handler *) applier;
+
+	fmgr_info(handler->function, &handler->call);
+	handler->call_context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon call",
+												  ALLOCSET_DEFAULT_SIZES);
+}
+
+static Datum
+make_event(const Handler *handler, Event *event)
+{
+	return HeapTupleGetDatum(heap_form_tuple(handler->event_desc, event->values, event->nulls));
+}
+
+static void
+call(Handler *handler, Datum argument)
+{
+	LOCAL_FCINFO(fcinfo, 1);
+	PgStat_FunctionCallUsage usage;
+
+	InitFunctionCallInfoData(*fcinfo, &handler->call, 1, InvalidOid, NULL, NULL);
+	fcinfo->args[0] = (NullableDatum){argument, false};
+	pgstat_init_function_usage(fcinfo, &usage);
+	(void) FunctionCallInvoke(fcinfo);
+	pgstat_end_function_usage(&usage, true);
+}
+
+static void
+apply_each(Applier *applier, Event *events, int count)
+{
+	Handler *handler = (Handler *) applier;
+	MemoryContext caller = MemoryContextSwitchTo(handler->call_context);
+
+	for (int i = 0; i < count; i++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		applier_set_current(applier, &events[i]);
+		call(handler, make_event(handler, &events[i]));
+		MemoryContextReset(handler->call_context);
+	}
+	applier->current = NULL;
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+apply_array(Applier *applier, Event *events, int count)
+{
+	Handler *handler = (Handler *) applier;
+	MemoryContext caller = MemoryContextSwitchTo(handler->call_context);
+	Datum *tuples = palloc(count * sizeof(Datum));
+
+	*applier_last_seq_id = event_seq_id(&events[0]);
+	for (int i = 0; i < count; i++)
+		tuples[i] = make_event(handler, &events[i]);
+	call(handler, PointerGetDatum(construct_array(tuples, count, handler->event_desc->tdtypeid, -1,
+												  false, TYPALIGN_DOUBLE)));
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(handler->call_context);
+}
+
+static void
+nothing_to_do(Applier *applier)
+{
+}
+
+static const void *
+classify(const Applier *applier, const char *type, size_t length, bool listed)
+{
+	return listed ? applier : NULL;
+}
+
+static bool
+is_race(const Applier *applier, const ErrorData *error)
+{
+	return false;
+}
+
+Applier *
+handler_open(const Projection *projection)
+{
+	Handler *handler = palloc0(sizeof(Handler));
+	Oid event = event_type_oid();
+	Oid *args;
+	int nargs;
+	bool takes_array;
+
+	handler->function = function_find(projection->handler, FUNCTION_HANDLER);
+	InvokeFunctionExecuteHook(handler->function);
+	(void) get_func_signature(handler->function, &args, &nargs);
+	takes_array = args[0] != event;
+
+	handler->event_desc = lookup_rowtype_tupdesc_copy(event, -1);
+	if (handler->event_desc->natts != EVENT_NATTS)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("type projection_daemon.event has been altered"));
+
+	handler->base = (Applier){.begin = begin,
+							  .apply = takes_array ? apply_array : apply_each,
+							  .finish = nothing_to_do,
+							  .close = nothing_to_do,
+							  .classify = classify,
+							  .is_race = is_race,
+							  .filter.fields = ALL_FIELDS,
+							  .first_chunk = 1};
+	if (takes_array)
+		handler->base.first_chunk =
+			projection->batch_size > 0 ? projection->batch_size : FIRST_ARRAY_EVENTS;
+	return &handler->base;
+}

@@ -1,0 +1,23 @@
+/*
+ * lint.h
+ *		Finds event types and JSON keys that match nothing in recent events.
+ */
+#ifndef PD_LINT_H
+#define PD_LINT_H
+
+#include "apply/applier.h"
+
+typedef struct LintFinding
+{
+	const char *event_type;
+	const char *key;	  /* NULL if it is the type that matches nothing */
+	const char *intended; /* what recent events have that is nearly the same, or NULL */
+	bool guessed;		  /* that is only how Marten would spell the type */
+} LintFinding;
+
+extern List *lint_sample(Store *store);
+extern List *lint_check(const Applier *applier, List *sample, bool guess);
+extern char *lint_describe(const LintFinding *finding);
+extern char *lint_advise(const LintFinding *finding);
+
+#endif

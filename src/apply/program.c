@@ -1,0 +1,183 @@
+/*
+ * program.c
+ *		Compiles a fold, and keeps the result until the catalogs change.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "apply/document.h"
+#include "apply/key.h"
+#include "apply/rules.h"
+#include "base/compat.h"
+
+/*
+ * Compiling takes well under a millisecond, so any change to a table, type,
+ * function or role outdates every program.
+ */
+static uint64 generation = 0;
+
+static void
+relation_changed(Datum arg, Oid relid)
+{
+	generation++;
+}
+
+static void
+catalog_changed(Datum arg, int cache, uint32 hash)
+{
+	generation++;
+}
+
+static void
+watch_catalogs(void)
+{
+	static const int caches[] = {PROCOID,		   TYPEOID, OPEROID,	   NAMESPACEOID,
+								 CASTSOURCETARGET, AUTHOID, AUTHMEMROLEMEM};
+
+	CacheRegisterRelcacheCallback(relation_changed, (Datum) 0);
+	for (size_t i = 0; i < lengthof(caches); i++)
+		CacheRegisterSyscacheCallback(caches[i], catalog_changed, (Datum) 0);
+	generation++;
+}
+
+static Rule *
+compile_rule(Program *program, const RuleText *text)
+{
+	Rule *rule = palloc0(sizeof(Rule));
+	Scope scope = program->scope;
+
+	rule->label = scope.label = text->label;
+	rule->deletes = text->set == NULL;
+	rule->inserts = text->inserts && !rule->deletes;
+	program->deletes |= rule->deletes;
+	if (text->set != NULL)
+		rule->set = parse_assignments(&scope, text->set);
+
+	scope.label = psprintf("\"where\" of %s", text->label);
+	if (text->where != NULL)
+		rule->where = parse_condition(&scope, text->where);
+
+	if (text->key != NULL)
+		rule->key = key_compile(program, text->key, psprintf("\"key\" of %s", text->label));
+	else
+	{
+		/* Not before it is needed: a table with a composite key has no default. */
+		if (program->key == NULL)
+			program->key = key_compile(program, program->projection->key, "key");
+		rule->key = program->key;
+	}
+	return rule;
+}
+
+static void
+compile_rules(Program *program)
+{
+	RuleList *list = NULL;
+	ListCell *cell;
+
+	foreach(cell, rules_read(program->projection->rules))
+	{
+		RuleText *text = lfirst(cell);
+
+		CHECK_FOR_INTERRUPTS();
+		if (list == NULL || strcmp(list->type, text->event_type) != 0)
+		{
+			list = palloc0(sizeof(RuleList));
+			list->type = text->event_type;
+			list->length = strlen(list->type);
+			if (strcmp(list->type, OTHER_TYPES) == 0)
+				program->other_types = list;
+			else
+				program->rule_lists = lappend(program->rule_lists, list);
+		}
+		list->rules = lappend(list->rules, compile_rule(program, text));
+	}
+}
+
+static const char *
+find_per_event_reason(const Program *program)
+{
+	const Environment *environment = &program->environment;
+	ListCell *cell;
+
+	if (program->target.per_event != NULL)
+		return psprintf("Table %s %s.", program->target.name, program->target.per_event);
+	foreach(cell, program->target.relids)
+	{
+		if (list_member_oid(environment->relations, lfirst_oid(cell)))
+			return psprintf("A rule reads table %s.", program->target.name);
+	}
+	if (OidIsValid(environment->opaque_function))
+		return psprintf("Function %s is not IMMUTABLE, so it may read table %s.",
+						format_procedure(environment->opaque_function), program->target.name);
+	return NULL;
+}
+
+static void
+compile(Program *program, Relation table)
+{
+	const Projection *projection = program->projection;
+	Environment *environment = &program->environment;
+	ColumnSpan columns = {0, RelationGetNumberOfAttributes(table)};
+
+	environment->stream_key_type = projection->store->text_streams ? TEXTOID : UUIDOID;
+	target_describe(&program->target, environment, table,
+					projection->kind == KIND_DOCUMENT ? document_extra_columns(projection) : 0);
+	program->scope =
+		(Scope){environment, NULL, pstrdup(RelationGetRelationName(table)), columns, columns};
+	program->stream_keyed = program->tenant_keyed = true;
+
+	if (projection->key != NULL || projection->rules == NULL)
+		program->key = key_compile(program, projection->key, "key");
+	if (projection->kind == KIND_DOCUMENT)
+		document_describe(program);
+	if (projection->rules != NULL)
+		compile_rules(program);
+	if (projection->kind == KIND_DOCUMENT)
+		document_complete(program);
+	else
+		program->row_as_json = expression_plan(
+			environment, parse_row_as_json(environment, columns, table->rd_rel->reltype));
+
+	program->per_event = find_per_event_reason(program);
+}
+
+/*
+ * The caller runs as the projection's owner, and has locked the table.  The
+ * result lasts until the next call for the same projection.
+ */
+const Program *
+program_get(Projection *projection, Relation table)
+{
+	Program *program = projection->program;
+	MemoryContext context;
+	MemoryContext caller;
+
+	if (generation == 0)
+		watch_catalogs();
+	if (program != NULL && program->generation == generation && !program->environment.has_subquery)
+		return program;
+
+	projection->program = NULL;
+	if (program != NULL)
+		MemoryContextDelete(program->context);
+
+	context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon program",
+									ALLOCSET_START_SMALL_SIZES);
+	caller = MemoryContextSwitchTo(context);
+	program = palloc0(sizeof(Program));
+	program->projection = projection;
+	program->context = context;
+	program->generation = generation;
+	compile(program, table);
+	MemoryContextSwitchTo(caller);
+
+	MemoryContextSetParent(context, GetMemoryChunkContext(projection));
+	projection->program = program;
+	return program;
+}

@@ -1,0 +1,64 @@
+/*
+ * program.h
+ *		A fold, compiled: its target, keys and rules.
+ */
+#ifndef PD_PROGRAM_H
+#define PD_PROGRAM_H
+
+#include "apply/parse.h"
+#include "apply/target.h"
+#include "catalog/projection.h"
+
+/* The most documents that one event may change. */
+#define MAX_FAN_OUT 10000
+
+/* An expression for each column of the primary key. */
+typedef struct Key
+{
+	Expression *parts[INDEX_MAX_KEYS];
+	int fan_out; /* the part that yields an array, or -1 */
+} Key;
+
+typedef struct Rule
+{
+	const char *label;
+	const Key *key;
+	Expression *where;
+	List *set; /* Assignments */
+	bool deletes;
+	bool inserts;
+	bool restarts; /* takes a document from a compacted stream's snapshot */
+} Rule;
+
+typedef struct RuleList
+{
+	const char *type;
+	size_t length;
+	List *rules;
+} RuleList;
+
+typedef struct Program
+{
+	const Projection *projection;
+	Environment environment;
+	Target target;
+	Scope scope; /* of its rules */
+
+	List *rule_lists;
+	RuleList *other_types;
+	struct Document *document; /* NULL for a table */
+	Expression *row_as_json;
+
+	const Key *key;	   /* of the rules that have none of their own */
+	bool stream_keyed; /* every rule finds its row by the stream's id */
+	bool tenant_keyed; /* and by the event's tenant */
+	bool deletes;
+	const char *per_event; /* why each event is written at once, or NULL */
+
+	MemoryContext context;
+	uint64 generation;
+} Program;
+
+extern const Program *program_get(Projection *projection, Relation table);
+
+#endif
