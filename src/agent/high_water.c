@@ -1,0 +1,183 @@
+/*
+ * high_water.c
+ *		Refreshing a lane's mark, looking at it, and waiting for it.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "agent/high_water.h"
+#include "agent/tracker.h"
+#include "base/clock.h"
+#include "base/locks.h"
+#include "base/names.h"
+#include "base/settings.h"
+#include "catalog/marks.h"
+#include "store/holders.h"
+#include "store/scan.h"
+
+/* Appends in flight hold the mark all the time; only a longer hold is worth a write. */
+#define NOTABLE_HOLD MSECS(50)
+
+/* Lowers the mark to what still holds.  True if that is less than it was. */
+static bool
+verify(const Lane *lane, const LaneState *state, Mark *mark)
+{
+	int64 verified = mark_verify(lane, state, mark);
+
+	if (verified == mark->value)
+		return false;
+	mark->value = verified;
+	mark->nsteps = 0;
+	return true;
+}
+
+static void
+note_reset(Lane *lane, int64 from, int64 to)
+{
+	ereport(LOG,
+			errmsg("projection_daemon: store \"%s\"%s was reset", lane->store->name,
+				   lane->tenant != NULL ? psprintf(", tenant \"%s\",", lane->tenant) : ""),
+			errdetail("Its mark goes back from " INT64_FORMAT " to " INT64_FORMAT ".", from, to));
+	shard_invalidate(lane, to);
+	lane->probe->grace = (Grace){0};
+	watch_share_grace(lane->store, &lane->probe->grace);
+}
+
+static void
+note_hold(Mark *mark, const Mark *before, const MarkProbe *probe, MarkOutcome outcome)
+{
+	bool same_hold = before->blocked_since != 0 && mark->value == before->value;
+
+	if (outcome == MARK_HELD && (same_hold || GetCurrentTimestamp() - probe->since >= NOTABLE_HOLD))
+	{
+		mark->blocked_since = same_hold ? before->blocked_since : probe->since;
+		mark->holder_ids = holders_ids(probe->holders);
+	}
+	else
+	{
+		mark->blocked_since = 0;
+		mark->holder_ids = NIL;
+	}
+}
+
+static bool
+differs(const Mark *a, const Mark *b)
+{
+	return a->value != b->value || a->sequence_file != b->sequence_file ||
+		   a->table_file != b->table_file || a->sequence_value < b->sequence_value ||
+		   a->witness_seq_id != b->witness_seq_id ||
+		   memcmp(&a->witness_id, &b->witness_id, sizeof(pg_uuid_t)) != 0 ||
+		   a->blocked_since != b->blocked_since ||
+		   strcmp(names_join(a->holder_ids), names_join(b->holder_ids)) != 0;
+}
+
+/* A holder that wrote events wakes us as it ends, so this is for the others. */
+static TimestampTz
+next_look(const MarkProbe *probe)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	int64 longest = Min(MSECS(settings_poll_interval), SECS(1));
+
+	if (probe->holders == NIL)
+		return Min(probe->grace.ends_at, now + Min(Max(now - probe->since, NOTABLE_HOLD), longest));
+	return now + Min(Max((now - probe->since) / 4, MSECS(5)), longest);
+}
+
+/*
+ * Advances and publishes the mark, in a transaction that does nothing else.
+ * Unless events may have been written, an unmoved sequence saves the scan.
+ */
+Refresh
+high_water_refresh(Lane *lane, bool written)
+{
+	Refresh result = {MARK_CURRENT};
+	LaneState state;
+	Mark before;
+	Mark mark;
+	bool reset;
+
+	Assert(!locks_hold_for_writing(lane->relid) && !locks_hold_for_writing(lane->sequence));
+	locks_take(LOCK_MARK, lane->id, ExclusiveLock);
+	(void) watch_store(lane->store);
+	if (lane->probe == NULL)
+	{
+		lane->probe = MemoryContextAllocZero(GetMemoryChunkContext(lane), sizeof(MarkProbe));
+		lane->probe->shared = true;
+	}
+
+	mark = before = marks_read(lane);
+	state = lane_lock(lane);
+	reset = verify(lane, &state, &mark);
+	if (reset)
+		note_reset(lane, before.value, mark.value);
+
+	if (written || reset || !mark.stored || !mark_is_observed_on(&mark, &state) ||
+		state.sequence.value != mark.sequence_value || state.sequence.value > mark.value)
+		result.outcome = mark_advance(lane, &state, &mark, lane->probe);
+	note_hold(&mark, &before, lane->probe, result.outcome);
+
+	if (reset || differs(&mark, &before) || tracker_mark_is_outdated(lane, &mark))
+		tracker_publish_mark(lane, &mark, reset);
+
+	result.mark = mark.value;
+	result.changed = reset || mark.value != before.value || !mark_is_observed_on(&before, &state);
+	result.has_holders = lane->probe->holders != NIL;
+	if (result.outcome == MARK_HELD)
+		result.retry_at = next_look(lane->probe);
+	return result;
+}
+
+static void
+advance(Lane *lane, Peek *peek)
+{
+	peek->state = lane_lock(lane);
+	(void) verify(lane, &peek->state, &peek->mark);
+
+	/* A standby does not know the primary's locks. */
+	if (!RecoveryInProgress())
+		peek->outcome = mark_advance(lane, &peek->state, &peek->mark, peek->probe);
+	lane_unlock(lane);
+}
+
+/* Publishes nothing and waits for nobody.  The caller's own events count as committed. */
+Peek
+high_water_peek(Lane *lane, bool all_the_way)
+{
+	Peek peek = {.mark = marks_read(lane), .probe = palloc0(sizeof(MarkProbe))};
+
+	do
+		advance(lane, &peek);
+	while (all_the_way && peek.outcome == MARK_MORE);
+	return peek;
+}
+
+/*
+ * Waits for the appends in flight, and returns the highest committed number at
+ * a moment when nothing below it can still appear.
+ */
+int64
+high_water_settle(Lane *lane)
+{
+	TimestampTz started = GetCurrentTimestamp();
+	int64 highest;
+	Peek peek;
+
+	holders_wait(holders_list(lane));
+	highest = scan_last_event(lane, PG_INT64_MAX, NULL);
+
+	/* Appends that began meanwhile may hold numbers below it. */
+	peek = high_water_peek(lane, true);
+	while (peek.mark.value < Min(highest, peek.state.sequence.value))
+	{
+		sequence_check_safe(&peek.state.sequence);
+		if (peek.probe->holders != NIL)
+			holders_wait(peek.probe->holders);
+		else if (peek.outcome != MARK_MORE)
+			clock_poll_pause(started);
+		advance(lane, &peek);
+	}
+	return highest;
+}

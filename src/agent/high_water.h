@@ -1,0 +1,32 @@
+/*
+ * high_water.h
+ *		Refreshing a lane's mark, looking at it, and waiting for it.
+ */
+#ifndef PD_HIGH_WATER_H
+#define PD_HIGH_WATER_H
+
+#include "store/mark.h"
+
+typedef struct Refresh
+{
+	MarkOutcome outcome;
+	int64 mark;
+	bool changed;		  /* shards may have something to do */
+	bool has_holders;	  /* otherwise a held mark waits out gap_grace */
+	TimestampTz retry_at; /* unless the outcome is MARK_CURRENT */
+} Refresh;
+
+/* Where the mark would be after a refresh. */
+typedef struct Peek
+{
+	Mark mark;
+	LaneState state;
+	MarkOutcome outcome;
+	MarkProbe *probe;
+} Peek;
+
+extern Refresh high_water_refresh(Lane *lane, bool written);
+extern Peek high_water_peek(Lane *lane, bool all_the_way);
+extern int64 high_water_settle(Lane *lane);
+
+#endif

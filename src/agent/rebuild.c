@@ -1,0 +1,244 @@
+/*
+ * rebuild.c
+ *		Clearing a projection's rows and computing them again.
+ *
+ * The caller has locked the shards.  Rows are cleared with DELETE: TRUNCATE
+ * would lock readers out, and show older snapshots an empty table.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+
+#include "agent/dead_letters.h"
+#include "agent/position.h"
+#include "agent/rebuild.h"
+#include "agent/tracker.h"
+#include "apply/fold.h"
+#include "base/locks.h"
+#include "base/names.h"
+#include "base/role.h"
+#include "catalog/holes.h"
+#include "store/streams.h"
+
+typedef struct StreamRebuild
+{
+	Shard *shard;
+	const char *tenant;
+	const char *stream;
+} StreamRebuild;
+
+static void
+refuse_tenant(const Projection *projection, const char *reason)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot tell one tenant's rows of \"%s\" from another's", projection->name),
+			errdetail("%s", reason), errhint("Rebuild the whole projection."));
+}
+
+/* $1 is the tenants, as text. */
+static void
+append_tenant_condition(StringInfo sql, const Projection *projection, Relation table)
+{
+	Oid type =
+		get_atttype(RelationGetRelid(table), get_attnum(RelationGetRelid(table), "tenant_id"));
+
+	if (!OidIsValid(type))
+		refuse_tenant(projection, psprintf("Table %s has no column tenant_id.",
+										   names_of_relation(RelationGetRelid(table))));
+	appendStringInfo(
+		sql, " WHERE tenant_id = ANY ($1::%s[])",
+		format_type_extended(type, -1, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
+}
+
+/* One statement for all tables, so that foreign keys among them do not matter. */
+static void
+clear_tables(const Projection *projection, List *tenants)
+{
+	StringInfoData sql;
+	RoleScope scope;
+	ListCell *cell;
+
+	role_make_constraints_immediate();
+	role_enter_user_code(&scope, projection->owner, projection->settings);
+	initStringInfo(&sql);
+	foreach(cell, projection->tables)
+	{
+		Relation table = target_open(lfirst(cell), ACL_DELETE, RowExclusiveLock);
+
+		appendStringInfo(&sql, "%s t%d AS (DELETE FROM %s", sql.len == 0 ? "WITH" : ",",
+						 foreach_current_index(cell), (char *) lfirst(cell));
+		if (tenants != NIL)
+			append_tenant_condition(&sql, projection, table);
+		appendStringInfoChar(&sql, ')');
+		table_close(table, NoLock);
+	}
+	appendStringInfoString(&sql, " SELECT");
+	sql_run_once(SQL_AS_CALLER, sql.data, VALUES(value_text_list(tenants)));
+	role_leave(&scope);
+}
+
+static int64
+marten_floor(const Shard *shard)
+{
+	return progression_read_floor(shard->lane->store, shard->projection->name, shard->lane->tenant);
+}
+
+static void
+restart(Shard *shard)
+{
+	int64 floor = marten_floor(shard);
+
+	/* A rebuild that is itself begun again still has to go over all of the past. */
+	shard->replay_until =
+		Min(Max(shard->replay_until, shard->progress.position), shard->valid_until);
+	shard->rebuilding = shard->replay_until > floor;
+	shard->replay_tenants = NIL;
+	position_set(shard, floor);
+}
+
+void
+rebuild_all(Projection *projection, List *lanes)
+{
+	ListCell *cell;
+
+	clear_tables(projection, NIL);
+	letters_delete(projection->store, dead_letters_read(projection));
+	foreach(cell, lanes)
+	{
+		CHECK_FOR_INTERRUPTS();
+		restart(shard_read(projection, lfirst(cell)));
+	}
+}
+
+static void
+check_tenant_keyed(Applier *applier, void *arg)
+{
+	if (!fold_program(applier)->tenant_keyed)
+		refuse_tenant(applier->projection,
+					  "The primary key has no column tenant_id that is filled from the event.");
+}
+
+/*
+ * On a conjoined store the shard serves every tenant.  Its position stays, and
+ * a second cursor goes over the tenant's events up to it.
+ */
+void
+rebuild_tenant(Projection *projection, Lane *lane, const char *tenant)
+{
+	Shard *shard = shard_read(projection, lane);
+	List *tenants = shard->replay_tenants;
+	List *letters = dead_letters_read(projection);
+	ListCell *cell;
+
+	if (projection_is_fold(projection))
+		applier_run(projection, NULL, check_tenant_keyed, NULL);
+
+	/* Those that are under way start again, since they share the cursor. */
+	if (!names_contain(tenants, tenant))
+		tenants = lappend(tenants, pstrdup(tenant));
+	clear_tables(projection, tenants);
+	foreach(cell, tenants)
+		letters_delete(projection->store, dead_letters_of_tenant(letters, lfirst(cell)));
+
+	if (lane->tenant != NULL)
+		restart(shard);
+	else
+	{
+		shard->replay_tenants = tenants;
+		shard->replay_seq_id = marten_floor(shard);
+		shard_clear_failure(shard);
+		tracker_publish_shard(shard, TRACK_STATUS, shard->progress.position);
+	}
+}
+
+static void
+check_stream_keyed(const Applier *applier, Value stream)
+{
+	const Projection *projection = applier->projection;
+	const Program *program = projection_is_fold(projection) ? fold_program(applier) : NULL;
+
+	if (program == NULL || !program->stream_keyed || projection->tenant_key != NULL)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot rebuild one stream of \"%s\"", projection->name),
+			errdetail(
+				"Only a table or document projection with the default key has a row per stream."),
+			errhint("Rebuild the whole projection, or one tenant."));
+	if (!program->tenant_keyed && list_length(streams_list_tenants(projection->store, stream)) > 1)
+		refuse_tenant(projection,
+					  "Several tenants have this stream, and tenant_id is not part of the key.");
+}
+
+/* Enough of an event for the default key. */
+static Event
+key_event(Value stream, const char *tenant)
+{
+	Event event = {0};
+
+	memset(event.nulls, true, sizeof(event.nulls));
+	event.values[EVENT_STREAM_KEY] = stream.datum;
+	event.values[EVENT_STREAM_ID] =
+		stream.type == TEXTOID
+			? stream.datum
+			: CStringGetTextDatum(DatumGetCString(DirectFunctionCall1(uuid_out, stream.datum)));
+	event.values[EVENT_TENANT_ID] = CStringGetTextDatum(tenant);
+	event.nulls[EVENT_STREAM_KEY] = event.nulls[EVENT_STREAM_ID] = event.nulls[EVENT_TENANT_ID] =
+		false;
+	return event;
+}
+
+static void
+replay_stream(Applier *applier, void *arg)
+{
+	StreamRebuild *rebuild = arg;
+	Shard *shard = rebuild->shard;
+	Store *store = shard->lane->store;
+	Value stream = streams_parse_id(store, rebuild->stream);
+	List *numbers = streams_list_events(store, stream, rebuild->tenant);
+	List *skips = holes_read_skips(shard);
+	Event key = key_event(stream, rebuild->tenant);
+	int64 floor = marten_floor(shard);
+	int64 upto = names_contain(shard->replay_tenants, rebuild->tenant) ? shard->replay_seq_id
+																	   : shard->progress.position;
+	EventReader *reader;
+	ListCell *cell;
+
+	check_stream_keyed(applier, stream);
+	if (applier->shared_keys)
+		locks_take(LOCK_SHARED_KEYS, shard->projection->id, ExclusiveLock);
+	letters_delete(
+		store, dead_letters_in_ranges(dead_letters_of_tenant(dead_letters_read(shard->projection),
+															 shard->lane->tenant),
+									  numbers));
+
+	applier->replaying = true;
+	applier->filter.excluded = holes_merge(holes_read(shard), skips);
+	reader = reader_open(shard->lane, &applier->filter);
+	applier->begin(applier);
+	if (!fold_delete_stream(applier, &key) && numbers == NIL)
+		streams_report_unknown(store, rebuild->stream);
+
+	foreach(cell, numbers)
+	{
+		int64 seq_id = ((SeqRange *) lfirst(cell))->first;
+		Event *event = seq_id > floor && seq_id <= upto ? reader_read_one(reader, seq_id) : NULL;
+
+		if (event != NULL)
+			applier->apply(applier, event, 1);
+		else if (seq_id <= upto)
+			holes_restore_letters(shard, seq_id - 1, seq_id, skips);
+	}
+	applier->finish(applier);
+	reader_close(reader);
+}
+
+/* Done at once, in the caller's transaction: an event that fails is the caller's error. */
+void
+rebuild_stream(Projection *projection, Lane *lane, const char *tenant, const char *stream)
+{
+	StreamRebuild rebuild = {shard_read(projection, lane), tenant, stream};
+
+	applier_run(projection, lane, replay_stream, &rebuild);
+}
