@@ -1,0 +1,54 @@
+/*
+ * crash.c
+ *		Carries the running tasks across a crash of the server.
+ *
+ * A handler that crashes its backend makes the postmaster start everything
+ * afresh, and would do so again at once, for ever.  Committing a note before
+ * each batch would cost a flush.  Instead the postmaster copies the slots'
+ * tasks out of the old shared memory, and puts them into the new one as tasks
+ * whose worker has exited.  That memory may be corrupt, so only plain numbers
+ * are copied, and a key that means nothing makes a task that does nothing.
+ */
+#include "postgres.h"
+
+#include "storage/ipc.h"
+
+#include "base/settings.h"
+#include "daemon/crash.h"
+#include "daemon/queue.h"
+
+typedef struct Suspect
+{
+	TaskKey key;
+	int64 seq_id;
+} Suspect;
+
+static Suspect suspects[MAX_WORKERS_LIMIT];
+static int nsuspects = 0;
+
+static void
+remember_suspects(int code, Datum arg)
+{
+	nsuspects = 0;
+	for (int i = 0; i < settings_max_workers; i++)
+	{
+		const WorkerSlot *slot = &shared->slots[i];
+
+		if (slot->has_task && slot->task.projection != 0)
+			suspects[nsuspects++] = (Suspect){slot->task, slot->seq_id};
+	}
+}
+
+/* In the postmaster, once it has created shared memory, so no lock is needed. */
+void
+crash_init(void)
+{
+	for (int i = 0; i < nsuspects; i++)
+	{
+		Task *task = queue_wake_locked(shared_enter_database(suspects[i].key.database),
+									   &suspects[i].key, WAKE_EXITED);
+
+		task->exit_seq_id = suspects[i].seq_id;
+	}
+	on_shmem_exit(remember_suspects, (Datum) 0);
+}

@@ -1,0 +1,391 @@
+/*
+ * launcher.c
+ *		The process that gives worker slots to databases.
+ *
+ * A worker stays in its database for as long as nobody else needs the slot, so
+ * that a commit reaches it in one hop.  When slots are short, the database
+ * whose work has waited longest gets the next one, and the launcher asks a
+ * worker to leave: an idle one, or else one that has had its turn.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+
+#include "base/clock.h"
+#include "base/settings.h"
+#include "daemon/databases.h"
+#include "daemon/launcher.h"
+#include "daemon/pool.h"
+#include "daemon/queue.h"
+
+#define SCAN_INTERVAL SECS(10)
+
+/* How long a busy worker may keep its slot while a database has none. */
+#define TURN MSECS(200)
+
+/* A database takes another's idle worker as its second once its tasks have waited this long. */
+#define HELP_PATIENCE MSECS(20)
+
+/* A worker that has not left after this long is inside a slow handler; ask another. */
+#define LEAVE_PATIENCE MSECS(100)
+
+/* Starting a worker is dear, so visits to idle databases are this far apart. */
+#define VISIT_SPACING MSECS(300)
+
+/* A shortage is logged again only after it has been over for this long. */
+#define SHORTAGE_SILENCE SECS(600)
+
+/* In order of urgency. */
+typedef enum Need
+{
+	NEED_NONE,
+	NEED_RESIDENT, /* it has stores, and a slot is free anyway */
+	NEED_HELP,	   /* tasks are ready and its workers are busy */
+	NEED_WORKER	   /* tasks are ready and it has no worker */
+} Need;
+
+typedef struct Demand
+{
+	Need need;
+	Oid database;
+	TimestampTz since;
+	int starving; /* databases with NEED_WORKER */
+	TimestampTz look_again_at;
+} Demand;
+
+static BackgroundWorkerHandle *handles[MAX_WORKERS_LIMIT];
+static int databases_with_stores = 0;
+
+static void
+describe_process(BackgroundWorker *process, const char *type, const char *function)
+{
+	memset(process, 0, sizeof(*process));
+	process->bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
+	process->bgw_start_time = BgWorkerStart_RecoveryFinished;
+	strlcpy(process->bgw_library_name, EXTENSION_NAME, sizeof(process->bgw_library_name));
+	strlcpy(process->bgw_function_name, function, sizeof(process->bgw_function_name));
+	strlcpy(process->bgw_type, type, sizeof(process->bgw_type));
+	strlcpy(process->bgw_name, type, sizeof(process->bgw_name));
+}
+
+void
+launcher_register(void)
+{
+	BackgroundWorker process;
+
+	describe_process(&process, EXTENSION_NAME " launcher", "projection_daemon_launcher_main");
+	process.bgw_restart_time = 1;
+	RegisterBackgroundWorker(&process);
+}
+
+static bool
+has_spare_worker(Oid oid)
+{
+	for (int i = 0; i < settings_max_workers; i++)
+	{
+		const WorkerSlot *slot = &shared->slots[i];
+
+		if (slot->database == oid && !slot->detached && slot->leave_since == 0 && !slot->has_task)
+			return true;
+	}
+	return false;
+}
+
+/* Upkeep is due once a poll interval with a worker at hand, and rarely without. */
+static void
+schedule_visit(Database *database, bool has_worker, TimestampTz now)
+{
+	int64 interval = settings_heartbeat_interval > 0
+						 ? Min(MSECS(settings_heartbeat_interval), SECS(60))
+						 : SECS(60);
+	TaskKey key = queue_upkeep_key(database->oid);
+
+	interval = Max(interval, databases_with_stores * VISIT_SPACING);
+	if (has_worker ? database->upkeep_due + SECS(1) <= now : database->visited_at + interval <= now)
+		(void) queue_wake_locked(database, &key, WAKE_FORCE);
+}
+
+static Need
+assess(Database *database, TimestampTz now, Demand *demand)
+{
+	bool has_worker = pool_count_workers(database->oid) > 0;
+	TimestampTz due = queue_promote_due(database, now);
+
+	database->launcher_told = false;
+	if (!database->listed || !database->connectable || database->blockers > 0)
+		return NEED_NONE;
+	if (database->has_stores)
+		schedule_visit(database, has_worker, now);
+
+	if (database->no_worker_before > now)
+	{
+		demand->look_again_at = Min(demand->look_again_at, database->no_worker_before);
+		return NEED_NONE;
+	}
+	if (has_spare_worker(database->oid))
+	{
+		queue_notify(database);
+		return NEED_NONE;
+	}
+
+	demand->look_again_at = Min(demand->look_again_at, due);
+	if (!queue_has_ready(database))
+		return database->has_stores && !has_worker ? NEED_RESIDENT : NEED_NONE;
+
+	/* We look again by ourselves, so commits need not tell us. */
+	database->launcher_told = true;
+	return has_worker ? NEED_HELP : NEED_WORKER;
+}
+
+/* Finds the neediest database.  Needs the lock. */
+static Demand
+survey(TimestampTz now)
+{
+	Demand demand = {.look_again_at = DT_NOEND};
+	HASH_SEQ_STATUS iterator;
+	Database *database;
+	int with_stores = 0;
+
+	hash_seq_init(&iterator, shared_databases);
+	while ((database = hash_seq_search(&iterator)) != NULL)
+	{
+		Need need = assess(database, now, &demand);
+
+		with_stores += database->has_stores;
+		demand.starving += need == NEED_WORKER;
+		if (need > demand.need || (need == demand.need && database->ready_since < demand.since))
+		{
+			demand.need = need;
+			demand.database = database->oid;
+			demand.since = database->ready_since;
+		}
+	}
+	databases_with_stores = with_stores;
+	return demand;
+}
+
+static int
+reserve_slot(Oid database, TimestampTz now)
+{
+	for (int i = 0; i < settings_max_workers; i++)
+	{
+		WorkerSlot *slot = &shared->slots[i];
+
+		if (OidIsValid(slot->database))
+			continue;
+		*slot = (WorkerSlot){.database = database,
+							 .generation = slot->generation + 1,
+							 .started_at = now,
+							 .needed_at = now};
+		return i;
+	}
+	return -1;
+}
+
+/* Lower is sooner asked to leave; 0 is not at all. */
+static int
+rank_for_leaving(const WorkerSlot *slot, const Demand *demand, TimestampTz now)
+{
+	bool is_second;
+
+	if (!OidIsValid(slot->database) || !slot->connected || slot->detached || slot->leave_since != 0)
+		return 0;
+	is_second = pool_count_workers(slot->database) > 1;
+	if (slot->asleep && (demand->need == NEED_WORKER || now - slot->needed_at >= TURN))
+		return is_second ? 1 : 2;
+	if (demand->need == NEED_WORKER && now - slot->started_at >= TURN)
+		return is_second ? 3 : 4;
+	return 0;
+}
+
+/* Asks one worker to leave, unless enough are on their way.  Needs the lock. */
+static bool
+make_room(const Demand *demand, TimestampTz now)
+{
+	WorkerSlot *victim = NULL;
+	int victim_rank = 0;
+	int leaving = 0;
+
+	for (int i = 0; i < settings_max_workers; i++)
+	{
+		WorkerSlot *slot = &shared->slots[i];
+		int rank = rank_for_leaving(slot, demand, now);
+
+		leaving += OidIsValid(slot->database) &&
+				   (slot->detached ||
+					(slot->leave_since != 0 && now - slot->leave_since < LEAVE_PATIENCE));
+		if (rank > 0 &&
+			(victim == NULL || rank < victim_rank ||
+			 (rank == victim_rank && (slot->asleep ? slot->needed_at < victim->needed_at
+												   : slot->started_at < victim->started_at))))
+		{
+			victim = slot;
+			victim_rank = rank;
+		}
+	}
+
+	if (victim == NULL || leaving >= Max(demand->starving, 1) ||
+		(demand->need == NEED_HELP && now - demand->since < HELP_PATIENCE))
+		return false;
+	victim->leave_since = now;
+	SetLatch(victim->latch);
+	return true;
+}
+
+static bool
+start_worker(int index)
+{
+	BackgroundWorker process;
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	bool started;
+
+	describe_process(&process, EXTENSION_NAME " worker", "projection_daemon_worker_main");
+	process.bgw_restart_time = BGW_NEVER_RESTART;
+	process.bgw_notify_pid = MyProcPid;
+	process.bgw_main_arg = Int32GetDatum(index);
+	memcpy(process.bgw_extra, &shared->slots[index].generation, sizeof(uint32));
+	started = RegisterDynamicBackgroundWorker(&process, &handles[index]);
+	MemoryContextSwitchTo(caller);
+	return started;
+}
+
+/* Needs the lock.  True if this is news. */
+static bool
+note_shortage(TimestampTz now)
+{
+	bool news =
+		shared->short_of_slots_at == 0 || now - shared->short_of_slots_at > SHORTAGE_SILENCE;
+
+	shared->short_of_slots_at = now;
+	return news;
+}
+
+/* Starts the workers that are wanted and possible, and returns when to look again. */
+static TimestampTz
+launch(void)
+{
+	for (;;)
+	{
+		TimestampTz now = GetCurrentTimestamp();
+		bool news = false;
+		Demand demand;
+		int index;
+
+		CHECK_FOR_INTERRUPTS();
+		LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+		demand = survey(now);
+		index = demand.need != NEED_NONE ? reserve_slot(demand.database, now) : -1;
+		LWLockRelease(&shared->lock);
+		if (index >= 0 && start_worker(index))
+			continue;
+
+		LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+		if (index >= 0)
+		{
+			shared->slots[index].database = InvalidOid;
+			news = demand.need != NEED_HELP && note_shortage(now);
+		}
+		while (demand.need >= NEED_HELP && make_room(&demand, now))
+			;
+		LWLockRelease(&shared->lock);
+
+		if (news)
+			ereport(WARNING, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+					errmsg("projection_daemon is out of background worker slots"),
+					errdetail("Databases take turns on the workers that it has."),
+					errhint("Raise max_worker_processes."));
+		return demand.need >= NEED_HELP ? Min(demand.look_again_at, now + HELP_PATIENCE)
+										: demand.look_again_at;
+	}
+}
+
+/* A slot is free once the postmaster has let go of the process too. */
+static void
+reap_workers(void)
+{
+	for (int i = 0; i < settings_max_workers; i++)
+	{
+		pid_t pid;
+
+		if (handles[i] == NULL || GetBackgroundWorkerPid(handles[i], &pid) != BGWH_STOPPED)
+			continue;
+		pfree(handles[i]);
+		handles[i] = NULL;
+
+		LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+		if (!shared->slots[i].detached && shared->slots[i].leave_since == 0)
+			shared_find_database(shared->slots[i].database)->no_worker_before =
+				GetCurrentTimestamp() + SECS(1);
+		shared->slots[i].database = InvalidOid;
+		LWLockRelease(&shared->lock);
+	}
+}
+
+/* The workers carry on, and the next launcher has no handles for them. */
+static void
+disown_workers(int code, Datum arg)
+{
+	LWLockReleaseAll();
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	shared->launcher = NULL;
+	for (int i = 0; i < settings_max_workers; i++)
+	{
+		shared->slots[i].orphaned = true;
+		if (shared->slots[i].pid == 0)
+			shared->slots[i].database = InvalidOid;
+	}
+	LWLockRelease(&shared->lock);
+}
+
+void
+projection_daemon_launcher_main(Datum arg)
+{
+	TimestampTz scan_due = 0;
+
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, die);
+	pqsignal(SIGINT, SIG_IGN); /* it has no work that could be cancelled */
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+
+	before_shmem_exit(disown_workers, (Datum) 0);
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	shared->launcher = MyLatch;
+	LWLockRelease(&shared->lock);
+
+	for (;;)
+	{
+		TimestampTz wake_at = GetCurrentTimestamp() + SECS(1);
+
+		if (ConfigReloadPending)
+		{
+			int node = settings_node_number;
+
+			ConfigReloadPending = false;
+			ProcessConfigFile(PGC_SIGHUP);
+			if (node != settings_node_number)
+				databases_wake_all();
+		}
+
+		reap_workers();
+		if (shared->scan_wanted || scan_due <= GetCurrentTimestamp())
+		{
+			databases_scan();
+			scan_due = GetCurrentTimestamp() + SCAN_INTERVAL;
+		}
+		if (settings_enabled)
+		{
+			TimestampTz look_again_at = launch();
+
+			wake_at = Min(wake_at, look_again_at);
+		}
+		clock_sleep(wake_at - GetCurrentTimestamp());
+	}
+}

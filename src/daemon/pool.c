@@ -1,0 +1,217 @@
+/*
+ * pool.c
+ *		Worker slots, as workers and other backends use them.
+ */
+#include "postgres.h"
+
+#include <signal.h>
+
+#include "miscadmin.h"
+#include "storage/ipc.h"
+
+#include "base/clock.h"
+#include "base/settings.h"
+#include "daemon/pool.h"
+#include "daemon/queue.h"
+
+/* A database's second worker exits after this long without live work. */
+#define SPARE_LIFETIME SECS(30)
+
+/* A worker that fails before it has connected will probably do so again. */
+#define FAILED_START_DELAY SECS(1)
+
+/* A command that needs the database waits this long for batches to end, and that long in all. */
+#define BATCH_PATIENCE MSECS(100)
+#define EXIT_PATIENCE SECS(5)
+
+#define SHORTAGE_MEMORY SECS(5)
+
+/* By now the transaction has been aborted, so the shard's lock is free. */
+static void
+detach(int code, Datum arg)
+{
+	WorkerSlot *slot = (WorkerSlot *) DatumGetPointer(arg);
+	Database *database;
+
+	LWLockReleaseAll();
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	database = shared_find_database(slot->database);
+	if (code != 0 && !slot->connected && !slot->terminated)
+		database->no_worker_before = GetCurrentTimestamp() + FAILED_START_DELAY;
+	queue_abandon(slot);
+
+	slot->pid = 0;
+	slot->detached = true;
+	if (slot->orphaned)
+		slot->database = InvalidOid;
+	queue_notify(database);
+	shared_wake_launcher();
+	LWLockRelease(&shared->lock);
+}
+
+/* NULL if the slot has been taken back. */
+WorkerSlot *
+pool_attach(int index, uint32 generation)
+{
+	WorkerSlot *slot = &shared->slots[index];
+
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	if (slot->generation == generation && OidIsValid(slot->database) && slot->leave_since == 0)
+	{
+		slot->pid = MyProcPid;
+		slot->latch = MyLatch;
+		before_shmem_exit(detach, PointerGetDatum(slot));
+	}
+	else
+		slot = NULL;
+	LWLockRelease(&shared->lock);
+	return slot;
+}
+
+/* Those that are there or coming, and not leaving.  Needs the lock. */
+int
+pool_count_workers(Oid oid)
+{
+	int count = 0;
+
+	for (int i = 0; i < settings_max_workers; i++)
+		count += shared->slots[i].database == oid && !shared->slots[i].detached &&
+				 shared->slots[i].leave_since == 0;
+	return count;
+}
+
+/* Called between jobs.  The answer is final. */
+bool
+pool_should_leave(WorkerSlot *slot)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	Database *database;
+	bool leave;
+
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	slot->connected = true;
+	database = shared_find_database(slot->database);
+	leave = slot->leave_since != 0 || !settings_enabled;
+	if (!leave && !queue_has_ready(database))
+		leave = !database->has_stores ||
+				(now - slot->needed_at > SPARE_LIFETIME && pool_count_workers(slot->database) > 1);
+	if (leave && slot->leave_since == 0)
+		slot->leave_since = now;
+	LWLockRelease(&shared->lock);
+	return leave;
+}
+
+/* No worker starts there until pool_unblock_database().  False if none could anyway. */
+bool
+pool_block_database(Oid oid)
+{
+	Database *database;
+
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	database = shared_enter_database(oid);
+	if (database != NULL)
+		database->blockers++;
+	LWLockRelease(&shared->lock);
+	return database != NULL;
+}
+
+/* Asks the database's workers to leave, or makes them.  Returns how many are still there. */
+static int
+dismiss_workers(Oid oid, bool terminate)
+{
+	int remaining = 0;
+
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	for (int i = 0; i < settings_max_workers; i++)
+	{
+		WorkerSlot *slot = &shared->slots[i];
+
+		if (slot->database != oid || slot->pid == MyProcPid)
+			continue;
+		if (slot->leave_since == 0)
+			slot->leave_since = GetCurrentTimestamp();
+		if (slot->pid == 0)
+			continue;
+
+		remaining++;
+		SetLatch(slot->latch);
+		if (terminate && !slot->terminated)
+		{
+			slot->terminated = true;
+			(void) kill(slot->pid, SIGTERM);
+		}
+	}
+	LWLockRelease(&shared->lock);
+	return remaining;
+}
+
+/* The database must be blocked. */
+void
+pool_await_workers(Oid oid)
+{
+	TimestampTz started = GetCurrentTimestamp();
+	int64 waited = 0;
+
+	while (dismiss_workers(oid, waited >= BATCH_PATIENCE) > 0 && waited < EXIT_PATIENCE)
+	{
+		clock_poll_pause(started);
+		waited = GetCurrentTimestamp() - started;
+	}
+}
+
+/* Whatever became of the command, the database is looked at again. */
+void
+pool_unblock_database(Oid oid)
+{
+	TaskKey key = queue_upkeep_key(oid);
+	Database *database;
+
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	database = shared_find_database(oid);
+	database->blockers--;
+	database->listed = false;
+	shared->scan_wanted = true;
+	(void) queue_wake_locked(database, &key, WAKE_WRITTEN | WAKE_FORCE);
+	shared_wake_launcher();
+	LWLockRelease(&shared->lock);
+}
+
+/* The pid of the worker that is running a task, or 0. */
+pid_t
+pool_find_runner(const TaskKey *key)
+{
+	pid_t pid = 0;
+
+	if (shared == NULL)
+		return 0;
+	LWLockAcquire(&shared->lock, LW_SHARED);
+	for (int i = 0; i < settings_max_workers; i++)
+	{
+		if (shared->slots[i].has_task && memcmp(&shared->slots[i].task, key, sizeof(TaskKey)) == 0)
+			pid = shared->slots[i].pid;
+	}
+	LWLockRelease(&shared->lock);
+	return pid;
+}
+
+/* Has max_worker_processes lately kept a database without a worker? */
+bool
+pool_is_short_of_slots(void)
+{
+	bool result;
+
+	if (shared == NULL)
+		return false;
+	LWLockAcquire(&shared->lock, LW_SHARED);
+	result = shared->short_of_slots_at != 0 &&
+			 GetCurrentTimestamp() - shared->short_of_slots_at < SHORTAGE_MEMORY;
+	LWLockRelease(&shared->lock);
+	return result;
+}
+
+/* The server does not start it if max_worker_processes is too low. */
+bool
+pool_has_launcher(void)
+{
+	return shared->launcher != NULL;
+}

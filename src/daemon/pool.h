@@ -1,0 +1,22 @@
+/*
+ * pool.h
+ *		Worker slots, as workers and other backends use them.
+ */
+#ifndef PD_POOL_H
+#define PD_POOL_H
+
+#include "daemon/shared.h"
+
+extern WorkerSlot *pool_attach(int index, uint32 generation);
+extern bool pool_should_leave(WorkerSlot *slot);
+
+extern bool pool_block_database(Oid oid);
+extern void pool_await_workers(Oid oid);
+extern void pool_unblock_database(Oid oid);
+
+extern pid_t pool_find_runner(const TaskKey *key);
+extern bool pool_is_short_of_slots(void);
+extern bool pool_has_launcher(void);
+extern int pool_count_workers(Oid oid);
+
+#endif

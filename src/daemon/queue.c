@@ -1,0 +1,380 @@
+/*
+ * queue.c
+ *		The fair scheduler: each database's tasks, and who gets them next.
+ *
+ * A task exists only while it is ready, waiting for a time, or running, so the
+ * cost follows the shards that have work.  Tasks that a commit has just woken
+ * are live, and go first.  A shard that still has work after a batch joins the
+ * end of the backlog, which is served now and then even under live load.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "base/clock.h"
+#include "base/settings.h"
+#include "daemon/queue.h"
+
+/* With no worker to spare, a batch gives way after this long ... */
+#define YIELD_TO_LIVE MSECS(10)
+#define YIELD_TO_BACKLOG MSECS(200)
+
+/* ... and live tasks give way after this long. */
+#define BACKLOG_PATIENCE MSECS(20)
+
+#define UPKEEP_DISTANCE MSECS(100)
+
+TaskKey
+queue_upkeep_key(Oid database)
+{
+	return (TaskKey){.database = database};
+}
+
+TaskKey
+queue_mark_key(Oid relid)
+{
+	return (TaskKey){.database = MyDatabaseId, .relid = relid};
+}
+
+TaskKey
+queue_shard_key(const Projection *projection, const Lane *lane)
+{
+	return (TaskKey){MyDatabaseId, lane->relid, projection->id, lane->id};
+}
+
+bool
+queue_has_ready(const Database *database)
+{
+	return !dlist_is_empty(unconstify(dlist_head *, &database->live)) ||
+		   !dlist_is_empty(unconstify(dlist_head *, &database->backlog));
+}
+
+static void
+make_ready(Database *database, Task *task, bool live)
+{
+	if (!queue_has_ready(database))
+		database->ready_since = GetCurrentTimestamp();
+	task->state = live && !task->behind ? TASK_LIVE : TASK_BACKLOG;
+	dlist_push_tail(task->state == TASK_LIVE ? &database->live : &database->backlog, &task->link);
+}
+
+static Task *
+task_at(dlist_node *node)
+{
+	return dlist_container(Task, link, node);
+}
+
+/* Most delays are the shortest or the longest so far, so look from the nearer end. */
+static void
+make_waiting(Database *database, Task *task, TimestampTz due, bool firm)
+{
+	dlist_node *end = &database->waiting.head;
+	dlist_node *before = end->prev;
+
+	if (before != end && due - task_at(end->next)->due < task_at(before)->due - due)
+	{
+		for (before = end; task_at(before->next)->due <= due; before = before->next)
+			;
+	}
+	while (before != end && task_at(before)->due > due)
+		before = before->prev;
+
+	task->state = TASK_WAITING;
+	task->due = due;
+	task->firm = firm;
+	dlist_insert_after(before, &task->link);
+}
+
+/* Returns NULL if there is no room, in which case a sweep will find the work. */
+Task *
+queue_wake_locked(Database *database, const TaskKey *key, uint8 flags)
+{
+	bool has_room = hash_get_num_entries(shared_tasks) < MAX_TASKS || !OidIsValid(key->relid);
+	bool live = !(flags & WAKE_BULK);
+	bool found;
+	Task *task = hash_search(shared_tasks, key, has_room ? HASH_ENTER_NULL : HASH_FIND, &found);
+
+	if (task == NULL)
+	{
+		database->overflowed = true;
+		return NULL;
+	}
+
+	if (!found)
+	{
+		*task = (Task){.key = *key};
+		make_ready(database, task, live);
+	}
+	else if ((task->state == TASK_WAITING && (!task->firm || (flags & WAKE_FORCE))) ||
+			 (task->state == TASK_BACKLOG && live && !task->behind))
+	{
+		dlist_delete(&task->link);
+		make_ready(database, task, live);
+	}
+
+	/* It is bulk work only if every wake-up says so. */
+	if (task->woken && !(task->flags & WAKE_BULK))
+		flags &= ~WAKE_BULK;
+	task->flags = (task->flags & ~WAKE_BULK) | flags;
+	task->woken = true;
+	return task;
+}
+
+/*
+ * True if a worker is about to look at the queues.  Waking the same one each
+ * time keeps its caches warm, and lets the others time out.
+ */
+static bool
+wake_sleeper(const Database *database)
+{
+	WorkerSlot *sleeper = NULL;
+
+	for (int i = settings_max_workers - 1; i >= 0; i--)
+	{
+		WorkerSlot *slot = &shared->slots[i];
+
+		if (slot->database != database->oid || slot->detached || slot->leave_since != 0)
+			continue;
+		if (slot->asleep)
+			sleeper = slot;
+		else if (!slot->has_task && slot->connected)
+			return true;
+	}
+
+	if (sleeper == NULL)
+		return false;
+	sleeper->asleep = false;
+	SetLatch(sleeper->latch);
+	return true;
+}
+
+/* Sees to it that somebody will take the ready tasks. */
+void
+queue_notify(Database *database)
+{
+	if (queue_has_ready(database) && !wake_sleeper(database) && !database->launcher_told)
+	{
+		database->launcher_told = true;
+		shared_wake_launcher();
+	}
+}
+
+/* All the keys are of one database.  This runs after commit, and must not fail. */
+void
+queue_wake(const Wake *wakes, int count)
+{
+	Database *database;
+	bool readied = false;
+
+	if (count == 0)
+		return;
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	database = shared_enter_database(wakes[0].key.database);
+	for (int i = 0; i < count && database != NULL; i++)
+	{
+		Task *task = queue_wake_locked(database, &wakes[i].key, wakes[i].flags);
+
+		readied |= task != NULL && (task->state == TASK_LIVE || task->state == TASK_BACKLOG);
+	}
+	if (readied)
+		queue_notify(database);
+	LWLockRelease(&shared->lock);
+}
+
+/* A transaction that may have held a mark has ended, and we do not know which mark. */
+void
+queue_hasten_marks(void)
+{
+	Database *database;
+	dlist_mutable_iter iterator;
+
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	database = shared_find_database(MyDatabaseId);
+	if (database != NULL)
+	{
+		dlist_foreach_modify(iterator, &database->waiting)
+		{
+			Task *task = task_at(iterator.cur);
+
+			if (task->key.projection == 0 && !task->firm)
+				(void) queue_wake_locked(database, &task->key, 0);
+		}
+		queue_notify(database);
+	}
+	LWLockRelease(&shared->lock);
+}
+
+/*
+ * DDL may have added a tenant or reset a store.  The delay spares a worker
+ * from a round for each of a stream of commands.
+ */
+void
+queue_hasten_upkeep(void)
+{
+	TaskKey key = queue_upkeep_key(MyDatabaseId);
+	Database *database;
+
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	database = shared_find_database(MyDatabaseId);
+	if (database != NULL && database->has_stores)
+	{
+		TimestampTz due = database->visited_at + UPKEEP_DISTANCE;
+
+		if (due <= GetCurrentTimestamp())
+		{
+			(void) queue_wake_locked(database, &key, 0);
+			queue_notify(database);
+		}
+		else if (due < database->upkeep_due)
+		{
+			database->upkeep_due = due;
+			(void) wake_sleeper(database);
+		}
+	}
+	LWLockRelease(&shared->lock);
+}
+
+/* Readies the tasks whose time has come, and returns when the next one's does. */
+TimestampTz
+queue_promote_due(Database *database, TimestampTz now)
+{
+	while (!dlist_is_empty(&database->waiting))
+	{
+		Task *task = task_at(dlist_head_node(&database->waiting));
+
+		if (task->due > now)
+			return task->due;
+		dlist_delete(&task->link);
+		make_ready(database, task, true);
+	}
+	return DT_NOEND;
+}
+
+static Task *
+pick(Database *database, TimestampTz now)
+{
+	bool has_backlog = !dlist_is_empty(&database->backlog);
+
+	if (!dlist_is_empty(&database->live) &&
+		!(has_backlog && now - database->backlog_served_at > BACKLOG_PATIENCE))
+	{
+		if (!has_backlog)
+			database->backlog_served_at = now;
+		return task_at(dlist_pop_head_node(&database->live));
+	}
+	database->backlog_served_at = now;
+	return has_backlog ? task_at(dlist_pop_head_node(&database->backlog)) : NULL;
+}
+
+/* Gives the worker a job or, failing that, records that it sleeps, and says until when. */
+bool
+queue_take(WorkerSlot *slot, Job *job, TimestampTz *sleep_until)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	Database *database;
+	Task *task;
+
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	database = shared_find_database(slot->database);
+	if (database->upkeep_due <= now)
+	{
+		TaskKey key = queue_upkeep_key(database->oid);
+
+		(void) queue_wake_locked(database, &key, WAKE_FORCE);
+		database->upkeep_due = now + MSECS(settings_poll_interval);
+	}
+	*sleep_until = queue_promote_due(database, now);
+	*sleep_until = Min(*sleep_until, database->upkeep_due);
+
+	task = pick(database, now);
+	slot->asleep = task == NULL;
+	if (task != NULL)
+	{
+		*job = (Job){.key = task->key, .flags = task->flags, .exit_seq_id = task->exit_seq_id};
+		task->state = TASK_RUNNING;
+		task->flags = 0;
+		task->woken = false;
+		slot->has_task = true;
+		slot->task = task->key;
+		slot->seq_id = 0;
+		if (!(job->flags & WAKE_BULK) && OidIsValid(job->key.relid))
+			slot->needed_at = now;
+		database->ready_since = now;
+		queue_notify(database);
+	}
+	LWLockRelease(&shared->lock);
+	return task != NULL;
+}
+
+/* Also wakes the tasks that follow from the job.  The worker takes the first itself. */
+void
+queue_finish(WorkerSlot *slot, const Job *job, const Wake *wakes, int count)
+{
+	Database *database;
+	Task *task;
+
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	database = shared_find_database(slot->database);
+	task = hash_search(shared_tasks, &job->key, HASH_FIND, NULL);
+	slot->has_task = false;
+	if (job->again)
+		slot->needed_at = GetCurrentTimestamp();
+	for (int i = 0; i < count; i++)
+		(void) queue_wake_locked(database, &wakes[i].key, wakes[i].flags);
+
+	task->flags |= job->again_flags;
+	task->behind = job->again && job->key.projection != 0;
+	if (job->again)
+		make_ready(database, task, false);
+	else if (task->woken && (job->due == 0 || !job->firm || (task->flags & WAKE_FORCE)))
+		make_ready(database, task, !(task->flags & WAKE_BULK));
+	else if (job->due != 0)
+		make_waiting(database, task, job->due, job->firm);
+	else
+		hash_search(shared_tasks, &job->key, HASH_REMOVE, NULL);
+	LWLockRelease(&shared->lock);
+}
+
+/* Hands back the task of a worker that is exiting.  Unless we asked it to, the task is to blame. */
+void
+queue_abandon(WorkerSlot *slot)
+{
+	Task *task = slot->has_task ? hash_search(shared_tasks, &slot->task, HASH_FIND, NULL) : NULL;
+
+	slot->has_task = false;
+	if (task == NULL)
+		return;
+	task->flags |= WAKE_WRITTEN;
+	if (!slot->terminated)
+	{
+		task->flags |= WAKE_EXITED;
+		task->exit_seq_id = slot->seq_id;
+	}
+	make_ready(shared_find_database(slot->database), task, true);
+}
+
+/* Should a batch that has run this long end, for the sake of other work? */
+bool
+queue_should_yield(const WorkerSlot *slot, int64 elapsed)
+{
+	Database *database;
+	TimestampTz now;
+	bool yield;
+
+	if (elapsed < YIELD_TO_LIVE)
+		return false;
+
+	now = GetCurrentTimestamp();
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	database = shared_find_database(slot->database);
+	(void) queue_promote_due(database, now);
+	queue_notify(database);
+
+	/* Another worker, if there is one to spare, takes a task within a moment. */
+	yield =
+		slot->leave_since != 0 ||
+		(!dlist_is_empty(&database->live) && now - database->ready_since >= YIELD_TO_LIVE / 2) ||
+		(!dlist_is_empty(&database->backlog) && elapsed >= YIELD_TO_BACKLOG);
+	LWLockRelease(&shared->lock);
+	return yield;
+}

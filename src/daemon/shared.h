@@ -1,0 +1,139 @@
+/*
+ * shared.h
+ *		The daemon's shared memory: databases, tasks and worker slots.
+ *
+ * None of it is needed for correctness, which rests on the shard locks and the
+ * tables.  It only says what is worth looking at, and who is looking.
+ */
+#ifndef PD_SHARED_H
+#define PD_SHARED_H
+
+#include "datatype/timestamp.h"
+#include "lib/ilist.h"
+#include "storage/latch.h"
+#include "storage/lwlock.h"
+#include "utils/hsearch.h"
+
+#define MAX_DATABASES 8192
+
+/* Only shards and marks with work take an entry.  Beyond this, sweeps find the rest. */
+#define MAX_TASKS 65536
+
+/* Without a relation it is a database's upkeep; without a projection, a mark. */
+typedef struct TaskKey
+{
+	Oid database;
+	Oid relid; /* of the lane */
+	uint64 projection;
+	uint64 lane;
+} TaskKey;
+
+/* Why a task was woken. */
+#define WAKE_WRITTEN 0x01 /* a mark's events may have changed; upkeep should sweep */
+#define WAKE_SHARDS 0x02  /* look at the mark's shards, even if it does not move */
+#define WAKE_FORCE 0x04	  /* even if it is waiting out a delay */
+#define WAKE_BULK 0x08	  /* live work comes first */
+#define WAKE_EXITED 0x10  /* its worker ended while running it */
+
+typedef enum TaskState
+{
+	TASK_LIVE,
+	TASK_BACKLOG,
+	TASK_WAITING,
+	TASK_RUNNING
+} TaskState;
+
+typedef struct Task
+{
+	TaskKey key;
+	dlist_node link;
+	TaskState state;
+	uint8 flags;
+	bool woken;		 /* since it was last taken */
+	bool behind;	 /* a shard with a backlog, which a commit does not make live */
+	bool firm;		 /* only WAKE_FORCE cuts its wait short */
+	TimestampTz due; /* if it is waiting */
+	int64 exit_seq_id;
+} Task;
+
+/* Belongs to whoever runs the database's upkeep task. */
+typedef struct Upkeep
+{
+	int cursor;		/* the next lane to sweep */
+	int sweep_left; /* lanes of a full sweep */
+	TimestampTz swept_at;
+	TimestampTz heartbeat_at;
+	int heartbeat_rows;
+	int stamped_node;
+	bool mismatch_logged;
+} Upkeep;
+
+typedef struct Database
+{
+	Oid oid;
+	bool listed;	  /* the launcher has found it in pg_database ... */
+	bool connectable; /* ... and it is no template, and allows connections */
+	bool has_stores;
+	int blockers; /* commands that need it free of workers */
+	uint64 scan;  /* the launcher's last scan that saw it, or the one it was added in */
+
+	dlist_head live;
+	dlist_head backlog;
+	dlist_head waiting;		 /* by due time */
+	TimestampTz ready_since; /* tasks have been ready, and none taken, since then */
+	TimestampTz backlog_served_at;
+	bool launcher_told;
+	bool prepared_control; /* a control function has been part of a prepared transaction */
+	bool overflowed;	   /* a wake-up found no room */
+
+	TimestampTz upkeep_due; /* for a worker that is there anyway */
+	TimestampTz visited_at;
+	TimestampTz no_worker_before; /* its last worker failed */
+	Upkeep upkeep;
+} Database;
+
+typedef struct WorkerSlot
+{
+	Oid database; /* invalid if the slot is free */
+	uint32 generation;
+	pid_t pid; /* 0 until the worker has attached, and after it has detached */
+	Latch *latch;
+	bool detached;
+	bool orphaned; /* its launcher is gone, so the worker frees the slot itself */
+	TimestampTz started_at;
+	bool connected;
+	bool asleep;			 /* and nobody has woken it */
+	TimestampTz needed_at;	 /* it last had more to do than upkeep and sweeps */
+	TimestampTz leave_since; /* it has been asked to exit ... */
+	bool terminated;		 /* ... and then told to */
+
+	bool has_task;
+	TaskKey task;
+	int64 seq_id; /* the event being applied; written without the lock */
+} WorkerSlot;
+
+typedef struct Shared
+{
+	LWLock lock; /* covers all of this file's structures */
+	Latch *launcher;
+	bool scan_wanted;
+	uint64 scan;
+	TimestampTz short_of_slots_at; /* max_worker_processes last refused a worker that was needed */
+	WorkerSlot slots[FLEXIBLE_ARRAY_MEMBER];
+} Shared;
+
+/* NULL without the preload. */
+extern Shared *shared;
+extern HTAB *shared_databases;
+extern HTAB *shared_tasks;
+
+extern Size shared_size(void);
+extern bool shared_init(void);
+
+/* These need the lock. */
+extern Database *shared_find_database(Oid oid);
+extern Database *shared_enter_database(Oid oid);
+extern void shared_remove_database(Database *database);
+extern void shared_wake_launcher(void);
+
+#endif

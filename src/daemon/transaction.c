@@ -1,0 +1,71 @@
+/*
+ * transaction.c
+ *		A worker's transactions.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "utils/snapmgr.h"
+
+#include "base/clock.h"
+#include "base/names.h"
+#include "daemon/transaction.h"
+
+#define LOG_SILENCE SECS(60)
+
+/*
+ * Calls the function in a transaction of its own.  Returns NULL after the
+ * commit, or the error after the abort.  The function runs in the caller's
+ * memory context, so that it can leave results there.
+ */
+ErrorData *
+transaction_run(AttemptFunction function, void *arg)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ErrorData *volatile error = NULL;
+
+	PG_TRY();
+	{
+		SetCurrentStatementStartTimestamp();
+		StartTransactionCommand();
+		MemoryContextSwitchTo(context);
+		PushActiveSnapshot(GetTransactionSnapshot());
+		function(arg);
+		PopActiveSnapshot();
+		CommitTransactionCommand();
+	}
+	PG_CATCH();
+	{
+		HOLD_INTERRUPTS();
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		AbortOutOfAnyTransaction();
+		RESUME_INTERRUPTS();
+	}
+	PG_END_TRY();
+
+	MemoryContextSwitchTo(context);
+	return error;
+}
+
+/*
+ * For an error that has no shard to show it.  It will recur with each retry,
+ * so it is logged once a minute; having given way to a lock is not logged.
+ */
+void
+transaction_log_error(const ErrorData *error, const char *doing)
+{
+	static TimestampTz logged_at[64];
+	char *text = attempt_error_text(error);
+	TimestampTz *last = &logged_at[names_hash(text, 0) % lengthof(logged_at)];
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
+		error->sqlerrcode == ERRCODE_QUERY_CANCELED || now - *last < LOG_SILENCE)
+		return;
+	*last = now;
+	ereport(LOG, errcode(error->sqlerrcode),
+			errmsg("projection_daemon could not %s: %s", doing, text));
+}

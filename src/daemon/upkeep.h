@@ -1,0 +1,13 @@
+/*
+ * upkeep.h
+ *		A database's periodic task: tenants, heartbeats and sweeps.
+ */
+#ifndef PD_UPKEEP_H
+#define PD_UPKEEP_H
+
+#include "daemon/jobs.h"
+
+extern void upkeep_run(Job *job, Followers *followers);
+extern void upkeep_note_new_node(void);
+
+#endif

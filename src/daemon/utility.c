@@ -1,0 +1,169 @@
+/*
+ * utility.c
+ *		Keeps the workers in step with utility commands.
+ *
+ * Some commands need a database free of sessions, and the server evicts only
+ * its own workers for them.  Rights are checked first, or anyone could stop a
+ * database's projections by trying to drop it.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_authid.h"
+#include "catalog/pg_class.h"
+#include "commands/dbcommands.h"
+#include "commands/defrem.h"
+#include "commands/extension.h"
+#include "miscadmin.h"
+#include "tcop/utility.h"
+#include "utils/syscache.h"
+
+#include "base/compat.h"
+#include "base/settings.h"
+#include "daemon/utility.h"
+#include "daemon/wake.h"
+#include "store/watch.h"
+
+static ProcessUtility_hook_type next_process_utility = NULL;
+
+static bool
+may_create_databases(void)
+{
+	HeapTuple role = SearchSysCache1(AUTHOID, ObjectIdGetDatum(GetUserId()));
+	bool result = superuser();
+
+	if (HeapTupleIsValid(role))
+	{
+		result |= ((Form_pg_authid) GETSTRUCT(role))->rolcreatedb;
+		ReleaseSysCache(role);
+	}
+	return result;
+}
+
+static DefElem *
+find_option(List *options, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, options)
+	{
+		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0)
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
+static void
+vacate_database(const char *name)
+{
+	Oid oid = get_database_oid(name, true);
+
+	if (OidIsValid(oid) && compat_owns_database(oid, GetUserId()))
+		wake_block_database(oid);
+}
+
+static void
+vacate_extension(const char *name)
+{
+	Oid oid = strcmp(name, EXTENSION_NAME) == 0 ? get_extension_oid(name, true) : InvalidOid;
+
+	if (OidIsValid(oid) && compat_owns_extension(oid, GetUserId()))
+		wake_block_database(MyDatabaseId);
+}
+
+static void
+vacate_for(Node *command)
+{
+	DefElem *template;
+	ListCell *cell;
+
+	switch (nodeTag(command))
+	{
+		case T_DropdbStmt:
+			vacate_database(((DropdbStmt *) command)->dbname);
+			break;
+		case T_RenameStmt:
+			if (((RenameStmt *) command)->renameType == OBJECT_DATABASE && may_create_databases())
+				vacate_database(((RenameStmt *) command)->subname);
+			break;
+		case T_AlterDatabaseStmt:
+			if (find_option(((AlterDatabaseStmt *) command)->options, "tablespace") != NULL)
+				vacate_database(((AlterDatabaseStmt *) command)->dbname);
+			wake_launcher();
+			break;
+		case T_CreatedbStmt:
+			template = find_option(((CreatedbStmt *) command)->options, "template");
+			if (template != NULL && template->arg != NULL && may_create_databases())
+				vacate_database(defGetString(template));
+			wake_launcher();
+			break;
+		case T_AlterExtensionStmt:
+			vacate_extension(((AlterExtensionStmt *) command)->extname);
+			break;
+		case T_DropStmt:
+			foreach(cell, ((DropStmt *) command)->removeType == OBJECT_EXTENSION
+							  ? ((DropStmt *) command)->objects
+							  : NIL)
+				vacate_extension(strVal(lfirst(cell)));
+			break;
+		default:
+			break;
+	}
+}
+
+static void
+wake_for(Node *command)
+{
+	const WatchedStore *stores;
+
+	switch (nodeTag(command))
+	{
+		case T_CopyStmt:
+			if (((CopyStmt *) command)->is_from && watch_list(&stores) > 0)
+				wake_after_copy(RangeVarGetRelid(((CopyStmt *) command)->relation, NoLock, true));
+			break;
+		case T_CreateStmt:
+			if (((CreateStmt *) command)->relation->relpersistence != RELPERSISTENCE_TEMP)
+				wake_upkeep();
+			break;
+		case T_AlterSeqStmt:
+		case T_AlterTableStmt:
+		case T_CreateSeqStmt:
+		case T_DropStmt:
+		case T_RenameStmt:
+		case T_TruncateStmt:
+			wake_upkeep();
+			break;
+		case T_TransactionStmt:
+			/* The hooks ran in the session that prepared it, and too early. */
+			if (((TransactionStmt *) command)->kind == TRANS_STMT_COMMIT_PREPARED ||
+				((TransactionStmt *) command)->kind == TRANS_STMT_ROLLBACK_PREPARED)
+				wake_after_prepared();
+			break;
+		default:
+			break;
+	}
+}
+
+static void
+process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
+				ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
+				DestReceiver *dest, QueryCompletion *completion)
+{
+	bool active = IsUnderPostmaster && !RecoveryInProgress();
+
+	if (active)
+		vacate_for(statement->utilityStmt);
+	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(
+		statement, text, read_only_tree, context, params, environment, dest, completion);
+	if (active)
+		wake_for(statement->utilityStmt);
+}
+
+void
+utility_install_hook(void)
+{
+	next_process_utility = ProcessUtility_hook;
+	ProcessUtility_hook = process_utility;
+}

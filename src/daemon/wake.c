@@ -1,0 +1,352 @@
+/*
+ * wake.c
+ *		Wakes the workers when a transaction ends.
+ *
+ * Executor hooks note which event tables a transaction writes.  The wake-up
+ * comes after its locks are released, or the worker would find the mark still
+ * held, and after an abort too, which may free the mark just the same.  In a
+ * database without stores all this costs one comparison.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/partition.h"
+#include "catalog/pg_inherits.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+#include "utils/resowner.h"
+
+#include "base/locks.h"
+#include "daemon/pool.h"
+#include "daemon/wake.h"
+#include "store/watch.h"
+
+#define INITIAL_WAKES 16
+
+/* More shards than this at once are bulk work. */
+#define MAX_LIVE_SHARDS 16
+
+typedef struct Pending
+{
+	bool any;
+	bool ended;
+	bool control; /* it has changed a store or a shard */
+	bool sweep;
+	bool upkeep;
+	bool scan;
+	bool hasten_marks;
+	Oid blocked;
+	List *written; /* the stores' mt_events */
+	int count;
+	int capacity;
+	Wake *wakes;
+} Pending;
+
+/* Its arrays are in TopTransactionContext, which outlives the release of locks. */
+static Pending pending;
+
+static ExecutorStart_hook_type next_executor_start = NULL;
+static ExecutorEnd_hook_type next_executor_end = NULL;
+
+static void
+add_wake(TaskKey key, uint8 flags)
+{
+	if (pending.count == pending.capacity)
+	{
+		int capacity = Max(pending.capacity * 2, INITIAL_WAKES);
+
+		pending.wakes = pending.wakes != NULL
+							? repalloc(pending.wakes, capacity * sizeof(Wake))
+							: MemoryContextAlloc(TopTransactionContext, capacity * sizeof(Wake));
+		pending.capacity = capacity;
+	}
+	pending.wakes[pending.count++] = (Wake){key, flags};
+	pending.any = true;
+}
+
+static void
+add_mark(Oid relid)
+{
+	for (int i = pending.count - 1; i >= 0; i--)
+	{
+		if (pending.wakes[i].key.relid == relid && pending.wakes[i].flags == WAKE_WRITTEN)
+			return;
+	}
+	add_wake(queue_mark_key(relid), WAKE_WRITTEN);
+}
+
+static bool
+is_partitioned(const WatchedStore *store)
+{
+	return !OidIsValid(store->sequence);
+}
+
+static void
+note_store(const WatchedStore *store)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+	pending.written = list_append_unique_oid(pending.written, store->events);
+	pending.any = true;
+	MemoryContextSwitchTo(caller);
+	if (!is_partitioned(store))
+		add_mark(store->events);
+}
+
+/* "root" is the table that the statement named, if the row was routed from there. */
+static void
+note_table(Relation table, Oid root, bool inserts)
+{
+	Oid relid = RelationGetRelid(table);
+	const WatchedStore *stores;
+	int count = watch_list(&stores);
+
+	for (int i = 0; i < count; i++)
+	{
+		bool is_leaf = root == stores[i].events;
+
+		if (!OidIsValid(root) && inserts && table->rd_rel->relispartition &&
+			RelationGetNamespace(table) == stores[i].namespace)
+			is_leaf = get_partition_parent(relid, true) == stores[i].events;
+
+		if (is_leaf || relid == stores[i].events)
+			note_store(&stores[i]);
+		if (is_leaf && is_partitioned(&stores[i]))
+			add_mark(relid);
+	}
+}
+
+/* Noted before it runs: an insert that fails has drawn no loose number. */
+static void
+executor_start(QueryDesc *query, int flags)
+{
+	ListCell *cell;
+
+	(next_executor_start != NULL ? next_executor_start : standard_ExecutorStart)(query, flags);
+	foreach(cell, query->estate->es_opened_result_relations)
+		note_table(((ResultRelInfo *) lfirst(cell))->ri_RelationDesc, InvalidOid,
+				   query->operation != CMD_UPDATE && query->operation != CMD_DELETE);
+}
+
+static void
+executor_end(QueryDesc *query)
+{
+	ListCell *cell;
+
+	foreach(cell, query->estate->es_tuple_routing_result_relations)
+	{
+		ResultRelInfo *leaf = lfirst(cell);
+
+		if (leaf->ri_RootResultRelInfo != NULL)
+			note_table(leaf->ri_RelationDesc,
+					   RelationGetRelid(leaf->ri_RootResultRelInfo->ri_RelationDesc), true);
+	}
+	(next_executor_end != NULL ? next_executor_end : standard_ExecutorEnd)(query);
+}
+
+/* COPY bypasses the executor.  The leaves that it has written are those that it has locked. */
+void
+wake_after_copy(Oid relid)
+{
+	Relation table = OidIsValid(relid) ? RelationIdGetRelation(relid) : NULL;
+	const WatchedStore *stores;
+	int count;
+	ListCell *cell;
+
+	if (table == NULL)
+		return;
+	note_table(table, InvalidOid, true);
+	RelationClose(table);
+
+	count = watch_list(&stores);
+	for (int i = 0; i < count; i++)
+	{
+		if (stores[i].events != relid || !is_partitioned(&stores[i]))
+			continue;
+		foreach(cell, find_inheritance_children(relid, NoLock))
+		{
+			if (locks_hold_for_writing(lfirst_oid(cell)))
+				add_wake(queue_mark_key(lfirst_oid(cell)), WAKE_WRITTEN);
+		}
+	}
+}
+
+/*
+ * The locks tell what the hooks cannot: a number drawn without an insert, or a
+ * write by logical replication.  Loose numbers must be noted before the commit.
+ */
+static void
+inspect_locks(bool committing)
+{
+	const WatchedStore *stores;
+	int count = watch_list(&stores);
+
+	for (int i = 0; i < count; i++)
+	{
+		bool writes;
+
+		if (list_member_oid(pending.written, stores[i].events))
+		{
+			/* A statement that failed has not told us its leaf. */
+			pending.hasten_marks |=
+				is_partitioned(&stores[i]) && (!committing || pending.count == 0);
+			continue;
+		}
+
+		writes = locks_hold_for_writing(stores[i].events);
+		if (is_partitioned(&stores[i]))
+			pending.sweep |= writes && committing;
+		else if (writes || locks_hold_for_writing(stores[i].sequence))
+		{
+			/* An abort must not allocate. */
+			pending.hasten_marks |= !committing;
+			if (committing)
+				add_mark(stores[i].events);
+			if (committing && !writes)
+				watch_note_loose(&stores[i]);
+		}
+	}
+	pending.any |= pending.sweep || pending.hasten_marks;
+}
+
+static void
+note_prepared_control(void)
+{
+	Database *database;
+
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	database = shared_enter_database(MyDatabaseId);
+	if (database != NULL)
+		database->prepared_control = true;
+	LWLockRelease(&shared->lock);
+}
+
+static void
+transaction_event(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_PREPARE && pending.control)
+		note_prepared_control();
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE ||
+		event == XACT_EVENT_ABORT)
+		inspect_locks(event != XACT_EVENT_ABORT);
+	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_PREPARE || event == XACT_EVENT_ABORT)
+		pending.ended = pending.any;
+}
+
+static void
+locks_released(ResourceReleasePhase phase, bool committed, bool top_level, void *arg)
+{
+	Pending ended;
+
+	if (!pending.ended || phase != RESOURCE_RELEASE_AFTER_LOCKS || !top_level)
+		return;
+	ended = pending;
+	pending = (Pending){0};
+
+	queue_wake(ended.wakes, ended.count);
+	if (ended.hasten_marks)
+		queue_hasten_marks();
+	if (ended.sweep)
+		queue_wake(&(Wake){queue_upkeep_key(MyDatabaseId), WAKE_WRITTEN | WAKE_FORCE}, 1);
+	if (ended.upkeep)
+		queue_hasten_upkeep();
+	if (OidIsValid(ended.blocked))
+		pool_unblock_database(ended.blocked);
+	if (ended.scan)
+	{
+		LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+		shared->scan_wanted = true;
+		shared_wake_launcher();
+		LWLockRelease(&shared->lock);
+	}
+}
+
+void
+wake_install_hooks(void)
+{
+	next_executor_start = ExecutorStart_hook;
+	ExecutorStart_hook = executor_start;
+	next_executor_end = ExecutorEnd_hook;
+	ExecutorEnd_hook = executor_end;
+	RegisterXactCallback(transaction_event, NULL);
+	RegisterResourceReleaseCallback(locks_released, NULL);
+}
+
+/* Their marks too, which may have been idling, and which wake the projections after this one. */
+void
+wake_shards(const Projection *projection, List *lanes)
+{
+	uint8 flags = WAKE_FORCE | (list_length(lanes) > MAX_LIVE_SHARDS ? WAKE_BULK : 0);
+	ListCell *cell;
+
+	foreach(cell, shared != NULL ? lanes : NIL)
+	{
+		Lane *lane = lfirst(cell);
+
+		if (lane->problem != NULL)
+			continue;
+		add_wake(queue_mark_key(lane->relid), flags | WAKE_SHARDS);
+		add_wake(queue_shard_key(projection, lane), flags);
+		pending.control = true;
+	}
+}
+
+/* A full sweep. */
+void
+wake_database(void)
+{
+	pending.sweep = pending.control = shared != NULL;
+	pending.any |= pending.sweep;
+}
+
+void
+wake_upkeep(void)
+{
+	pending.upkeep = shared != NULL;
+	pending.any |= pending.upkeep;
+}
+
+/*
+ * A prepared append shows as a holder of its mark.  A prepared control function
+ * keeps its shard busy, but a new store or projection is found only by a sweep.
+ */
+void
+wake_after_prepared(void)
+{
+	Database *database;
+
+	LWLockAcquire(&shared->lock, LW_SHARED);
+	database = shared_find_database(MyDatabaseId);
+	pending.sweep = database != NULL && database->prepared_control;
+	LWLockRelease(&shared->lock);
+	pending.hasten_marks = pending.any = true;
+}
+
+/* To read pg_database again. */
+void
+wake_launcher(void)
+{
+	pending.scan = pending.any = true;
+}
+
+/* Sends a database's workers away until this transaction ends, however it does. */
+void
+wake_block_database(Oid oid)
+{
+	if (!OidIsValid(pending.blocked) && pool_block_database(oid))
+	{
+		pending.blocked = oid;
+		pending.any = true;
+	}
+	if (pending.blocked == oid)
+		pool_await_workers(oid);
+}
+
+void
+wake_mark_now(const Lane *lane)
+{
+	if (shared != NULL && lane->problem == NULL)
+		queue_wake(&(Wake){queue_mark_key(lane->relid), WAKE_WRITTEN | WAKE_FORCE}, 1);
+}

@@ -1,0 +1,182 @@
+/*
+ * worker.c
+ *		A worker: one database's tasks, one at a time.
+ *
+ * It connects as the bootstrap superuser, and runs no SQL as that role.
+ * Between jobs it holds no transaction, lock or snapshot.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+
+#include "base/clock.h"
+#include "base/settings.h"
+#include "daemon/pool.h"
+#include "daemon/upkeep.h"
+#include "daemon/worker.h"
+
+/* The server never shrinks its caches, and each tenant's tables add to them. */
+#define MAX_CACHE_GROWTH ((Size) 32 * 1024 * 1024)
+#define JOBS_PER_MEMORY_CHECK 128
+
+#define STATISTICS_INTERVAL SECS(1)
+
+static WorkerSlot *my_slot = NULL;
+
+/* Whatever ALTER DATABASE or postgresql.conf says. */
+static void
+pin_settings(void)
+{
+	static const char *const settings[][2] = {
+		{"application_name", EXTENSION_NAME},
+		{"search_path", "pg_catalog, pg_temp"},
+		{"default_transaction_isolation", "read committed"},
+		{"default_transaction_read_only", "off"},
+		{"statement_timeout", "0"},
+		{"transaction_timeout", "0"},
+		{"exit_on_error", "off"},
+		{"max_parallel_workers_per_gather", "0"},
+		{"jit", "off"},
+
+		/* In a deadlock with a migration or an append, we are the one to give way. */
+		{"lock_timeout", "250ms"},
+
+		/* A batch that a crash loses is lost whole, position and all, and is done again. */
+		{"synchronous_commit", "off"}};
+
+	for (size_t i = 0; i < lengthof(settings); i++)
+	{
+		if (GetConfigOption(settings[i][0], true, false) != NULL)
+			SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET, PGC_S_OVERRIDE);
+	}
+}
+
+static void
+reload_settings(void)
+{
+	int node = settings_node_number;
+
+	ConfigReloadPending = false;
+	ProcessConfigFile(PGC_SIGHUP);
+	if (node != settings_node_number)
+		upkeep_note_new_node();
+	queue_wake(&(Wake){queue_upkeep_key(MyDatabaseId), WAKE_FORCE}, 1);
+}
+
+static bool
+should_yield(int64 elapsed)
+{
+	return ConfigReloadPending || queue_should_yield(my_slot, elapsed);
+}
+
+static void
+run_job(Job *job)
+{
+	Followers followers = {0};
+
+	if (!OidIsValid(job->key.relid))
+		upkeep_run(job, &followers);
+	else if (job->key.projection == 0)
+		jobs_run_mark(job, &followers);
+	else
+		jobs_run_shard(job, &followers, should_yield);
+	queue_finish(my_slot, job, followers.wakes, followers.count);
+}
+
+/* The first check sets the baseline, by when the definitions and tenants are loaded. */
+static bool
+has_outgrown_caches(void)
+{
+	static uint64 jobs = 0;
+	static Size baseline = 0;
+	Size used;
+
+	if (jobs++ % JOBS_PER_MEMORY_CHECK != 1)
+		return false;
+	used = MemoryContextMemAllocated(TopMemoryContext, true);
+	if (baseline == 0)
+		baseline = used;
+	return used > baseline + MAX_CACHE_GROWTH;
+}
+
+/* Without a flush, autovacuum would never hear of our writes. */
+static void
+sleep_until(TimestampTz time)
+{
+	static TimestampTz flushed_at = 0;
+	TimestampTz now = GetCurrentTimestamp();
+	bool force = now - flushed_at >= STATISTICS_INTERVAL;
+
+	if (force)
+		flushed_at = now;
+	if (pgstat_report_stat(force) > 0)
+		time = Min(time, flushed_at + STATISTICS_INTERVAL);
+	pgstat_report_activity(STATE_IDLE, NULL);
+
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 clock_msecs_until(time), PG_WAIT_EXTENSION);
+	ResetLatch(MyLatch);
+}
+
+static void
+work(void)
+{
+	MemoryContext context =
+		AllocSetContextCreate(TopMemoryContext, "projection_daemon job", ALLOCSET_DEFAULT_SIZES);
+
+	for (;;)
+	{
+		TimestampTz until;
+		Job job;
+
+		MemoryContextSwitchTo(context);
+		MemoryContextReset(context);
+
+		/* There is nothing to cancel between jobs. */
+		QueryCancelPending = false;
+		CHECK_FOR_INTERRUPTS();
+		if (ConfigReloadPending)
+			reload_settings();
+		if (pool_should_leave(my_slot))
+			return;
+
+		if (!queue_take(my_slot, &job, &until))
+			sleep_until(until);
+		else
+		{
+			run_job(&job);
+			(void) pgstat_report_stat(false);
+			MemoryContextReset(context);
+			if (has_outgrown_caches())
+				return;
+		}
+	}
+}
+
+void
+projection_daemon_worker_main(Datum arg)
+{
+	uint32 generation;
+
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+
+	memcpy(&generation, MyBgworkerEntry->bgw_extra, sizeof(generation));
+	my_slot = pool_attach(DatumGetInt32(arg), generation);
+	if (my_slot == NULL)
+		proc_exit(0);
+	applier_last_seq_id = &my_slot->seq_id;
+
+	BackgroundWorkerInitializeConnectionByOid(my_slot->database, InvalidOid, 0);
+	pin_settings();
+	work();
+	proc_exit(0);
+}
