@@ -1,0 +1,414 @@
+/*
+ * choose.c
+ *		From the names in a call to a store, a projection and its shards.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "catalog/pg_authid.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/formatting.h"
+#include "utils/varlena.h"
+
+#include "agent/batch.h"
+#include "api/choose.h"
+#include "base/locks.h"
+#include "base/names.h"
+#include "store/streams.h"
+
+bool
+choose_may_monitor(void)
+{
+	return has_privs_of_role(GetUserId(), ROLE_PG_MONITOR);
+}
+
+/* May the caller see how far the store and its projections are? */
+bool
+choose_may_read(const Store *store)
+{
+	bool missing = false;
+
+	return choose_may_monitor() || store_is_owned_by(store, GetUserId()) ||
+		   (store->problem == NULL && pg_class_aclcheck_ext(store->events.relid, GetUserId(),
+															ACL_SELECT, &missing) == ACLCHECK_OK);
+}
+
+static bool
+may_see(const Projection *projection)
+{
+	return projection_is_controlled_by(projection, GetUserId()) ||
+		   choose_may_read(projection->store);
+}
+
+/*
+ * The name as it stands if there is such a schema.  Otherwise it is read as an
+ * identifier, which is also how Marten reads it: lower-cased unless quoted.
+ */
+char *
+choose_schema_name(const char *text)
+{
+	List *parts;
+
+	if (strlen(text) < NAMEDATALEN && OidIsValid(get_namespace_oid(text, true)))
+		return pstrdup(text);
+	if (strlen(text) >= NAMEDATALEN + (text[0] == '"' ? 2 : 0))
+		ereport(ERROR, errcode(ERRCODE_NAME_TOO_LONG),
+				errmsg("store name \"%s\" is too long", text),
+				errdetail("A schema's name has at most %d bytes.", NAMEDATALEN - 1));
+	if (SplitIdentifierString(pstrdup(text), ',', &parts) && list_length(parts) == 1)
+		return linitial(parts);
+	return pstrdup(text);
+}
+
+static char *
+list_stores(const Catalog *catalog)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach(cell, catalog->stores)
+		names = lappend(names, pstrdup(((Store *) lfirst(cell))->name));
+	return names_join(names);
+}
+
+/* NULL if the call names none. */
+static Store *
+named_store(const Catalog *catalog, const Args *args)
+{
+	char *name = args_text(args, "store");
+	Store *store;
+
+	if (name == NULL)
+		return NULL;
+	store = cache_find_store(catalog, name);
+	if (store == NULL)
+		store = cache_find_store(catalog, choose_schema_name(name));
+	if (store == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("store \"%s\" is not attached", name),
+				errdetail("Attached stores: %s.", list_stores(catalog)),
+				errhint("Call attach_store() or create_store() first."));
+	return store;
+}
+
+Store *
+choose_store(const Args *args)
+{
+	Catalog *catalog = cache_get();
+	Store *store = named_store(catalog, args);
+
+	if (store != NULL)
+		return store;
+	if (catalog->stores == NIL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("no store is attached"),
+				errhint("Call attach_store() or create_store() first."));
+	if (list_length(catalog->stores) > 1)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("more than one store is attached"),
+				errdetail("Attached stores: %s.", list_stores(catalog)), errhint("Pass store."));
+	return linitial(catalog->stores);
+}
+
+void
+choose_check_store_owner(const Store *store)
+{
+	if (!store_is_owned_by(store, GetUserId()))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("must be owner of store \"%s\"", store->name),
+				errdetail("A store belongs to the owner of its table " EVENTS_TABLE "."));
+}
+
+static List *
+candidates_in(const Catalog *catalog, const Store *store, int version)
+{
+	List *candidates = NIL;
+	ListCell *cell;
+
+	foreach(cell, store != NULL ? cache_list_projections(catalog, store) : catalog->projections)
+	{
+		if (version == 0 || ((Projection *) lfirst(cell))->version == version)
+			candidates = lappend(candidates, lfirst(cell));
+	}
+	return candidates;
+}
+
+static List *
+match(List *candidates, const char *name, bool as_identity)
+{
+	List *matches = NIL;
+	ListCell *cell;
+
+	foreach(cell, candidates)
+	{
+		Projection *projection = lfirst(cell);
+
+		CHECK_FOR_INTERRUPTS();
+		if (names_match(name, as_identity ? projection->identity : projection->name))
+			matches = lappend(matches, projection);
+	}
+	return matches;
+}
+
+/* Tries each colon as the end of an identity, the last first. */
+static List *
+match_tenant_identity(List *candidates, const char *name, const char **tenant)
+{
+	/* The longest identity is a name, ":V", a number and ":All". */
+	int longest = MAX_PROJECTION_NAME_BYTES + 20;
+
+	for (int end = Min((int) strlen(name) - 1, longest); end > 0; end--)
+	{
+		List *matches = name[end] == ':' ? match(candidates, pnstrdup(name, end), true) : NIL;
+
+		if (matches != NIL)
+		{
+			*tenant = name + end + 1;
+			return matches;
+		}
+	}
+	return NIL;
+}
+
+static char *
+describe_projections(List *projections, bool with_store)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach(cell, projections)
+	{
+		Projection *projection = lfirst(cell);
+		const char *name = projection->version > 1 ? projection->identity : projection->name;
+
+		if (may_see(projection))
+			names =
+				lappend(names, with_store ? psprintf("%s\" in \"%s", name, projection->store->name)
+										  : pstrdup(name));
+	}
+	return names_join(names);
+}
+
+/* *tenant, if that is given, is set where the name is a tenant's identity. */
+static Projection *
+resolve(const Store *store, const char *name, int version, const char **tenant)
+{
+	Catalog *catalog = cache_get();
+	List *candidates = candidates_in(catalog, store, version);
+	List *matches = match(candidates, name, false);
+	bool one_store;
+
+	if (matches == NIL)
+		matches = match(candidates, name, true);
+	if (matches == NIL && tenant != NULL)
+		matches = match_tenant_identity(candidates, name, tenant);
+
+	if (matches == NIL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				version == 0
+					? errmsg("projection \"%s\" does not exist", name)
+					: errmsg("projection \"%s\" does not exist in version %d", name, version),
+				errhint("Available: %s.",
+						describe_projections(candidates_in(catalog, store, 0), false)));
+
+	one_store = ((Projection *) linitial(matches))->store == ((Projection *) llast(matches))->store;
+	if (list_length(matches) > 1)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("projection name \"%s\" is ambiguous", name),
+				errdetail("It matches %s.", describe_projections(matches, !one_store)),
+				one_store ? errhint("Pass version, or use an identity such as \"%s\".",
+									((Projection *) linitial(matches))->identity)
+						  : errhint("Pass store."));
+	return linitial(matches);
+}
+
+/* By name or store-wide identity. */
+Projection *
+choose_by_name(const Store *store, const char *name)
+{
+	return resolve(store, name, 0, NULL);
+}
+
+static bool
+is_permitted(const Projection *projection, int flags)
+{
+	return (flags & CHOOSE_TO_READ) ? may_see(projection)
+									: projection_is_controlled_by(projection, GetUserId());
+}
+
+static void
+check_rights(const Projection *projection, int flags)
+{
+	if (!is_permitted(projection, flags))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for projection \"%s\"", projection->name),
+				errdetail("Only its owner, its store's owner and superusers control it."));
+}
+
+static Lane *
+find_tenant(Store *store, const char *tenant)
+{
+	Lane *lane = lane_find(store, tenant);
+	List *names = NIL;
+	ListCell *cell;
+
+	if (lane != NULL)
+		return lane;
+	foreach(cell, lane_list(store))
+		names = lappend(names, pstrdup(((Lane *) lfirst(cell))->tenant));
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+			errmsg("store \"%s\" has no tenant \"%s\"", store->name, tenant),
+			errhint("Available: %s.", names_join(names)));
+}
+
+static void
+choose_lanes(Choice *choice, int flags)
+{
+	Store *store = choice->projection->store;
+
+	store_check_usable(store);
+	lane_recheck(store, true);
+	choice->one_tenant = choice->tenant != NULL && store_is_partitioned(store);
+	choice->lanes =
+		choice->one_tenant ? list_make1(find_tenant(store, choice->tenant)) : lane_list(store);
+
+	if (choice->tenant == NULL || choice->one_tenant)
+		return;
+	if (!(flags & CHOOSE_ANY_TENANT))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("tenant \"%s\" has no shard of its own", choice->tenant),
+				errdetail("Store \"%s\" is not partitioned by tenant.", store->name),
+				errhint("Leave out tenant."));
+	if (store->tenancy == TENANCY_SINGLE && strcmp(choice->tenant, DEFAULT_TENANT) != 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("store \"%s\" has no tenant \"%s\"", store->name, choice->tenant),
+				errdetail("It is a single-tenant store."), errhint("Leave out tenant."));
+}
+
+static Choice
+choose_once(const Args *args, int flags)
+{
+	char *name = args_required_text(args, "name");
+	int version = (int) args_number(args, "version", 1, PG_INT32_MAX, 0);
+	const char *named_tenant = NULL;
+	Choice choice = {.tenant = args_text(args, "tenant")};
+
+	choice.projection = resolve(named_store(cache_get(), args), name, version, &named_tenant);
+	check_rights(choice.projection, flags);
+
+	if (named_tenant != NULL && (flags & CHOOSE_WHOLE))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"%s\" is one tenant's shard", name),
+				errhint("Name the whole projection, \"%s\", or pause the shard.",
+						choice.projection->name));
+	if (named_tenant != NULL && choice.tenant != NULL && strcmp(named_tenant, choice.tenant) != 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("shard \"%s\" is not that of tenant \"%s\"", name, choice.tenant),
+				errhint("Leave out tenant."));
+
+	/* Such a store has no tenant identities: this raises that the name is unknown. */
+	if (named_tenant != NULL && choice.projection->store->problem == NULL &&
+		!store_is_partitioned(choice.projection->store))
+		(void) resolve(choice.projection->store, name, version, NULL);
+
+	if (named_tenant != NULL)
+		choice.tenant = named_tenant;
+	if (!(flags & CHOOSE_WHOLE))
+		choose_lanes(&choice, flags);
+	return choice;
+}
+
+/* From the arguments name, tenant, version and store. */
+Choice
+choose_shards(const Args *args, int flags)
+{
+	Choice choice = choose_once(args, flags);
+
+	/* While we wait for the lock, the name may come to mean something else. */
+	while (flags & CHOOSE_LOCK)
+	{
+		Choice locked = choice;
+
+		if (choice.one_tenant)
+			(void) batch_lock(choice.projection->id, linitial(choice.lanes), true);
+		else
+			locks_take(LOCK_PROJECTION, choice.projection->id, ExclusiveLock);
+
+		choice = choose_once(args, flags);
+		if (choice.projection->id == locked.projection->id &&
+			choice.one_tenant == locked.one_tenant)
+			break;
+	}
+	return choice;
+}
+
+/* The same, as a list, for a function in which no name means all that the caller may choose. */
+List *
+choose_all(const Args *args, int flags)
+{
+	Catalog *catalog = cache_get();
+	char *tenant = args_text(args, "tenant");
+	List *choices = NIL;
+	Projection *passed_over = NULL;
+	ListCell *cell;
+
+	if (args_text(args, "name") != NULL)
+	{
+		Choice *choice = palloc(sizeof(Choice));
+
+		*choice = choose_shards(args, flags);
+		return list_make1(choice);
+	}
+
+	foreach(cell, candidates_in(catalog, named_store(catalog, args),
+								(int) args_number(args, "version", 1, PG_INT32_MAX, 0)))
+	{
+		Projection *projection = lfirst(cell);
+		Choice *choice;
+
+		if (!is_permitted(projection, flags) ||
+			(tenant != NULL && projection->store->problem == NULL &&
+			 lane_find(projection->store, tenant) == NULL))
+		{
+			passed_over = projection;
+			continue;
+		}
+		choice = palloc(sizeof(Choice));
+		*choice = (Choice){.projection = projection, .tenant = tenant};
+		choose_lanes(choice, flags);
+		choices = lappend(choices, choice);
+	}
+
+	/* Doing nothing would look like success.  One of these raises the reason. */
+	if (choices == NIL && passed_over != NULL)
+	{
+		check_rights(passed_over, flags);
+		choose_lanes(&(Choice){.projection = passed_over, .tenant = tenant}, flags);
+	}
+	return choices;
+}
+
+/* The tenant whose stream is meant.  Narrows the choice to that tenant's lane. */
+const char *
+choose_stream_tenant(Choice *choice, const char *stream)
+{
+	Store *store = choice->projection->store;
+	List *tenants;
+
+	if (choice->tenant != NULL)
+		return choice->tenant;
+
+	tenants = streams_list_tenants(store, streams_parse_id(store, stream));
+	if (tenants == NIL && store->tenancy == TENANCY_SINGLE)
+		return DEFAULT_TENANT;
+	if (tenants == NIL)
+		streams_report_unknown(store, stream);
+	if (list_length(tenants) > 1)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("several tenants have a stream \"%s\"", stream),
+				errhint("Pass tenant: one of %s.", names_join(tenants)));
+
+	if (store_is_partitioned(store))
+		choice->lanes = list_make1(find_tenant(store, linitial(tenants)));
+	return linitial(tenants);
+}

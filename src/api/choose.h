@@ -1,0 +1,36 @@
+/*
+ * choose.h
+ *		From the names in a call to a store, a projection and its shards.
+ */
+#ifndef PD_CHOOSE_H
+#define PD_CHOOSE_H
+
+#include "api/args.h"
+#include "catalog/cache.h"
+#include "store/lane.h"
+
+#define CHOOSE_LOCK 0x01	   /* lock the shards until the transaction ends */
+#define CHOOSE_ANY_TENANT 0x02 /* a tenant of a store that is not partitioned is allowed */
+#define CHOOSE_TO_READ 0x04	   /* the caller need not control the projection */
+#define CHOOSE_WHOLE 0x08	   /* no tenant is allowed, and the store may be broken */
+
+typedef struct Choice
+{
+	Projection *projection;
+	const char *tenant; /* from the argument, or from a shard's identity */
+	List *lanes;
+	bool one_tenant; /* a tenant's shard was chosen */
+} Choice;
+
+extern char *choose_schema_name(const char *text);
+extern Store *choose_store(const Args *args);
+extern void choose_check_store_owner(const Store *store);
+extern Projection *choose_by_name(const Store *store, const char *name);
+extern Choice choose_shards(const Args *args, int flags);
+extern List *choose_all(const Args *args, int flags);
+extern const char *choose_stream_tenant(Choice *choice, const char *stream);
+
+extern bool choose_may_monitor(void);
+extern bool choose_may_read(const Store *store);
+
+#endif

@@ -1,0 +1,305 @@
+/*
+ * health.c
+ *		health(): one row per problem, each with a remedy that can be pasted.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "postmaster/bgworker.h"
+
+#include "api/choose.h"
+#include "api/report.h"
+#include "apply/lint.h"
+#include "base/attempt.h"
+#include "base/clock.h"
+#include "base/names.h"
+#include "base/settings.h"
+#include "daemon/pool.h"
+#include "store/hot_cold.h"
+
+#define LONG_HOLD SECS(1)
+#define LONG_LAG_SECONDS 60
+
+#define PREPARED_PREFIX "prepared "
+
+PG_FUNCTION_INFO_V1(pd_health);
+
+/* What the problems that are being reported concern. */
+typedef struct Subject
+{
+	FunctionCallInfo call;
+	const Store *store;
+	Projection *projection;
+	const char *tenant;
+} Subject;
+
+typedef struct Lint
+{
+	Projection *projection;
+	List *sample;
+	bool sampled;
+	List *findings;
+} Lint;
+
+static void
+report(const Subject *subject, const char *severity, const char *code, const char *detail,
+	   const char *remedy)
+{
+	args_return_row(
+		subject->call,
+		VALUES(value_text(severity), value_text(code),
+			   value_text(subject->store != NULL ? subject->store->name : NULL),
+			   value_text(subject->projection != NULL ? subject->projection->name : NULL),
+			   value_text(subject->tenant), value_text(detail), value_text(remedy)));
+}
+
+/* A call of a control function on the subject.  "more" follows the name. */
+static char *
+command(const Subject *subject, const char *function, const char *more)
+{
+	return psprintf("SELECT %sprojection_daemon.%s(%s%s%s%s, version => %d, store => %s);",
+					strcmp(function, "retry_dead_letters") == 0 || strcmp(function, "rewind") == 0
+						? "* FROM "
+						: "",
+					function, quote_literal_cstr(subject->projection->name), more,
+					subject->tenant != NULL ? ", tenant => " : "",
+					subject->tenant != NULL ? quote_literal_cstr(subject->tenant) : "",
+					subject->projection->version, quote_literal_cstr(subject->store->name));
+}
+
+static void
+check_server(const Subject *subject)
+{
+	if (!settings_preloaded)
+		report(subject, "error", "not_preloaded", "the library is not preloaded, so no worker runs",
+			   PRELOAD_REMEDY);
+	else if (!settings_enabled)
+		report(subject, "error", "disabled", "projection_daemon.enabled is off, so no worker runs",
+			   "ALTER SYSTEM SET projection_daemon.enabled = on; SELECT pg_reload_conf();");
+	else if (!RecoveryInProgress() && (pool_is_short_of_slots() || !pool_has_launcher()))
+		report(subject, "warning", "no_worker_slot",
+			   pool_has_launcher()
+				   ? "max_worker_processes is used up, so databases wait for a worker"
+				   : "the launcher is not running; max_worker_processes may be used up",
+			   psprintf("ALTER SYSTEM SET max_worker_processes = %d; -- then restart the server",
+						max_worker_processes + settings_max_workers + 1));
+}
+
+static char *
+end_holder(const char *holder)
+{
+	if (strncmp(holder, PREPARED_PREFIX, strlen(PREPARED_PREFIX)) != 0)
+		return psprintf("SELECT pg_terminate_backend(%s); -- unless it will end by itself", holder);
+	return psprintf("COMMIT PREPARED %s; -- or ROLLBACK PREPARED",
+					quote_literal_cstr(holder + strlen(PREPARED_PREFIX)));
+}
+
+static void
+check_lane(Subject subject, const LaneReport *lane)
+{
+	subject.tenant = lane->lane->tenant;
+	if (lane->problem != NULL && subject.tenant != NULL)
+		report(&subject, "error", "tenant_incomplete", lane->problem,
+			   psprintf("SELECT projection_daemon.add_tenant(%s, store => %s);",
+						quote_literal_cstr(subject.tenant),
+						quote_literal_cstr(subject.store->name)));
+	else if (lane->problem != NULL)
+		report(
+			&subject, "error", "store_broken", lane->problem,
+			psprintf(
+				"SELECT projection_daemon.detach_store(%s); -- unless you can put back what is missing",
+				quote_literal_cstr(subject.store->name)));
+	if (lane->problem != NULL)
+		return;
+
+	if (lane->sequence.unsafe != NULL)
+		report(&subject, "error", "unsafe_sequence", lane->sequence.unsafe, lane->sequence.remedy);
+	if (lane->highest > lane->sequence.value)
+		report(&subject, "error", "lagging_sequence",
+			   psprintf("the sequence is at " INT64_FORMAT ", below event " INT64_FORMAT
+						"; events that take its next numbers collide or are not delivered",
+						lane->sequence.value, lane->highest),
+			   psprintf("SELECT setval(%s, " INT64_FORMAT ");",
+						quote_literal_cstr(names_of_relation(lane->lane->sequence)),
+						lane->highest));
+	if (lane->blocked_by != NIL && lane->highest > lane->mark.value &&
+		GetCurrentTimestamp() - lane->blocked_since >= LONG_HOLD)
+		report(&subject, "warning", "mark_held",
+			   psprintf("the mark is held at " INT64_FORMAT " by %s", lane->mark.value,
+						names_join(lane->blocked_by)),
+			   end_holder(linitial(lane->blocked_by)));
+}
+
+static char *
+start_over(const Subject *subject)
+{
+	return command(subject, subject->projection->tables != NIL ? "rebuild" : "rewind", "");
+}
+
+static void
+check_failure(const Subject *subject, const Shard *shard)
+{
+	const Failure *failure = &shard->failure;
+	StringInfoData detail;
+	char *remedy;
+
+	initStringInfo(&detail);
+	appendStringInfo(&detail, "paused with SQLSTATE %s", failure->sqlstate);
+	if (failure->seq_id != 0)
+		appendStringInfo(&detail, " on event " INT64_FORMAT, failure->seq_id);
+	if (projection_is_controlled_by(shard->projection, GetUserId()))
+		appendStringInfo(&detail, ": %s", failure->message);
+
+	if (shard->progress.position > shard->valid_until)
+		remedy = start_over(subject);
+	else if (failure->seq_id != 0 &&
+			 (failure->kind == FAILURE_EVENT || failure->kind == FAILURE_EXIT))
+		remedy = command(subject, "skip_event", psprintf(", " INT64_FORMAT, failure->seq_id));
+	else
+		remedy = psprintf("%s -- once the cause is mended; it also retries by itself",
+						  command(subject, "resume", ""));
+	report(subject, failure->kind == FAILURE_TRANSIENT ? "warning" : "error", "shard_paused",
+		   detail.data, remedy);
+}
+
+static void
+check_shard(const ShardReport *state, void *arg)
+{
+	Subject subject = *(Subject *) arg;
+	const Shard *shard = state->shard;
+	bool stopped = shard_is_stopped(shard);
+
+	subject.tenant = shard->lane->tenant;
+	if (state->lane->problem != NULL)
+		return;
+
+	if (shard->failure.kind != FAILURE_NONE)
+		check_failure(&subject, shard);
+	else if (state->problem != NULL)
+		report(&subject, "error", "shard_paused", state->problem,
+			   "Put back the table, column or grant that is missing.");
+	else if (stopped)
+		report(&subject, "info", "shard_stopped",
+			   psprintf("stopped by an operator, " INT64_FORMAT " behind", state->lag),
+			   command(&subject, "resume", ""));
+	else if (state->lag > 0 && state->lag_seconds >= LONG_LAG_SECONDS && !state->rebuilding &&
+			 subject.store->armed)
+		report(&subject, "warning", "shard_lagging",
+			   psprintf(INT64_FORMAT " behind, at an event that is %.0f seconds old%s%s",
+						state->lag, state->lag_seconds,
+						state->waiting_for != NULL ? "; waiting for " : "",
+						state->waiting_for != NULL ? state->waiting_for : ""),
+			   psprintf(
+				   "SELECT rate, eta, waiting_for FROM projection_daemon.shards WHERE shard = %s;",
+				   quote_literal_cstr(shard->identity)));
+
+	if (state->above_mark)
+		report(&subject, "warning", "position_above_mark",
+			   psprintf("the position is " INT64_FORMAT " and the mark " INT64_FORMAT
+						"; events up to the position are passed over",
+						shard->progress.position, state->lane->mark.value),
+			   start_over(&subject));
+	if (state->dead_letters > 0)
+		report(&subject, "warning", "dead_letters",
+			   psprintf("dead letters waiting: " INT64_FORMAT, state->dead_letters),
+			   command(&subject, "retry_dead_letters", ""));
+	if (state->has_rival && !stopped)
+		report(&subject, "warning", "rival_daemon",
+			   "another writer, probably a .NET daemon, has moved the position",
+			   psprintf("%s -- or take the projection out of that daemon",
+						command(&subject, "pause", "")));
+}
+
+static void
+lint_rules(Applier *applier, void *arg)
+{
+	Lint *lint = arg;
+
+	if (!lint->sampled)
+		lint->sample = lint_sample(lint->projection->store);
+	lint->sampled = true;
+	lint->findings = lint_check(applier, lint->sample, false);
+}
+
+static void
+open_and_lint(void *arg)
+{
+	applier_run(((Lint *) arg)->projection, NULL, lint_rules, arg);
+}
+
+/* Compiling locks the target, which a standby cannot, and the findings quote events. */
+static void
+check_rules(const Subject *subject, Lint *lint)
+{
+	Projection *projection = subject->projection;
+	ErrorData *error;
+	ListCell *cell;
+
+	if (RecoveryInProgress() || !projection_is_controlled_by(projection, GetUserId()))
+		return;
+	lint->projection = projection;
+	lint->findings = NIL;
+	error = attempt_and_roll_back(open_and_lint, lint);
+	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+
+	foreach(cell, lint->findings)
+	{
+		const LintFinding *finding = lfirst(cell);
+
+		report(subject, finding->intended != NULL ? "warning" : "info",
+			   finding->key != NULL ? "unmatched_json_key" : "unmatched_event_type",
+			   lint_describe(finding), lint_advise(finding));
+	}
+}
+
+static void
+check_store(Subject subject, Store *store, List *projections)
+{
+	List *lanes = report_lanes(store);
+	Lint lint = {0};
+	ListCell *cell;
+
+	subject.store = store;
+	if (!store->armed)
+		report(&subject, "error", "restored",
+			   "the database was restored, and nothing runs until that is confirmed",
+			   "SELECT projection_daemon.resume_after_restore();");
+	foreach(cell, lanes)
+		check_lane(subject, lfirst(cell));
+
+	foreach(cell, store->problem == NULL ? projections : NIL)
+	{
+		Projection *projection = subject.projection = lfirst(cell);
+
+		if (!report_is_visible(projection))
+			continue;
+		report_each_shard(projection, lanes, check_shard, &subject);
+		if (!projection->stopped && hot_cold_is_locked(store, projection->identity))
+			report(&subject, "warning", "rival_daemon",
+				   "another session holds the lock under which Marten's daemon runs this shard",
+				   psprintf("%s -- or take the projection out of that daemon",
+							command(&subject, "pause", "")));
+		if (projection_is_fold(projection) || projection->event_types != NIL)
+			check_rules(&subject, &lint);
+	}
+}
+
+Datum
+pd_health(PG_FUNCTION_ARGS)
+{
+	Catalog *catalog = cache_get();
+	Subject subject = {.call = fcinfo};
+	ListCell *cell;
+
+	InitMaterializedSRF(fcinfo, 0);
+	check_server(&subject);
+	foreach(cell, catalog->stores)
+	{
+		if (choose_may_read(lfirst(cell)))
+			check_store(subject, lfirst(cell), cache_list_projections(catalog, lfirst(cell)));
+	}
+	return (Datum) 0;
+}

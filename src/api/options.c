@@ -1,0 +1,291 @@
+/*
+ * options.c
+ *		From the arguments of a create function to a definition.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "utils/array.h"
+#include "utils/lsyscache.h"
+
+#include "api/choose.h"
+#include "api/options.h"
+#include "apply/function.h"
+#include "apply/key.h"
+#include "apply/rules.h"
+#include "base/compat.h"
+#include "base/names.h"
+#include "base/role.h"
+#include "store/ddl.h"
+
+#define MAX_BATCH_SIZE 1000000
+#define MAX_VERSION 999999999
+#define MAX_LIST_LENGTH 1000
+
+static char *
+read_name(const Args *args)
+{
+	char *name = args_required_text(args, "name");
+
+	if (strlen(name) > MAX_PROJECTION_NAME_BYTES)
+		ereport(ERROR, errcode(ERRCODE_NAME_TOO_LONG),
+				errmsg("a projection's name can have at most %d bytes", MAX_PROJECTION_NAME_BYTES));
+	if (strcmp(name, names_trim(name)) != 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_NAME),
+				errmsg("projection name \"%s\" begins or ends with white space", name));
+	if (pg_strcasecmp(name, MARK_ROW_NAME) == 0 || pg_strcasecmp(name, "AllProjections") == 0 ||
+		pg_strncasecmp(name, MARK_ROW_NAME ":", strlen(MARK_ROW_NAME ":")) == 0)
+		ereport(ERROR, errcode(ERRCODE_RESERVED_NAME),
+				errmsg("projection name \"%s\" is reserved by Marten", name));
+	return name;
+}
+
+static void
+check_list_length(const char *option, int length, bool may_be_empty)
+{
+	if (length == 0 && !may_be_empty)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("%s must not be empty", option));
+	if (length > MAX_LIST_LENGTH)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("%s can have at most %d elements", option, MAX_LIST_LENGTH));
+}
+
+/* Order and repetition do not make a definition a different one. */
+static int
+compare_strings(const ListCell *left, const ListCell *right)
+{
+	return strcmp(lfirst(left), lfirst(right));
+}
+
+static List *
+as_set(List *strings)
+{
+	List *set = NIL;
+	ListCell *cell;
+
+	list_sort(strings, compare_strings);
+	foreach(cell, strings)
+	{
+		if (set == NIL || strcmp(llast(set), lfirst(cell)) != 0)
+			set = lappend(set, lfirst(cell));
+	}
+	return set;
+}
+
+static void
+read_start(const Args *args, Projection *projection)
+{
+	Value time = args_value(args, "start_time");
+	bool has_word = !args_value(args, "start_from").isnull;
+
+	if (has_word)
+		projection->start_from = args_word(args, "start_from", projection_start_words);
+	projection->start_sequence =
+		args_number(args, "start_sequence", 0, PG_INT64_MAX - 1, NO_START_SEQUENCE);
+	projection->start_time = time.isnull ? NO_START_TIME : DatumGetTimestampTz(time.datum);
+
+	if (has_word + (projection->start_sequence != NO_START_SEQUENCE) + !time.isnull > 1)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a projection has only one start"),
+				errhint("Pass one of start_from, start_sequence and start_time."));
+	if (!time.isnull && TIMESTAMP_NOT_FINITE(projection->start_time))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid value for start_time: \"%s\"", args_text(args, "start_time")),
+				errhint("It must be finite."));
+	if (!time.isnull && projection->start_time > GetCurrentTimestamp())
+		projection->not_before = projection->start_time;
+}
+
+static void
+read_common(const Args *args, Projection *projection)
+{
+	List *after = args_text_list(args, "after");
+	ListCell *cell;
+
+	projection->event_types = args_text_list(args, "event_types");
+	check_list_length("event_types", list_length(projection->event_types),
+					  args_value(args, "event_types").isnull);
+	projection->event_types = as_set(projection->event_types);
+
+	check_list_length("after", list_length(after), true);
+	foreach(cell, after)
+	{
+		const char *name = lfirst(cell);
+		bool is_self = names_match(name, projection->identity) ||
+					   (projection->version == 1 && names_match(name, projection->name));
+
+		lfirst(cell) = pstrdup(is_self ? projection->identity
+									   : choose_by_name(projection->store, name)->identity);
+	}
+	projection->after = as_set(after);
+
+	projection->stream_type = args_text(args, "stream_type");
+	projection->include_archived = args_flag(args, "include_archived");
+	projection->batch_size = (int) args_number(args, "batch_size", 1, MAX_BATCH_SIZE, 0);
+	projection->timeout = args_duration(args, "timeout");
+	projection->on_error = args_word(args, "on_error", projection_on_error_words);
+	projection->stopped = args_flag(args, "paused");
+	projection->owner = GetUserId();
+	projection->settings = role_capture_settings();
+	read_start(args, projection);
+}
+
+static char *
+read_function(const Args *args, const char *name, FunctionUse use)
+{
+	return format_procedure_qualified(function_resolve(args_required_text(args, name), use));
+}
+
+static char *
+read_sql(const Args *args, const char *name)
+{
+	char *text = args_text(args, name);
+
+	if (text != NULL && strlen(text) > (size_t) MAX_RULES_BYTES)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("%s is longer than %d bytes", name, MAX_RULES_BYTES));
+	return text != NULL ? names_trim(text) : NULL;
+}
+
+static List *
+read_tables(const Args *args)
+{
+	ArrayType *array = DatumGetArrayTypeP(args_required(args, "tables"));
+	Datum *tables;
+	int count;
+	List *names = NIL;
+
+	if (array_contains_nulls(array))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("tables must not contain null"));
+	deconstruct_array(array, REGCLASSOID, sizeof(Oid), true, TYPALIGN_INT, &tables, NULL, &count);
+	if (count == 0)
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("tables must not be empty"),
+			errhint(
+				"A projection that owns no table is a subscription: call create_subscription()."));
+	check_list_length("tables", count, false);
+	for (int i = 0; i < count; i++)
+		names = lappend(names, names_of_relation(DatumGetObjectId(tables[i])));
+	return as_set(names);
+}
+
+/* An unqualified name means the store's schema, unless only the search path has such a table. */
+static RangeVar *
+name_document_table(const Args *args, const Projection *projection)
+{
+	char *target = args_text(args, "target");
+	RangeVar *table;
+
+	if (target != NULL)
+		table = makeRangeVarFromNameList(compat_parse_name(names_trim(target)));
+	else
+	{
+		char *suffix = projection->version > 1 ? psprintf("_%d", projection->version) : "";
+
+		table =
+			makeRangeVar(NULL, psprintf("mt_doc_%s%s", names_fold(projection->name), suffix), -1);
+		if (strlen(table->relname) >= NAMEDATALEN)
+			ereport(ERROR, errcode(ERRCODE_NAME_TOO_LONG),
+					errmsg("table name \"%s\" is too long", table->relname),
+					errhint("Pass target."));
+	}
+
+	if (table->schemaname == NULL &&
+		(target == NULL ||
+		 OidIsValid(get_relname_relid(table->relname, projection->store->namespace)) ||
+		 !OidIsValid(RelnameGetRelid(table->relname))))
+		table->schemaname = pstrdup(projection->store->name);
+	return table;
+}
+
+/* Creates it if it is absent. */
+static char *
+read_document_table(const Args *args, const Projection *projection)
+{
+	RangeVar *table = name_document_table(args, projection);
+	Value id_type = args_value(args, "id_type");
+	Oid type = id_type.isnull ? InvalidOid : DatumGetObjectId(id_type.datum);
+	Oid relid = RangeVarGetRelid(table, NoLock, true);
+
+	if (!OidIsValid(relid))
+	{
+		ddl_create_document_table(table->schemaname, table->relname,
+								  OidIsValid(type) ? type : key_document_type(projection),
+								  projection->store->tenancy != TENANCY_SINGLE ||
+									  projection->tenant_key != NULL);
+		relid = RangeVarGetRelid(table, NoLock, false);
+	}
+	else if (OidIsValid(type) &&
+			 !event_column_fits(get_atttype(relid, get_attnum(relid, "id")), type))
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("table %s exists, and has no column id of type %s", names_of_relation(relid),
+					   format_type_be(type)),
+				errhint("Leave out id_type."));
+	return names_of_relation(relid);
+}
+
+static void
+read_document(const Args *args, Projection *projection)
+{
+	if (OidIsValid(args_value(args, "evolve").type))
+		projection->handler = read_function(args, "evolve", FUNCTION_EVOLVE);
+	else
+	{
+		projection->shape =
+			format_type_be_qualified(DatumGetObjectId(args_required(args, "shape")));
+		projection->rules = rules_normalize(args_required_text(args, "rules"));
+	}
+	projection->columns = read_sql(args, "columns");
+	projection->tenant_key = read_sql(args, "tenant_key");
+	projection->dotnet_type = args_text(args, "dotnet_type");
+	projection->tables = list_make1(read_document_table(args, projection));
+}
+
+/* A name that exists in another case keeps its spelling, which is in its progression rows. */
+static void
+read_identity(const Args *args, Projection *projection)
+{
+	ListCell *cell;
+
+	projection->name = read_name(args);
+	(void) args_required(args, "version");
+	projection->version = (int) args_number(args, "version", 1, MAX_VERSION, 1);
+	foreach(cell, cache_list_projections(cache_get(), projection->store))
+	{
+		Projection *other = lfirst(cell);
+
+		if (names_match(other->name, projection->name))
+			projection->name = other->name;
+	}
+	projection_set_identity(projection);
+}
+
+Projection *
+options_read(const Args *args, Store *store, ProjectionKind kind)
+{
+	Projection *projection = palloc0(sizeof(Projection));
+
+	projection->store = store;
+	projection->kind = kind;
+	read_identity(args, projection);
+	read_common(args, projection);
+	projection->key = read_sql(args, "key");
+
+	if (!projection_is_fold(projection))
+		projection->handler = read_function(args, "handler", FUNCTION_HANDLER);
+	if (kind == KIND_PROJECTION)
+		projection->tables = read_tables(args);
+	else if (kind == KIND_TABLE)
+	{
+		projection->tables =
+			list_make1(names_of_relation(DatumGetObjectId(args_required(args, "target"))));
+		projection->rules = rules_normalize(args_required_text(args, "rules"));
+	}
+	else if (kind == KIND_DOCUMENT)
+		read_document(args, projection);
+	return projection;
+}

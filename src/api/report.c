@@ -1,0 +1,297 @@
+/*
+ * report.c
+ *		What the views and health() say about lanes and shards.
+ *
+ * It all comes from tables and locks, so it is right on a standby and when no
+ * worker runs.  One broken store or tenant must not hide the others, so what
+ * can fail runs in a subtransaction, and its error becomes part of the report.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "agent/batch.h"
+#include "agent/dead_letters.h"
+#include "agent/high_water.h"
+#include "agent/tracker.h"
+#include "api/choose.h"
+#include "api/report.h"
+#include "base/attempt.h"
+#include "base/clock.h"
+#include "base/settings.h"
+#include "catalog/marks.h"
+#include "daemon/pool.h"
+#include "daemon/queue.h"
+#include "store/holders.h"
+#include "store/scan.h"
+
+/* For this long after another writer has moved a position, it counts as a rival. */
+#define RIVAL_MEMORY SECS(300)
+
+bool
+report_is_visible(const Projection *projection)
+{
+	return projection_is_controlled_by(projection, GetUserId()) || choose_may_monitor();
+}
+
+/* Returns the error's text, or NULL. */
+static char *
+guarded(AttemptFunction function, void *arg)
+{
+	ErrorData *error = attempt_run(function, arg);
+
+	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	return error != NULL ? error->message : NULL;
+}
+
+/* A worker's list has only those that have held the mark from the start. */
+static void
+describe_hold(LaneReport *report, const Mark *stored, const MarkProbe *probe)
+{
+	bool same_hold = stored->blocked_since != 0 && stored->value == report->mark.value;
+
+	report->blocked_since = same_hold ? stored->blocked_since : probe->since;
+	if (same_hold)
+		report->blocked_by = holders_describe(stored->holder_ids);
+	if (report->blocked_by == NIL)
+		report->blocked_by = holders_describe(holders_ids(probe->holders));
+	report->reason = probe->holders != NIL
+						 ? "a transaction that may hold the next number is still open"
+						 : "the next number may be loose, and waits for gap_grace";
+}
+
+static void
+inspect_lane(void *arg)
+{
+	LaneReport *report = arg;
+	Mark stored = report->mark;
+	Peek peek;
+
+	report->highest = scan_last_event(report->lane, PG_INT64_MAX, NULL);
+	peek = high_water_peek(report->lane, false);
+	report->mark = peek.mark;
+	report->sequence = peek.state.sequence;
+
+	/* An append may have committed in between. */
+	if (peek.mark.value > stored.value)
+		report->highest = Max(report->highest, peek.mark.witness_seq_id);
+
+	if (report->sequence.unsafe != NULL)
+		report->reason = psprintf("%s, so no hole is passed; run %s", report->sequence.unsafe,
+								  report->sequence.remedy);
+	else if (peek.outcome == MARK_HELD)
+		describe_hold(report, &stored, peek.probe);
+	else if (peek.outcome == MARK_CURRENT &&
+			 report->highest > Max(report->mark.value, report->sequence.value))
+		report->reason = psprintf("there is a hole above the sequence, which is at " INT64_FORMAT,
+								  report->sequence.value);
+}
+
+LaneReport *
+report_lane(Lane *lane)
+{
+	LaneReport *report = palloc0(sizeof(LaneReport));
+
+	report->lane = lane;
+	report->mark = marks_read(lane);
+	if (lane->problem != NULL)
+		report->problem =
+			lane->tenant != NULL ? psprintf("the tenant %s", lane->problem) : lane->problem;
+	else
+		report->problem = guarded(inspect_lane, report);
+	if (report->problem != NULL)
+		report->reason = report->problem;
+	return report;
+}
+
+static void
+load_lanes(void *arg)
+{
+	lane_recheck(arg, true);
+	(void) lane_list(arg);
+}
+
+/* A store whose tenants cannot be read gets one report, which says why. */
+List *
+report_lanes(Store *store)
+{
+	const char *problem = store->problem != NULL ? store->problem : guarded(load_lanes, store);
+	List *reports = NIL;
+	ListCell *cell;
+
+	if (problem != NULL)
+	{
+		Lane *stand_in = palloc(sizeof(Lane));
+
+		*stand_in = (Lane){.store = store, .problem = problem};
+		return list_make1(report_lane(stand_in));
+	}
+	foreach(cell, lane_list(store))
+		reports = lappend(reports, report_lane(lfirst(cell)));
+	return reports;
+}
+
+/* The age of the first event that the shard has not passed. */
+static double
+measure_lag(const Shard *shard, int64 upto)
+{
+	EventFilter filter = {.include_archived = true, .fields = FIELD(EVENT_TIMESTAMP)};
+	EventReader *reader = reader_open(shard->lane, &filter);
+	double seconds = 0;
+	Event *event;
+
+	reader_seek(reader, shard->progress.position, upto);
+	if (reader_read(reader, 1, &event) > 0 &&
+		!TIMESTAMP_NOT_FINITE(DatumGetTimestampTz(event->values[EVENT_TIMESTAMP])))
+		seconds = ((double) GetCurrentTimestamp() -
+				   (double) DatumGetTimestampTz(event->values[EVENT_TIMESTAMP])) /
+				  USECS_PER_SEC;
+	reader_close(reader);
+	return Max(seconds, 0);
+}
+
+static const char *
+explain_idle_server(void)
+{
+	int workers;
+
+	if (RecoveryInProgress())
+		return NULL;
+	if (!settings_preloaded)
+		return "catch_up(), since the library is not in shared_preload_libraries";
+	if (!settings_enabled)
+		return "projection_daemon.enabled";
+
+	LWLockAcquire(&shared->lock, LW_SHARED);
+	workers = pool_count_workers(MyDatabaseId);
+	LWLockRelease(&shared->lock);
+	if (pool_is_short_of_slots())
+		return "a worker slot; max_worker_processes is used up";
+	return workers == 0 ? "a worker" : NULL;
+}
+
+static const char *
+explain_wait(const ShardReport *report)
+{
+	const Shard *shard = report->shard;
+	const char *bound_by;
+
+	if (report->above_mark)
+		return "the mark to reach its position, which is above it";
+	if (report->remaining == 0)
+		return report->lane->highest > shard->progress.position && report->lane->reason != NULL
+				   ? psprintf("the mark: %s", report->lane->reason)
+				   : NULL;
+
+	if (!shard->lane->store->armed)
+		return "resume_after_restore()";
+	if (shard_is_stopped(shard))
+		return "resume()";
+	if (shard->failure.kind == FAILURE_CONFLICT || report->has_rival)
+		return "another daemon, which moves the same position";
+	if (shard->failure.kind != FAILURE_NONE)
+		return shard->failure.kind == FAILURE_EVENT ? "a retry of the failed event, or skip_event()"
+													: "a retry";
+	if (batch_bound(shard, &bound_by) <= shard->progress.position)
+		return psprintf("projection \"%s\", which it runs after", bound_by);
+	return report->pid != 0 ? NULL : explain_idle_server();
+}
+
+static void
+inspect_shard(void *arg)
+{
+	ShardReport *report = arg;
+	Shard *shard = report->shard;
+	const LaneReport *lane = report->lane;
+	TaskKey key = queue_shard_key(shard->projection, shard->lane);
+	int64 position;
+
+	shard->progress = progression_read(shard->lane->store, shard->identity);
+	position = shard->progress.position;
+	report->lag = report->remaining = Max(lane->mark.value - position, 0);
+	if (shard->replay_tenants != NIL)
+		report->remaining += Max(position - shard->replay_seq_id, 1);
+	if (lane->highest > position)
+		report->lag_seconds = measure_lag(shard, lane->highest);
+
+	/* A batch may have committed since the mark was read. */
+	if (position > Max(lane->highest, lane->sequence.value))
+	{
+		Peek now = high_water_peek(shard->lane, false);
+
+		report->above_mark = position > Max(now.mark.value, now.state.sequence.value);
+	}
+
+	report->pid = pool_find_runner(&key);
+	report->waiting_for = explain_wait(report);
+}
+
+ShardReport *
+report_shard(Projection *projection, const LaneReport *lane)
+{
+	ShardReport *report = palloc0(sizeof(ShardReport));
+	Shard *shard = shard_read_own(projection, lane->lane);
+
+	report->lane = lane;
+	report->shard = shard;
+	report->rebuilding = shard->rebuilding || shard->replay_tenants != NIL;
+	report->has_rival =
+		shard->conflict_at != 0 && GetCurrentTimestamp() - shard->conflict_at < RIVAL_MEMORY;
+	report->problem = lane->problem != NULL ? lane->problem : guarded(inspect_shard, report);
+
+	report->status = tracker_status(shard);
+	if (!projection->store->armed)
+		report->status = STATUS_STOPPED;
+	else if (report->problem != NULL && !shard_is_stopped(shard))
+		report->status = STATUS_PAUSED;
+	if (report->problem != NULL)
+		report->waiting_for = psprintf("a repair: %s", report->problem);
+	return report;
+}
+
+typedef struct LetterLookup
+{
+	const Projection *projection;
+	List *letters;
+} LetterLookup;
+
+static void
+load_letters(void *arg)
+{
+	LetterLookup *lookup = arg;
+
+	lookup->letters = dead_letters_read(lookup->projection);
+}
+
+/* The lanes are LaneReports.  A shard's report lasts only as long as the visit. */
+void
+report_each_shard(Projection *projection, List *lanes, ShardVisitor visit, void *arg)
+{
+	MemoryContext projection_context = AllocSetContextCreate(
+		CurrentMemoryContext, "projection_daemon report", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext shard_context =
+		AllocSetContextCreate(projection_context, "projection_daemon row", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(projection_context);
+	LetterLookup lookup = {projection, NIL};
+	ListCell *cell;
+
+	if (projection->store->problem == NULL)
+		(void) guarded(load_letters, &lookup);
+
+	MemoryContextSwitchTo(shard_context);
+	foreach(cell, lanes)
+	{
+		LaneReport *lane = lfirst(cell);
+		ShardReport *report = report_shard(projection, lane);
+
+		report->dead_letters =
+			list_length(dead_letters_of_tenant(lookup.letters, lane->lane->tenant));
+		visit(report, arg);
+		MemoryContextReset(shard_context);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(projection_context);
+}

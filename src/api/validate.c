@@ -1,0 +1,224 @@
+/*
+ * validate.c
+ *		Checks a definition against the database and the other projections.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/catalog.h"
+#include "catalog/namespace.h"
+#include "catalog/partition.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/lsyscache.h"
+
+#include "api/validate.h"
+#include "apply/fold.h"
+#include "apply/lint.h"
+#include "base/names.h"
+#include "base/settings.h"
+#include "base/sql.h"
+#include "catalog/cache.h"
+
+/* Is the first table the second, or a partition of it? */
+static bool
+is_within(Oid relid, Oid whole)
+{
+	return OidIsValid(relid) &&
+		   (relid == whole || (get_rel_relispartition(relid) &&
+							   list_member_oid(get_partition_ancestors(relid), whole)));
+}
+
+/* A rebuild would empty it. */
+static bool
+is_infrastructure(Oid relid)
+{
+	ListCell *cell;
+
+	foreach(cell, cache_get()->stores)
+	{
+		Store *store = lfirst(cell);
+
+		if (is_within(relid, store->events.relid) || is_within(relid, store->streams.relid) ||
+			relid == store->progression.relid || relid == store->registry.relid ||
+			relid == store_find_table(store, LETTERS_TABLE).relid)
+			return true;
+	}
+	return IsCatalogRelationOid(relid) ||
+		   get_rel_namespace(relid) == get_namespace_oid(EXTENSION_NAME, false);
+}
+
+static void
+check_table(const char *name)
+{
+	Oid relid = names_find_relation(name, false);
+	char kind = get_rel_relkind(relid);
+
+	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("%s is not a table", name));
+	if (get_rel_persistence(relid) == RELPERSISTENCE_TEMP)
+		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+				errmsg("table \"%s\" is temporary", get_rel_name(relid)),
+				errdetail("A worker cannot reach a table of this session."));
+	if (is_infrastructure(relid))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a projection cannot own table %s", name),
+				errdetail("It belongs to an event store or to the system."));
+	if (pg_class_aclcheck(relid, GetUserId(), ACL_INSERT | ACL_UPDATE | ACL_DELETE) != ACLCHECK_OK)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for table %s", name));
+	if (get_rel_persistence(relid) == RELPERSISTENCE_UNLOGGED)
+		ereport(WARNING, errcode(ERRCODE_WARNING), errmsg("table %s is unlogged", name),
+				errdetail("A crash empties it, and leaves the projection's position."),
+				errhint("Call rebuild() after each crash or failover."));
+}
+
+static void
+check_sole_owner(const char *name, const Projection *other)
+{
+	Oid relid = names_find_relation(name, false);
+	ListCell *cell;
+
+	foreach(cell, other->tables)
+	{
+		Oid owned = names_find_relation(lfirst(cell), true);
+
+		if (is_within(relid, owned) || is_within(owned, relid))
+			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+					errmsg("table %s already belongs to projection \"%s\"", name,
+						   other->version > 1 ? other->identity : other->name),
+					errdetail("A rebuild of either would clear the other's rows."),
+					errhint("Give each projection, and each version, tables of its own."));
+	}
+}
+
+/* Is the shorter identity, with one of the store's tenants, the beginning of the longer's rows? */
+static bool
+meets_tenant_row(const Projection *shorter, const Projection *longer)
+{
+	size_t length = strlen(shorter->identity);
+	ListCell *cell;
+
+	if (!store_is_partitioned(shorter->store) ||
+		strncmp(longer->identity, shorter->identity, length) != 0 ||
+		longer->identity[length] != ':')
+		return false;
+	foreach(cell, lane_list(shorter->store))
+	{
+		char *row = names_with_tenant(shorter->identity, ((Lane *) lfirst(cell))->tenant);
+
+		if (strncmp(row, psprintf("%s:", longer->identity), strlen(longer->identity) + 1) == 0)
+			return true;
+	}
+	return false;
+}
+
+static void
+check_against(const Projection *projection, const Projection *other)
+{
+	bool same_store = strcmp(projection->store->name, other->store->name) == 0;
+	ListCell *cell;
+
+	if (same_store && other->version == projection->version &&
+		strcmp(other->name, projection->name) == 0)
+		return;
+	if (same_store && (names_match(other->identity, projection->identity) ||
+					   meets_tenant_row(other, projection) || meets_tenant_row(projection, other)))
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("projection \"%s\" would share a progression row with projection \"%s\"",
+					   projection->name, other->name),
+				errhint("Choose a name without a colon."));
+	foreach(cell, projection->tables)
+		check_sole_owner(lfirst(cell), other);
+}
+
+/* Goes breadth first over everything that the projection runs after. */
+static void
+check_no_cycle(const Projection *projection)
+{
+	List *reached = list_copy(projection->after);
+
+	for (int i = 0; i < list_length(reached); i++)
+	{
+		Projection *earlier =
+			cache_find_identity(cache_get(), projection->store, list_nth(reached, i));
+		ListCell *cell;
+
+		CHECK_FOR_INTERRUPTS();
+		if (strcmp(list_nth(reached, i), projection->identity) == 0)
+			ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+					errmsg("projection \"%s\" would run after itself", projection->name),
+					errdetail("The option \"after\" must not form a cycle."));
+		foreach(cell, earlier != NULL ? earlier->after : NIL)
+		{
+			if (!names_contain(reached, lfirst(cell)))
+				reached = lappend(reached, lfirst(cell));
+		}
+	}
+}
+
+/* The rules have compiled by now. */
+static void
+report_advice(Applier *applier, void *arg)
+{
+	Projection *projection = applier->projection;
+	const Program *program = projection_is_fold(projection) ? fold_program(applier) : NULL;
+	ListCell *cell;
+
+	if (program != NULL && projection->tenant_key != NULL &&
+		target_find_column(&program->target, "tenant_id") < 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("table %s has no column tenant_id for tenant_key to fill",
+					   program->target.name));
+	if (program != NULL && program->per_event != NULL)
+		ereport(NOTICE,
+				errmsg("projection \"%s\" writes its rows after each event, which is slower",
+					   projection->name),
+				errdetail("%s", program->per_event));
+
+	if (program == NULL && projection->event_types == NIL)
+		return;
+	foreach(cell, lint_check(applier, lint_sample(projection->store), true))
+	{
+		const LintFinding *finding = lfirst(cell);
+
+		if (finding->intended != NULL)
+			ereport(finding->guessed ? NOTICE : WARNING, errmsg("%s", lint_describe(finding)),
+					errhint("%s", lint_advise(finding)));
+	}
+}
+
+void
+validate_definition(Projection *projection)
+{
+	ListCell *cell;
+
+	foreach(cell, projection->tables)
+		check_table(lfirst(cell));
+	foreach(cell, cache_get()->projections)
+		check_against(projection, lfirst(cell));
+	check_no_cycle(projection);
+	applier_run(projection, NULL, report_advice, NULL);
+}
+
+void
+validate_tables_are_empty(const Projection *projection)
+{
+	ListCell *cell;
+
+	foreach(cell, projection->tables)
+	{
+		char *name = lfirst(cell);
+		Relation table = table_open(names_find_relation(name, false), AccessShareLock);
+
+		/* A handler's owner need not be able to read what it writes. */
+		if (sql_run_once(table->rd_rel->relowner, psprintf("SELECT FROM %s LIMIT 1", name), NULL)
+				.count > 0)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("table %s is not empty", name),
+					errdetail(
+						"Starting from the beginning would apply every event on top of its rows."),
+					errhint("Empty it, choose another start, or pass keep_rows => true."));
+		table_close(table, NoLock);
+	}
+}

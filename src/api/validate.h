@@ -1,0 +1,13 @@
+/*
+ * validate.h
+ *		Checks a definition against the database and the other projections.
+ */
+#ifndef PD_VALIDATE_H
+#define PD_VALIDATE_H
+
+#include "catalog/projection.h"
+
+extern void validate_definition(Projection *projection);
+extern void validate_tables_are_empty(const Projection *projection);
+
+#endif

@@ -1,0 +1,187 @@
+/*
+ * views.c
+ *		The views of stores, projections, shards and marks.
+ */
+#include "postgres.h"
+
+#include "funcapi.h"
+#include "miscadmin.h"
+
+#include "api/choose.h"
+#include "api/report.h"
+#include "base/clock.h"
+#include "catalog/definitions.h"
+
+PG_FUNCTION_INFO_V1(pd_list_stores);
+PG_FUNCTION_INFO_V1(pd_list_projections);
+PG_FUNCTION_INFO_V1(pd_list_shards);
+PG_FUNCTION_INFO_V1(pd_list_high_water);
+
+/* In hours, minutes and seconds, to the millisecond. */
+static Value
+duration(double seconds)
+{
+	return value_interval(MSECS(Min(seconds * 1000, (double) CLOCK_FOREVER / 1000)));
+}
+
+Datum
+pd_list_stores(PG_FUNCTION_ARGS)
+{
+	ListCell *cell;
+
+	InitMaterializedSRF(fcinfo, 0);
+	foreach(cell, cache_get()->stores)
+	{
+		Store *store = lfirst(cell);
+		bool whole = store->problem == NULL;
+
+		if (!choose_may_read(store))
+			continue;
+		args_return_row(
+			fcinfo,
+			VALUES(value_text(store->name),
+				   value_if(whole, value_text(store_tenancy_words[store->tenancy])),
+				   value_if(whole, value_text(store->text_streams ? "text" : "uuid")),
+				   value_text(store_casing_words[store->casing]),
+				   value_text(store_append_mode_words[store->append_mode]),
+				   value_interval(store->gap_grace),
+				   value_if(OidIsValid(store->events.owner), value_role(store->events.owner)),
+				   value_text(store->problem)));
+	}
+	return (Datum) 0;
+}
+
+Datum
+pd_list_projections(PG_FUNCTION_ARGS)
+{
+	ListCell *cell;
+
+	InitMaterializedSRF(fcinfo, 0);
+	foreach(cell, cache_get()->projections)
+	{
+		Projection *p = lfirst(cell);
+
+		if (!report_is_visible(p))
+			continue;
+		args_return_row(
+			fcinfo,
+			VALUES(
+				value_text(p->store->name), value_text(p->name), value_int4(p->version),
+				value_text(projection_kind_words[p->kind]), value_role(p->owner),
+				value_text(p->handler), value_text_list(p->tables), value_jsonb(p->rules),
+				value_text(p->key), value_text(p->shape), value_text(p->columns),
+				value_text(p->dotnet_type), value_text(p->tenant_key),
+				value_text_list(p->event_types), value_text(p->stream_type),
+				value_bool(p->include_archived), value_nonzero(p->batch_size),
+				value_interval(p->timeout), value_text_list(p->after),
+				value_text(projection_on_error_words[p->on_error]),
+				value_if(p->start_sequence == NO_START_SEQUENCE && p->start_time == NO_START_TIME,
+						 value_text(projection_start_words[p->start_from])),
+				value_if(p->start_sequence != NO_START_SEQUENCE, value_int8(p->start_sequence)),
+				definitions_start_time(p), value_text_list(p->settings), value_bool(p->stopped)));
+	}
+	return (Datum) 0;
+}
+
+/* An error's text can hold an event's data, so a mere monitor does not get it. */
+static const char *
+pause_reason(const ShardReport *report)
+{
+	const Shard *shard = report->shard;
+
+	if (!shard->lane->store->armed)
+		return "the database was restored, and waits for resume_after_restore()";
+	if (report->problem != NULL)
+		return report->problem;
+	return projection_is_controlled_by(shard->projection, GetUserId()) ? shard->failure.message
+																	   : NULL;
+}
+
+static Value
+rebuild_progress(const ShardReport *report)
+{
+	const Shard *shard = report->shard;
+	bool of_tenants = shard->replay_tenants != NIL;
+	int64 done = of_tenants ? shard->replay_seq_id : shard->progress.position;
+	int64 total = of_tenants ? shard->progress.position : shard->replay_until;
+
+	return value_if(report->rebuilding,
+					value_float8(Min((double) done / (double) Max(total, 1), 1.0)));
+}
+
+static void
+return_shard(const ShardReport *report, void *fcinfo)
+{
+	const Shard *shard = report->shard;
+	const Projection *projection = shard->projection;
+	bool known = report->problem == NULL;
+	bool running = strcmp(report->status, STATUS_RUNNING) == 0;
+	bool in_marten = known && shard->lane->store->has_telemetry;
+
+	args_return_row(
+		fcinfo,
+		VALUES(value_text(projection->store->name), value_text(projection->name),
+			   value_int4(projection->version), value_text(shard->lane->tenant),
+			   value_text(shard->identity), value_int8(shard->progress.position),
+			   value_int8(report->lane->mark.value), value_if(known, value_int8(report->lag)),
+			   value_if(known, value_float8(report->lag_seconds)), value_text(report->status),
+			   value_text(report->rebuilding ? "rebuilding" : "continuous"),
+			   value_nonzero(in_marten ? shard->progress.node : shard->node),
+			   value_time(in_marten ? shard->progress.heartbeat : shard->heartbeat),
+			   value_nonzero(report->pid), value_text(pause_reason(report)),
+			   value_if(shard->failure.seq_id != 0, value_int8(shard->failure.seq_id)),
+			   value_text(shard->failure.sqlstate),
+			   value_time(shard_is_stopped(shard) ? 0 : shard->next_retry_at),
+			   value_text(report->waiting_for), value_int8(report->dead_letters),
+			   value_int8(shard->events_total), value_int8(shard->errors_total),
+			   value_if(shard->rate > 0, value_float8(shard->rate)),
+			   value_if(known && (report->remaining == 0 || (running && shard->rate > 0)),
+						duration(shard->rate > 0 ? (double) report->remaining / shard->rate : 0)),
+			   rebuild_progress(report), value_time(shard->conflict_at)));
+}
+
+Datum
+pd_list_shards(PG_FUNCTION_ARGS)
+{
+	Store *store = NULL;
+	List *lanes = NIL;
+	ListCell *cell;
+
+	InitMaterializedSRF(fcinfo, 0);
+	foreach(cell, cache_get()->projections)
+	{
+		Projection *projection = lfirst(cell);
+
+		if (!report_is_visible(projection))
+			continue;
+		if (projection->store != store)
+			lanes = report_lanes(store = projection->store);
+		report_each_shard(projection, lanes, return_shard, fcinfo);
+	}
+	return (Datum) 0;
+}
+
+Datum
+pd_list_high_water(PG_FUNCTION_ARGS)
+{
+	ListCell *store;
+	ListCell *cell;
+
+	InitMaterializedSRF(fcinfo, 0);
+	foreach(store, cache_get()->stores)
+	{
+		foreach(cell, choose_may_read(lfirst(store)) ? report_lanes(lfirst(store)) : NIL)
+		{
+			LaneReport *report = lfirst(cell);
+
+			args_return_row(fcinfo,
+							VALUES(value_text(report->lane->store->name),
+								   value_text(report->lane->tenant), value_int8(report->mark.value),
+								   value_if(report->problem == NULL, value_int8(report->highest)),
+								   value_text_list(report->blocked_by),
+								   value_time(report->blocked_since),
+								   value_nonzero(report->mark.node), value_text(report->reason)));
+		}
+	}
+	return (Datum) 0;
+}

@@ -1,0 +1,232 @@
+/*
+ * wait.c
+ *		wait_for_non_stale().
+ *
+ * It polls the tables, and so works whoever applies the events, and on a
+ * standby.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/memutils.h"
+
+#include "agent/batch.h"
+#include "api/choose.h"
+#include "api/report.h"
+#include "base/clock.h"
+#include "base/locks.h"
+#include "catalog/marks.h"
+#include "daemon/pool.h"
+#include "daemon/wake.h"
+#include "store/scan.h"
+
+/* Asking who blocks a worker takes every lock partition, so it is done rarely. */
+#define BLOCKER_CHECK_INTERVAL MSECS(50)
+
+PG_FUNCTION_INFO_V1(pd_wait_for_non_stale);
+
+typedef struct Goal
+{
+	uint64 projection;
+	const char *tenant;
+	int64 seq_id;
+} Goal;
+
+typedef struct Wait
+{
+	bool named;
+	TimestampTz started;
+	TimestampTz deadline;
+	TimestampTz blockers_checked_at;
+} Wait;
+
+static void
+refuse(const char *reason, const char *hint)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot wait for projections: %s", reason), errhint("%s", hint));
+}
+
+/* All are fixed before the first is waited for, so that later appends do not count. */
+static List *
+set_goals(List *choices, int64 sequence)
+{
+	List *goals = NIL;
+	ListCell *cell;
+	ListCell *lane_cell;
+
+	foreach(cell, choices)
+	{
+		Choice *choice = lfirst(cell);
+
+		if (sequence >= 0 && store_is_partitioned(choice->projection->store) && !choice->one_tenant)
+			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("cannot wait for sequence " INT64_FORMAT " without a tenant", sequence),
+					errdetail("Each tenant of store \"%s\" draws its own sequence numbers.",
+							  choice->projection->store->name),
+					errhint("Pass tenant."));
+		foreach(lane_cell, choice->lanes)
+		{
+			Lane *lane = lfirst(lane_cell);
+			Goal *goal = palloc(sizeof(Goal));
+
+			*goal = (Goal){choice->projection->id, lane->tenant,
+						   sequence >= 0 ? sequence : scan_last_event(lane, PG_INT64_MAX, NULL)};
+			goals = lappend(goals, goal);
+		}
+	}
+	return goals;
+}
+
+/* After a reset that no worker has noticed yet, the position is that of other events. */
+static bool
+has_reached(const Shard *shard, const Mark *mark, int64 seq_id)
+{
+	LaneState state;
+	bool trusted;
+
+	if (seq_id == 0)
+		return true;
+	if (shard->lane->problem != NULL || !batch_has_applied(shard, seq_id))
+		return false;
+	state = lane_lock(shard->lane);
+	trusted = mark_verify(shard->lane, &state, mark) == mark->value;
+	lane_unlock(shard->lane);
+	return trusted;
+}
+
+static bool
+blocks_worker(const Shard *shard)
+{
+	TaskKey key = queue_shard_key(shard->projection, shard->lane);
+	pid_t pid = pool_find_runner(&key);
+	Datum *blockers;
+	int count;
+
+	if (pid == 0)
+		return false;
+	deconstruct_array(DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(pid))),
+					  INT4OID, sizeof(int32), true, TYPALIGN_INT, &blockers, NULL, &count);
+	for (int i = 0; i < count; i++)
+	{
+		if (DatumGetInt32(blockers[i]) == MyProcPid)
+			return true;
+	}
+	return false;
+}
+
+static void
+check_can_succeed(Wait *wait, const Shard *shard, const Mark *mark, int64 seq_id)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (shard_is_stopped(shard))
+		refuse(psprintf("shard \"%s\" is stopped", shard->identity),
+			   "Call resume() or catch_up().");
+	if (!shard->lane->store->armed)
+		refuse("the database was restored", "Call resume_after_restore().");
+	if (now - wait->blockers_checked_at < BLOCKER_CHECK_INTERVAL)
+		return;
+
+	wait->blockers_checked_at = now;
+	if (blocks_worker(shard))
+		refuse(psprintf("this session holds a lock that shard \"%s\" needs", shard->identity),
+			   "Release it, or commit, first.");
+	if (mark->value < seq_id && (locks_hold_for_writing(shard->lane->sequence) ||
+								 locks_hold_for_writing(shard->lane->relid)))
+		refuse("this transaction holds the mark", "Commit first.");
+}
+
+static void
+report_timeout(const Shard *shard, int64 seq_id)
+{
+	ShardReport *report = report_shard(shard->projection, report_lane(shard->lane));
+	bool explain = shard->failure.kind != FAILURE_NONE &&
+				   projection_is_controlled_by(shard->projection, GetUserId());
+	const char *waiting_for = report->waiting_for;
+
+	if (waiting_for == NULL)
+		waiting_for = report->lane->highest < seq_id ? "that event to be appended"
+													 : "its batches, which are under way";
+	ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
+			errmsg("timed out waiting for shard \"%s\" to reach " INT64_FORMAT, shard->identity,
+				   seq_id),
+			errdetail("It is at " INT64_FORMAT ", waiting for %s%s%s.", shard->progress.position,
+					  waiting_for, explain ? "; it failed with: " : "",
+					  explain ? shard->failure.message : ""),
+			errhint("See projection_daemon.shards and projection_daemon.health()."));
+}
+
+/* NULL once the goal is reached, or no longer matters. */
+static Shard *
+find_stale(Wait *wait, const Goal *goal)
+{
+	Projection *projection = cache_find_projection(cache_get(), goal->projection);
+	Lane *lane = projection != NULL ? lane_find(projection->store, goal->tenant) : NULL;
+	Shard *shard;
+	Mark mark;
+
+	if (lane == NULL)
+		return NULL;
+	mark = marks_read(lane);
+	shard = shard_read(projection, lane);
+	if (has_reached(shard, &mark, goal->seq_id) || (shard_is_stopped(shard) && !wait->named))
+		return NULL;
+	check_can_succeed(wait, shard, &mark, goal->seq_id);
+	return shard;
+}
+
+static bool
+await_goal(Wait *wait, const Goal *goal, bool raise)
+{
+	for (bool first = true;; first = false)
+	{
+		Shard *shard;
+
+		MemoryContextReset(CurrentMemoryContext);
+		shard = find_stale(wait, goal);
+		if (shard == NULL)
+			return true;
+		if (GetCurrentTimestamp() >= wait->deadline)
+		{
+			if (raise)
+				report_timeout(shard, goal->seq_id);
+			return false;
+		}
+
+		/* In case the events came in a way that announces nothing. */
+		if (first && !RecoveryInProgress())
+			wake_mark_now(shard->lane);
+		clock_poll_pause(wait->started);
+	}
+}
+
+Datum
+pd_wait_for_non_stale(PG_FUNCTION_ARGS)
+{
+	Args args = args_of(fcinfo);
+	bool raise = args_flag(&args, "raise");
+	Wait wait = {.named = args_text(&args, "name") != NULL, .started = GetCurrentTimestamp()};
+	MemoryContext caller;
+	bool reached = true;
+	List *goals;
+
+	wait.deadline = wait.started + args_duration(&args, "timeout");
+	wait.blockers_checked_at = wait.started - BLOCKER_CHECK_INTERVAL;
+	applier_check_inactive();
+	args_require_read_committed(&args);
+	goals = set_goals(choose_all(&args, CHOOSE_TO_READ),
+					  args_number(&args, "sequence", 0, PG_INT64_MAX, -1));
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		refuse("this transaction has written", "Commit first: the workers cannot see its changes.");
+
+	caller = MemoryContextSwitchTo(AllocSetContextCreate(
+		CurrentMemoryContext, "projection_daemon wait", ALLOCSET_DEFAULT_SIZES));
+	for (int i = 0; i < list_length(goals) && reached; i++)
+		reached = await_goal(&wait, list_nth(goals, i), raise);
+	MemoryContextDelete(MemoryContextSwitchTo(caller));
+	PG_RETURN_BOOL(reached);
+}
