@@ -1,0 +1,93 @@
+-- The statements that take typed text, each with inputs that it accepts.
+
+CREATE ROLE fuzzer;
+GRANT CREATE ON DATABASE postgres TO fuzzer;
+GRANT CREATE ON SCHEMA public TO fuzzer;
+SET ROLE fuzzer;
+SET search_path = public, projection_daemon;
+
+SELECT create_store('public', 'partitioned', 'text');
+SELECT add_tenant(t) FROM unnest('{acme,All,V2}'::text[]) t;
+SELECT append('s', type, '{"Amount": 3, "Owner": "o", "Tags": ["x", "y"]}', 'acme')
+FROM unnest('{opened,deposited,deposited,closed,other}'::text[]) type;
+
+CREATE DOMAIN positive AS int DEFAULT 1 CHECK (VALUE > 0);
+CREATE TABLE target (
+	id text PRIMARY KEY, owner varchar(8), balance numeric(9, 2) NOT NULL DEFAULT 0, n positive, tags int[],
+	doc jsonb, twice numeric GENERATED ALWAYS AS (balance * 2) STORED);
+CREATE TABLE pairs (a text, b int, n int DEFAULT 0, PRIMARY KEY (a, b));
+CREATE TYPE shape AS ("Owner" text, "Count" positive);
+CREATE TABLE documents (id text PRIMARY KEY, data jsonb NOT NULL, mt_version bigint NOT NULL DEFAULT 0, owner text);
+CREATE FUNCTION handle(event) RETURNS void LANGUAGE sql AS '';
+CREATE FUNCTION "Handle All"(event[]) RETURNS void LANGUAGE sql AS '';
+CREATE FUNCTION evolve(state jsonb, e event) RETURNS jsonb LANGUAGE sql AS 'SELECT e.data';
+SELECT create_subscription('Audit', 'handle', version => v) FROM generate_series(1, 2) v;
+SELECT create_subscription('Other', 'handle');
+
+-- Registers rules for "target", and runs them in both ways that a transaction can.
+CREATE FUNCTION try_rules(rules text) RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT create_table_projection('F', 'target', rules, start_from => 'present');
+	SELECT count(*) FROM preview('F', 's', 'acme');
+	SELECT rebuild('F', 'acme', 's') $$;
+
+-- Whatever name is accepted, each identity that it gives must lead back to its own shard.
+CREATE FUNCTION check_identities() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+	identity text;
+BEGIN
+	FOR identity IN SELECT shard FROM shards LOOP
+		IF ARRAY(SELECT shard FROM rewind(identity)) <> ARRAY[identity] THEN
+			RAISE internal_error USING MESSAGE = format('%L names another shard', identity);
+		END IF;
+	END LOOP;
+END $$;
+
+CREATE TABLE targets (name text PRIMARY KEY, statement text, seeds text[]);
+INSERT INTO targets VALUES
+('rules', 'SELECT try_rules($1)', ARRAY[
+	$${"opened": "owner = e.data->>'Owner'", "closed": "DELETE", "*": "n = n + 1"}$$,
+	$${"deposited": [{"set": "n = 2", "where": "balance > 1", "insert": false}, {"delete": true, "key": "e.type"}]}$$]),
+('set list', $$SELECT try_rules(jsonb_build_object('*', $1)::text)$$, ARRAY[
+	$$balance = balance + (e.data->'Amount')::numeric, n = DEFAULT$$,
+	$$SET (owner, n) = (e.type, 2);$$,
+	$$(owner, n) = (SELECT 'x', count(*) FROM target t WHERE t.id = e.stream_id)$$,
+	$$tags[1] = e.version, tags[2] = 5, doc['a'] = to_jsonb(e)$$,
+	$$doc = CASE WHEN target.twice > 0 THEN to_jsonb(target) ELSE (e).data END$$]),
+('condition', $$SELECT try_rules(jsonb_build_object('*', jsonb_build_object('set', 'n = n + 1', 'where', $1))::text)$$, ARRAY[
+	$$balance >= 0 AND e.data ? 'Amount'$$,
+	$$EXISTS (SELECT FROM pairs p WHERE p.a = e.stream_id) OR owner IS NULL$$]),
+('key', $$SELECT create_table_projection('F', 'pairs', '{"*": "n = n + 1"}'::text, $1), preview('F', 's', 'acme')$$, ARRAY[
+	$$e.stream_id, e.version % 2$$,
+	$$(e.data->>'Owner', (SELECT 1))$$]),
+('document rules', $$SELECT create_document_projection('F', 'shape'::regtype, jsonb_build_object('*', $1)::text),
+	preview('F', 's', 'acme')$$, ARRAY[
+	$$"Owner" = e.data->>'Owner', "Count" = "Count" + 1$$]),
+('document key', $$SELECT create_document_projection('F', 'evolve', key => $1), preview('F', 's', 'acme')$$, ARRAY[
+	$$ARRAY(SELECT jsonb_array_elements_text(e.data->'Tags'))$$,
+	$$e.data->>'Owner'$$]),
+('document columns', $$SELECT create_document_projection('F', 'evolve', 'documents', columns => $1, tenant_key => '''acme'''),
+	preview('F', 's', 'acme')$$, ARRAY[
+	$$owner = data->>'Owner'$$]),
+('document target', $$SELECT create_document_projection('F', evolve => 'evolve', target => $1)$$, ARRAY[
+	'public.mt_doc_f', '"Doc F"']),
+('handler', $$SELECT create_subscription('F', $1)$$, ARRAY[
+	'handle', 'public.handle(projection_daemon.event)', '"Handle All" (event[])']),
+('projection name', $$SELECT create_subscription($1, 'handle'), check_identities()$$, ARRAY[
+	'Trips', 'My.App.Trips', 'Audit_V2']),
+('tenant', $$SELECT add_tenant($1), append('s', 'opened', '{}', $1), check_identities()$$, ARRAY[
+	'blue', '6f1c0a52-0d0e-4c0b-9d57-0c1f4f1c2a01']),
+('store', $$SELECT create_store($1), append('6f1c0a52-0d0e-4c0b-9d57-0c1f4f1c2a01', 'opened', '{}', store => $1)$$, ARRAY[
+	'events', 'Events_2']),
+('shard identity', $$SELECT pause($1), resume($1), rewind($1), discard_dead_letters($1)$$, ARRAY[
+	'Other', 'Audit:V2:All', 'Audit:All:acme', 'audit:V2:All:All', 'Other:All:V2']);
+
+-- Runs one input and takes back what it did.
+CREATE FUNCTION try(target text, input bytea) RETURNS text LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+	EXECUTE (SELECT statement FROM targets WHERE name = target) USING convert_from(input, 'UTF8');
+	RAISE SQLSTATE 'FZ000';
+EXCEPTION
+	WHEN SQLSTATE 'FZ000' THEN RETURN 'accepted';
+	WHEN internal_error THEN RETURN 'internal error: ' || to_json(SQLERRM);
+	WHEN OTHERS THEN RETURN 'refused: ' || to_json(SQLERRM);
+END $$;
