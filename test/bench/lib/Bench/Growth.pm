@@ -7,7 +7,7 @@ use warnings;
 
 use Bench::Model qw(projection);
 use Bench::Util qw(thousands timed);
-use Bench::Writer qw(start_pgbench finish_pgbench delays percentiles);
+use Bench::Writer qw(start_pgbench await_writer finish_pgbench delays percentiles);
 use List::Util qw(max);
 
 my $MEMORY_LIMIT = 64 + 64;    # MB: the default batch_memory, and as much again
@@ -125,6 +125,7 @@ sub rebuild
 
 	# One rebuild follows another for as long as the writer runs.
 	my $writer = start_pgbench($bench, q{'*DEFAULT*'}, 'live', '-R', 170, '-T', $seconds);
+	await_writer($bench, 'mt_events');
 	$seconds -= timed(sub { $bench->sql(q{SELECT projection_daemon.rebuild('balances')}); $bench->await_ours })
 	  while $seconds > 0;
 	finish_pgbench($writer);
@@ -182,14 +183,17 @@ sub fairness
 	$bench->await_ours;
 
 	my $writer = start_pgbench($bench, q{'t1'}, 'live', '-R', 100, '-T', max(2, $bench->scaled(8)));
+	await_writer($bench, 'mt_events_t1');
+	my $began = $bench->sql('SELECT now()');
 	$bench->sql(sprintf $each, 'resume');
 	my $peak = $bench->peak_memory(sub { $bench->await_ours($_[0]) });
+	my $ended = $bench->sql('SELECT now()');
 	finish_pgbench($writer);
 	$bench->await_ours;
 	$store->check($_) for @projections;
 
 	$bench->sql(q{CREATE TABLE batches AS SELECT DISTINCT handled_at AS began_at FROM seen WHERE tenant_id = 'large'});
-	my $delays = delays('live', 'mt_events_t1') . ' WHERE committed_at < (SELECT max(began_at) FROM batches)';
+	my $delays = delays('live', 'mt_events_t1') . " WHERE handled_at > '$began' AND committed_at < '$ended'";
 	my $work = sprintf 'a small tenant of %s beside a backlog of %s', map { thousands($_) } $store->{tenants}, $backlog;
 	$bench->{report}->observe(work => "$work, p99", ours => (percentiles($bench, $delays))[1], unit => 'ms');
 	$bench->{report}->observe(

@@ -196,12 +196,13 @@ sub tenants
 	return;
 }
 
-# Four clients keep both cores busy, so that whatever the workers do is taken from the appends.
+# Four clients that do not wait for the disk keep the cores busy, so that
+# whatever the library does is taken from the appends.
 sub append_rate
 {
 	my ($bench, $library) = @_;
 
-	$bench->{server}->configure(shared_preload_libraries => $library);
+	$bench->{server}->configure(shared_preload_libraries => $library, synchronous_commit => 'off');
 	finish_pgbench(start_pgbench($bench, q{'*DEFAULT*'}, 'warm-up', qw(-c 4 -t 250)));
 	return finish_pgbench(start_pgbench($bench, q{'*DEFAULT*'}, 'live', qw(-c 4 -T 2)));
 }

@@ -6,24 +6,35 @@ use strict;
 use warnings;
 
 use Bench::Marten;
+use Bench::Util qw(poll write_file);
 use Exporter 'import';
+use File::Temp;
 use IPC::Run ();
 
-our @EXPORT_OK = qw(start_pgbench finish_pgbench append_steadily delays percentiles);
+our @EXPORT_OK = qw(start_pgbench await_writer finish_pgbench append_steadily delays percentiles);
 
 # Starts appending for $tenant, an SQL expression, in the background.
 sub start_pgbench
 {
 	my ($bench, $tenant, $owner, @options) = @_;
-	my $writer = { script => "SELECT open_account($tenant, '$owner')" };
+	my $writer = { script => File::Temp->new };
 
 	$bench->spoil_store;
+	write_file("$writer->{script}", "SELECT open_account($tenant, '$owner')");
 	$writer->{harness} = IPC::Run::start(
-		[ qw(pgbench -n -M prepared -f -), @options, $bench->{server}->conninfo ],
-		'<', \$writer->{script}, '>', \$writer->{output}, '2>&1');
-	$writer->{harness}->pump_nb while length $writer->{script};
-	$writer->{harness}->pump_nb;
+		[ qw(pgbench -n -M prepared -f), "$writer->{script}", @options, $bench->{server}->conninfo ],
+		'>', \$writer->{output}, '2>&1');
 	return $writer;
+}
+
+# Returns once table $events has an event of owner "live".
+sub await_writer
+{
+	my ($bench, $events) = @_;
+	my $newest = "SELECT data->>'Owner' FROM $events ORDER BY seq_id DESC LIMIT 1";
+
+	poll(60, sub { $bench->sql($newest) eq 'live' }) or die "pgbench appends nothing\n";
+	return;
 }
 
 # Waits for its end and returns its appends per second.
