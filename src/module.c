@@ -19,6 +19,7 @@
 #include "daemon/shared.h"
 #include "daemon/utility.h"
 #include "daemon/wake.h"
+#include "store/holders.h"
 #include "store/watch.h"
 
 PG_MODULE_MAGIC;
@@ -33,7 +34,7 @@ request_shmem(void)
 {
 	if (next_shmem_request != NULL)
 		next_shmem_request();
-	RequestAddinShmemSpace(add_size(shared_size(), watch_shmem_size()));
+	RequestAddinShmemSpace(shared_size() + watch_shmem_size() + holders_shmem_size());
 }
 
 static void
@@ -44,6 +45,7 @@ start_shmem(void)
 
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
 	watch_shmem_init();
+	holders_shmem_init();
 	if (shared_init())
 		crash_init();
 	LWLockRelease(AddinShmemInitLock);

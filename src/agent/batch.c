@@ -136,7 +136,10 @@ reconcile(Shard *shard)
 	if (shard->progress.exists)
 		shard->conflict_at = GetCurrentTimestamp();
 	if (position < shard->last_position)
+	{
 		holes_forget_above(shard, position);
+		dead_letters_delete_above(shard->projection, shard->lane->tenant, position);
+	}
 	shard->replay_seq_id = Min(shard->replay_seq_id, position);
 	return true;
 }

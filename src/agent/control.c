@@ -104,7 +104,7 @@ control_forget_tenant(Lane *lane, List *projections)
 		tracker_publish_shard(shard_read(lfirst(cell), lane), TRACK_POSITION, 0);
 		dead_letters_delete_above(lfirst(cell), lane->tenant, 0);
 	}
-	tracker_publish_mark(lane, &(Mark){.stored = true}, true);
+	tracker_publish_mark(lane, &(Mark){.stored = true}, TRACK_MARK_RESET);
 	shard_delete(lane->store, NULL, lane->tenant);
 	marks_delete(lane->store, lane->tenant);
 }
@@ -131,6 +131,10 @@ control_drop(Projection *projection, bool keep_progress)
 		else if (shard->progress.exists)
 			tracker_publish_shard(shard, TRACK_POSITION, 0);
 	}
+
+	/* A successor would apply those events, and a retry would apply them again. */
+	if (!keep_progress && store->problem == NULL)
+		letters_delete(store, dead_letters_read(projection));
 	shard_delete(store, projection, NULL);
 	definitions_delete_projection(projection);
 }

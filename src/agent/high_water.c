@@ -86,12 +86,9 @@ next_look(const MarkProbe *probe)
 	return now + Min(Max((now - probe->since) / 4, MSECS(5)), longest);
 }
 
-/*
- * Advances and publishes the mark, in a transaction that does nothing else.
- * Unless events may have been written, an unmoved sequence saves the scan.
- */
+/* Advances and publishes the mark, in a transaction that does nothing else. */
 Refresh
-high_water_refresh(Lane *lane, bool written)
+high_water_refresh(Lane *lane, int flags)
 {
 	Refresh result = {MARK_CURRENT};
 	LaneState state;
@@ -114,13 +111,15 @@ high_water_refresh(Lane *lane, bool written)
 	if (reset)
 		note_reset(lane, before.value, mark.value);
 
-	if (written || reset || !mark.stored || !mark_is_observed_on(&mark, &state) ||
+	if ((flags & REFRESH_WRITTEN) || reset || !mark.stored || !mark_is_observed_on(&mark, &state) ||
 		state.sequence.value != mark.sequence_value || state.sequence.value > mark.value)
 		result.outcome = mark_advance(lane, &state, &mark, lane->probe);
 	note_hold(&mark, &before, lane->probe, result.outcome);
 
-	if (reset || differs(&mark, &before) || tracker_mark_is_outdated(lane, &mark))
-		tracker_publish_mark(lane, &mark, reset);
+	if (flags & REFRESH_OWN_ROW)
+		tracker_publish_mark(lane, &mark, TRACK_OWN_MARK);
+	else if (reset || differs(&mark, &before) || tracker_mark_is_outdated(lane, &mark))
+		tracker_publish_mark(lane, &mark, reset ? TRACK_MARK_RESET : TRACK_MARK);
 
 	result.mark = mark.value;
 	result.changed = reset || mark.value != before.value || !mark_is_observed_on(&before, &state);

@@ -25,7 +25,10 @@ typedef struct Peek
 	MarkProbe *probe;
 } Peek;
 
-extern Refresh high_water_refresh(Lane *lane, bool written);
+#define REFRESH_WRITTEN 0x01 /* events may have been written, even if the sequence has not moved */
+#define REFRESH_OWN_ROW 0x02 /* leave Marten's row alone */
+
+extern Refresh high_water_refresh(Lane *lane, int flags);
 extern Peek high_water_peek(Lane *lane, bool all_the_way);
 extern int64 high_water_settle(Lane *lane);
 

@@ -110,26 +110,6 @@ report_nothing_to_adopt(const Projection *projection)
 			errhint("Name and version must be spelt as in .NET, in the same case."));
 }
 
-/* An earlier projection of this name may have left some, for events that will now be delivered. */
-static void
-delete_stale_letters(const Shard *shard, List *letters)
-{
-	List *stale = NIL;
-	ListCell *cell;
-
-	foreach(cell, letters)
-	{
-		Letter *letter = lfirst(cell);
-		const char *tenant = shard->lane->tenant;
-
-		if (letter->version == shard->projection->version &&
-			letter->seq_id > shard->progress.position &&
-			(tenant == NULL || (letter->tenant != NULL && strcmp(letter->tenant, tenant) == 0)))
-			stale = lappend(stale, letter);
-	}
-	letters_delete(shard->lane->store, stale);
-}
-
 /*
  * Applies a new projection's start to each of its shards, once and for all.
  * Returns whether any shard starts above 0.
@@ -138,7 +118,6 @@ bool
 position_seed(Projection *projection)
 {
 	Projection *predecessor = find_predecessor(projection);
-	List *letters = letters_read(projection->store, projection->name);
 	bool started = false;
 	ListCell *cell;
 
@@ -165,7 +144,6 @@ position_seed(Projection *projection)
 			tracker_publish_shard(shard, TRACK_POSITION, floor);
 		else if (shard->progress.exists || shard->replay_until > 0)
 			tracker_publish_shard(shard, TRACK_STATUS, shard->progress.position);
-		delete_stale_letters(shard, letters);
 	}
 
 	if (projection->start_from == START_EXISTING && !projection->adopted)

@@ -173,16 +173,13 @@ check_stream_keyed(const Applier *applier, Value stream)
 
 /* Enough of an event for the default key. */
 static Event
-key_event(Value stream, const char *tenant)
+key_event(const Store *store, Value stream, const char *tenant)
 {
 	Event event = {0};
 
 	memset(event.nulls, true, sizeof(event.nulls));
 	event.values[EVENT_STREAM_KEY] = stream.datum;
-	event.values[EVENT_STREAM_ID] =
-		stream.type == TEXTOID
-			? stream.datum
-			: CStringGetTextDatum(DatumGetCString(DirectFunctionCall1(uuid_out, stream.datum)));
+	event.values[EVENT_STREAM_ID] = CStringGetTextDatum(streams_format_id(store, stream.datum));
 	event.values[EVENT_TENANT_ID] = CStringGetTextDatum(tenant);
 	event.nulls[EVENT_STREAM_KEY] = event.nulls[EVENT_STREAM_ID] = event.nulls[EVENT_TENANT_ID] =
 		false;
@@ -198,7 +195,7 @@ replay_stream(Applier *applier, void *arg)
 	Value stream = streams_parse_id(store, rebuild->stream);
 	List *numbers = streams_list_events(store, stream, rebuild->tenant);
 	List *skips = holes_read_skips(shard);
-	Event key = key_event(stream, rebuild->tenant);
+	Event key = key_event(store, stream, rebuild->tenant);
 	int64 floor = marten_floor(shard);
 	int64 upto = names_contain(shard->replay_tenants, rebuild->tenant) ? shard->replay_seq_id
 																	   : shard->progress.position;

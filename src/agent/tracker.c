@@ -25,7 +25,6 @@ typedef struct State
 
 	const Lane *lane;
 	Mark *mark;
-	bool reset;
 
 	/* A heartbeat. */
 	List *projections;
@@ -49,11 +48,11 @@ static void
 write_mark_row(const State *state)
 {
 	char *name = names_with_tenant(MARK_ROW_NAME, state->lane->tenant);
+	bool reset = state->change == TRACK_MARK_RESET;
 
 	if (has_mark_row(state->lane, state->mark))
-		progression_raise_mark(state->store, name, state->mark->value, state->reset,
-							   &state->telemetry);
-	else if (state->reset)
+		progression_raise_mark(state->store, name, state->mark->value, reset, &state->telemetry);
+	else if (reset)
 		progression_delete(state->store, name);
 }
 
@@ -103,8 +102,10 @@ observe_in_progression(State *state)
 								 state->change == TRACK_STATUS);
 			break;
 		case TRACK_OWN_ROW:
+		case TRACK_OWN_MARK:
 			break;
 		case TRACK_MARK:
+		case TRACK_MARK_RESET:
 			write_mark_row(state);
 			break;
 		case TRACK_HEARTBEAT:
@@ -116,7 +117,7 @@ observe_in_progression(State *state)
 static void
 observe_in_own_rows(State *state)
 {
-	if (state->change == TRACK_MARK)
+	if (state->mark != NULL)
 	{
 		state->mark->node = state->telemetry.node;
 		marks_write(state->lane, state->mark);
@@ -185,14 +186,13 @@ tracker_publish_shard(Shard *shard, TrackerChange change, int64 position)
 
 /* The caller holds the mark's lock. */
 void
-tracker_publish_mark(const Lane *lane, Mark *mark, bool reset)
+tracker_publish_mark(const Lane *lane, Mark *mark, TrackerChange change)
 {
-	publish(&(State){.change = TRACK_MARK,
+	publish(&(State){.change = change,
 					 .store = lane->store,
 					 .telemetry.status = STATUS_RUNNING,
 					 .lane = lane,
-					 .mark = mark,
-					 .reset = reset});
+					 .mark = mark});
 }
 
 /* For all of a store's marks and running shards.  False if a row was locked. */

@@ -16,11 +16,13 @@ typedef enum TrackerChange
 	TRACK_FAILURE,	/* the same, without waiting for Marten's row */
 	TRACK_OWN_ROW,	/* Marten's row is out of reach */
 	TRACK_MARK,
+	TRACK_MARK_RESET,
+	TRACK_OWN_MARK, /* Marten's row is out of reach */
 	TRACK_HEARTBEAT
 } TrackerChange;
 
 extern void tracker_publish_shard(Shard *shard, TrackerChange change, int64 position);
-extern void tracker_publish_mark(const Lane *lane, Mark *mark, bool reset);
+extern void tracker_publish_mark(const Lane *lane, Mark *mark, TrackerChange change);
 extern bool tracker_publish_heartbeat(const Store *store, List *projections, int *rows);
 
 extern const char *tracker_status(const Shard *shard);

@@ -95,7 +95,7 @@ refresh_mark(CatchUp *state, Goal *goal)
 
 		begin_step(state);
 		if (find_shard(state, goal))
-			refresh = high_water_refresh(state->lane, true);
+			refresh = high_water_refresh(state->lane, REFRESH_WRITTEN);
 		if (refresh.changed)
 			wake_shards(state->projection, list_make1(state->lane));
 		end_step(state);

@@ -108,6 +108,9 @@ read_common(const Args *args, Projection *projection)
 	projection->event_types = args_text_list(args, "event_types");
 	check_list_length("event_types", list_length(projection->event_types),
 					  args_value(args, "event_types").isnull);
+	if (names_contain(projection->event_types, ""))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("an event type must not be empty"));
 	projection->event_types = as_set(projection->event_types);
 
 	check_list_length("after", list_length(after), true);
@@ -122,7 +125,8 @@ read_common(const Args *args, Projection *projection)
 	}
 	projection->after = as_set(after);
 
-	projection->stream_type = args_text(args, "stream_type");
+	if (!args_value(args, "stream_type").isnull)
+		projection->stream_type = args_required_text(args, "stream_type");
 	projection->include_archived = args_flag(args, "include_archived");
 	projection->batch_size = (int) args_number(args, "batch_size", 1, MAX_BATCH_SIZE, 0);
 	projection->timeout = args_duration(args, "timeout");

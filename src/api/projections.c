@@ -60,17 +60,20 @@ static bool
 may_replace(const Projection *existing, const Projection *projection, bool replace_wanted)
 {
 	bool orphaned = !SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(existing->owner));
+	List *changes;
 
 	if (!projection_is_controlled_by(existing, GetUserId()))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("projection \"%s\" already exists, and belongs to another role",
 					   existing->name));
-	if (definitions_is_unchanged(projection))
+	changes = definitions_list_changes(projection);
+	if (changes == NIL)
 		return replace_wanted && orphaned;
 	if (!replace_wanted)
 		ereport(
 			ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
 			errmsg("projection \"%s\" already exists with another definition", existing->name),
+			errdetail("It differs in %s.", names_join(changes)),
 			errhint(
 				"Pass replace => true to change it and keep its position, or give it a new version."));
 	return true;

@@ -107,10 +107,11 @@ report_lane(Lane *lane)
 	return report;
 }
 
+/* Afresh, since a new registry row alone sends no invalidation. */
 static void
 load_lanes(void *arg)
 {
-	lane_recheck(arg, true);
+	lane_forget(arg);
 	(void) lane_list(arg);
 }
 

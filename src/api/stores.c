@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "catalog/namespace.h"
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
@@ -24,6 +25,7 @@
 #include "store/watch.h"
 
 #define DEFAULT_GAP_GRACE SECS(3)
+#define MAX_EVENT_TYPE_LENGTH 500
 
 PG_FUNCTION_INFO_V1(pd_warn_unless_preloaded);
 PG_FUNCTION_INFO_V1(pd_attach_store);
@@ -265,6 +267,9 @@ pd_append(PG_FUNCTION_ARGS)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("store \"%s\" has no tenant \"%s\"", store->name, event.tenant),
 				errdetail("It is a single-tenant store."), errhint("Leave out tenant."));
+	if (pg_mbstrlen(type) > MAX_EVENT_TYPE_LENGTH)
+		ereport(ERROR, errcode(ERRCODE_STRING_DATA_RIGHT_TRUNCATION),
+				errmsg("an event type can have at most %d characters", MAX_EVENT_TYPE_LENGTH));
 	if (strcmp(type, "tombstone") == 0)
 		ereport(ERROR, errcode(ERRCODE_RESERVED_NAME),
 				errmsg("event type \"tombstone\" is reserved"),

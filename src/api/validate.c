@@ -66,7 +66,8 @@ check_table(const char *name)
 				errdetail("It belongs to an event store or to the system."));
 	if (pg_class_aclcheck(relid, GetUserId(), ACL_INSERT | ACL_UPDATE | ACL_DELETE) != ACLCHECK_OK)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied for table %s", name));
+				errmsg("permission denied for table %s", name),
+				errhint("A projection's owner must be able to write its tables."));
 	if (get_rel_persistence(relid) == RELPERSISTENCE_UNLOGGED)
 		ereport(WARNING, errcode(ERRCODE_WARNING), errmsg("table %s is unlogged", name),
 				errdetail("A crash empties it, and leaves the projection's position."),

@@ -366,7 +366,7 @@ write_rows(Fold *fold)
 	storage_write(fold->rows);
 }
 
-/* The rest of batch_memory is the reader's. */
+/* The rest of batch_memory is for the events and the statements. */
 static inline bool
 has_used_quarters(const Fold *fold, int quarters)
 {

@@ -95,13 +95,23 @@ resolve_bare_name(const char *name, FunctionUse use)
 	return function;
 }
 
+static void
+report_name(void *name)
+{
+	if (geterrcode() == ERRCODE_INVALID_NAME || geterrcode() == ERRCODE_SYNTAX_ERROR ||
+		geterrcode() == ERRCODE_INVALID_TEXT_REPRESENTATION)
+		errhint("Pass the name of a function; \"%s\" is none.", (char *) name);
+}
+
 /* A name as a user types it: qualified or not, with argument types or without. */
 Oid
 function_resolve(const char *text, FunctionUse use)
 {
 	char *name = names_trim(text);
+	ErrorContextCallback callback = {error_context_stack, report_name, name};
 	Oid function;
 
+	error_context_stack = &callback;
 	if (name[0] != '\0' && name[strlen(name) - 1] == ')')
 	{
 		/* So that "event" needs no schema. */
@@ -116,6 +126,7 @@ function_resolve(const char *text, FunctionUse use)
 	}
 	else
 		function = resolve_bare_name(name, use);
+	error_context_stack = callback.previous;
 
 	if (isAnyTempNamespace(get_func_namespace(function)))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),

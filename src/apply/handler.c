@@ -40,10 +40,10 @@ begin(Applier *applier)
 												  ALLOCSET_DEFAULT_SIZES);
 }
 
-static Datum
+static HeapTuple
 make_event(const Handler *handler, Event *event)
 {
-	return HeapTupleGetDatum(heap_form_tuple(handler->event_desc, event->values, event->nulls));
+	return heap_form_tuple(handler->event_desc, event->values, event->nulls);
 }
 
 static void
@@ -69,7 +69,7 @@ apply_each(Applier *applier, Event *events, int count)
 	{
 		CHECK_FOR_INTERRUPTS();
 		applier_set_current(applier, &events[i]);
-		call(handler, make_event(handler, &events[i]));
+		call(handler, HeapTupleGetDatum(make_event(handler, &events[i])));
 		MemoryContextReset(handler->call_context);
 	}
 	applier->current = NULL;
@@ -81,13 +81,23 @@ apply_array(Applier *applier, Event *events, int count)
 {
 	Handler *handler = (Handler *) applier;
 	MemoryContext caller = MemoryContextSwitchTo(handler->call_context);
-	Datum *tuples = palloc(count * sizeof(Datum));
+	HeapTuple *tuples = palloc(count * sizeof(HeapTuple));
+	Datum *datums = palloc(count * sizeof(Datum));
+	ArrayType *array;
 
 	*applier_last_seq_id = event_seq_id(&events[0]);
 	for (int i = 0; i < count; i++)
+	{
 		tuples[i] = make_event(handler, &events[i]);
-	call(handler, PointerGetDatum(construct_array(tuples, count, handler->event_desc->tdtypeid, -1,
-												  false, TYPALIGN_DOUBLE)));
+		datums[i] = HeapTupleGetDatum(tuples[i]);
+	}
+	array =
+		construct_array(datums, count, handler->event_desc->tdtypeid, -1, false, TYPALIGN_DOUBLE);
+
+	/* Large payloads would otherwise be in memory once more. */
+	for (int i = 0; i < count; i++)
+		heap_freetuple(tuples[i]);
+	call(handler, PointerGetDatum(array));
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(handler->call_context);
 }

@@ -58,6 +58,12 @@ find_tenant_part(const Program *program)
 	return -1;
 }
 
+static bool
+is_json(Oid type)
+{
+	return type == JSONBOID || type == JSONOID;
+}
+
 static void
 plan_part(Program *program, Key *key, int part, Node *node, const char *label)
 {
@@ -67,7 +73,9 @@ plan_part(Program *program, Key *key, int part, Node *node, const char *label)
 	Node *value =
 		parse_coerce(node, fans_out ? get_array_type(column->type) : column->type, column->typmod);
 
-	if (value == NULL)
+	/* JSON converts to text with its quotes. */
+	if (value == NULL ||
+		(is_json(exprType(node)) && TypeCategory(column->type) == TYPCATEGORY_STRING))
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 				errmsg("key column \"%s\" is of type %s but expression is of type %s", column->name,
 					   format_type_be(column->type), format_type_be(exprType(node))),
@@ -132,5 +140,5 @@ key_document_type(const Projection *projection)
 	type = exprType(llast(parse_key(&environment, text, "key")));
 	if (type_is_array(type))
 		type = get_element_type(type);
-	return type == UNKNOWNOID ? TEXTOID : type;
+	return type == UNKNOWNOID || is_json(type) ? TEXTOID : type;
 }

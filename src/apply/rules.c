@@ -91,11 +91,28 @@ refuse(const RuleText *rule, const char *problem)
 			errhint(RULE_HINT));
 }
 
+/* The word may be followed by semicolons and comments, but not be a column's name. */
 static bool
-is_word_delete(const char *text)
+is_word_delete(const RuleText *rule, const char *text)
 {
+	const char *rest;
+
 	text = names_trim(text);
-	return pg_strncasecmp(text, "delete", 6) == 0 && text[6 + strspn(text + 6, "; \t\r\n")] == '\0';
+	if (pg_strncasecmp(text, "delete", 6) != 0)
+		return false;
+	rest = text + 6 + strspn(text + 6, "; \t\r\n");
+	if (rest > text + 6 &&
+		(pg_strncasecmp(rest, "where", 5) == 0 || pg_strncasecmp(rest, "from", 4) == 0))
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+				errmsg("%s has a clause after DELETE", rule->label),
+				errhint("Write a condition as {\"delete\": true, \"where\": ...}."));
+	while (strncmp(rest, "--", 2) == 0 ||
+		   (strncmp(rest, "/*", 2) == 0 && strstr(rest + 2, "*/") != NULL))
+	{
+		rest = rest[0] == '-' ? rest + strcspn(rest, "\n") : strstr(rest + 2, "*/") + 2;
+		rest += strspn(rest, "; \t\r\n");
+	}
+	return *rest == '\0';
 }
 
 static const char *
@@ -154,8 +171,12 @@ read_rule(const char *event_type, int number, const JsonbValue *value)
 	rule->label = number > 0 ? psprintf("rule %d for event type \"%s\"", number, event_type)
 							 : psprintf("rule for event type \"%s\"", event_type);
 	rule->inserts = true;
+	if (event_type[0] == '\0')
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a rule's event type must not be empty"),
+				errhint("Write \"" OTHER_TYPES "\" for every other type."));
 	if (value->type == jbvString)
-		rule->set = is_word_delete(json_string(value)) ? NULL : json_string(value);
+		rule->set = is_word_delete(rule, json_string(value)) ? NULL : json_string(value);
 	else if (value->type == jbvBinary && JsonContainerIsObject(value->val.binary.data))
 		read_object(rule, value->val.binary.data);
 	else

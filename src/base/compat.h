@@ -28,11 +28,14 @@
 #include "varatt.h"
 #define compat_function_aclcheck(oid, role)                                                        \
 	object_aclcheck(ProcedureRelationId, oid, role, ACL_EXECUTE)
+#define compat_schema_aclcheck(oid, role, mode)                                                    \
+	object_aclcheck(NamespaceRelationId, oid, role, mode)
 #define compat_owns_database(oid, role) object_ownercheck(DatabaseRelationId, oid, role)
 #define compat_owns_extension(oid, role) object_ownercheck(ExtensionRelationId, oid, role)
 #define compat_parse_name(text) stringToQualifiedNameList(text, NULL)
 #else
 #define compat_function_aclcheck(oid, role) pg_proc_aclcheck(oid, role, ACL_EXECUTE)
+#define compat_schema_aclcheck(oid, role, mode) pg_namespace_aclcheck(oid, role, mode)
 #define compat_owns_database(oid, role) pg_database_ownercheck(oid, role)
 #define compat_owns_extension(oid, role) pg_extension_ownercheck(oid, role)
 #define compat_parse_name(text) stringToQualifiedNameList(text)
@@ -41,10 +44,12 @@
 #if PG_VERSION_NUM >= 170000
 #define compat_lock_held(tag, mode) LockHeldByMe(tag, mode, false)
 #define compat_vxid_process(vxid) ((vxid).procNumber)
+#define compat_my_vxid() ((VirtualTransactionId){MyProc->vxid.procNumber, MyProc->vxid.lxid})
 #define compat_vxid_proc(vxid) ProcNumberGetProc((vxid).procNumber)
 #else
 #define compat_lock_held(tag, mode) LockHeldByMe(tag, mode)
 #define compat_vxid_process(vxid) ((vxid).backendId)
+#define compat_my_vxid() ((VirtualTransactionId){MyProc->backendId, MyProc->lxid})
 #define compat_vxid_proc(vxid) BackendIdGetProc((vxid).backendId)
 #endif
 

@@ -125,6 +125,30 @@ find_saved_plan(Statement *statement)
 	return plan;
 }
 
+typedef struct Planner
+{
+	bool seqscan;
+	bool bitmapscan;
+	bool hashjoin;
+	bool mergejoin;
+	bool jit;
+} Planner;
+
+/* Returns the switches as they were. */
+static Planner
+set_planner(Planner wanted)
+{
+	Planner before = {enable_seqscan, enable_bitmapscan, enable_hashjoin, enable_mergejoin,
+					  jit_enabled};
+
+	enable_seqscan = wanted.seqscan;
+	enable_bitmapscan = wanted.bitmapscan;
+	enable_hashjoin = wanted.hashjoin;
+	enable_mergejoin = wanted.mergejoin;
+	jit_enabled = wanted.jit;
+	return before;
+}
+
 /*
  * Plans the statement for lookups by key, unless its plan is still valid.  A
  * plan made while a table was nearly empty would otherwise go on scanning it
@@ -134,25 +158,19 @@ find_saved_plan(Statement *statement)
 static void
 plan_by_key(SPIPlanPtr plan)
 {
-	bool *const switches[] = {&enable_seqscan, &enable_bitmapscan, &enable_hashjoin,
-							  &enable_mergejoin, &jit_enabled};
-	bool saved[lengthof(switches)];
+	Planner saved = set_planner((Planner){0});
 
-	for (size_t i = 0; i < lengthof(switches); i++)
-	{
-		saved[i] = *switches[i];
-		*switches[i] = false;
-	}
 	PG_TRY();
 	{
 		ReleaseCachedPlan(SPI_plan_get_cached_plan(plan), CurrentResourceOwner);
 	}
-	PG_FINALLY();
+	PG_CATCH();
 	{
-		for (size_t i = 0; i < lengthof(switches); i++)
-			*switches[i] = saved[i];
+		(void) set_planner(saved);
+		PG_RE_THROW();
 	}
 	PG_END_TRY();
+	(void) set_planner(saved);
 }
 
 static SqlResult

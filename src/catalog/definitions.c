@@ -176,15 +176,18 @@ run_with_definition(const char *sql, const Projection *p)
 					value_time(p->not_before), value_bool(p->adopted), value_bool(p->stopped)));
 }
 
-bool
-definitions_is_unchanged(const Projection *projection)
+/* The names of the columns in which a definition differs from the stored one. */
+List *
+definitions_list_changes(const Projection *projection)
 {
-	SqlResult same = run_with_definition("SELECT FROM projection_daemon.projection_definition"
-										 " WHERE " PROJECTION_KEY " AND (" DEFINING_COLUMNS ")"
-										 " IS NOT DISTINCT FROM (" DEFINING_VALUES ")",
-										 projection);
+	SqlResult row = run_with_definition(
+		"SELECT array_agg(key ORDER BY key) FROM projection_daemon.projection_definition stored,"
+		" jsonb_each((SELECT to_jsonb(v) FROM (VALUES (" DEFINING_VALUES ")) v (" DEFINING_COLUMNS
+		")))"
+		" WHERE " PROJECTION_KEY " AND value <> to_jsonb(stored) -> key",
+		projection);
 
-	return same.count > 0;
+	return sql_next(&row) ? sql_text_list(&row) : NIL;
 }
 
 void

@@ -16,7 +16,7 @@ extern void definitions_delete_store(const Store *store);
 
 extern List *definitions_read_projections(List *stores);
 extern Value definitions_start_time(const Projection *projection);
-extern bool definitions_is_unchanged(const Projection *projection);
+extern List *definitions_list_changes(const Projection *projection);
 extern void definitions_save_projection(const Projection *projection);
 extern void definitions_delete_projection(const Projection *projection);
 

@@ -29,6 +29,7 @@ typedef struct JobContext
 	Job *job;
 	Followers *followers;
 	YieldCheck should_yield;
+	int refresh_flags;
 	Failure failure; /* to be recorded, instead of a batch */
 } JobContext;
 
@@ -105,7 +106,7 @@ static bool
 refresh_lane(JobContext *context, const Catalog *catalog, Lane *lane)
 {
 	Job *job = context->job;
-	Refresh refresh = high_water_refresh(lane, (job->flags & WAKE_WRITTEN) != 0);
+	Refresh refresh = high_water_refresh(lane, context->refresh_flags);
 	List *running = shard_list_running(cache_list_projections(catalog, lane->store), lane);
 	ListCell *cell;
 
@@ -166,16 +167,22 @@ retry_later(Job *job, Followers *followers)
 void
 jobs_run_mark(Job *job, Followers *followers)
 {
-	JobContext context = {.job = job, .followers = followers};
+	JobContext context = {.job = job,
+						  .followers = followers,
+						  .refresh_flags = (job->flags & WAKE_WRITTEN) ? REFRESH_WRITTEN : 0};
 	ErrorData *error;
 
 	pgstat_report_activity(STATE_RUNNING, "high-water mark");
 	error = transaction_run(refresh_marks, &context);
-	if (error != NULL)
-	{
-		transaction_log_error(error, "refresh a mark");
+	if (error == NULL)
+		return;
+	transaction_log_error(error, "refresh a mark");
+
+	/* If it is Marten's table that fails, the shards will meet that too, and show it. */
+	context.refresh_flags |= REFRESH_OWN_ROW;
+	if (failure_classify(error) == FAILURE_TRANSIENT ||
+		transaction_run(refresh_marks, &context) != NULL)
 		retry_later(job, followers);
-	}
 }
 
 static Lane *
@@ -281,7 +288,7 @@ lock_and_run(void *arg)
 void
 jobs_run_shard(Job *job, Followers *followers, YieldCheck should_yield)
 {
-	JobContext context = {job, followers, should_yield, {FAILURE_NONE}};
+	JobContext context = {.job = job, .followers = followers, .should_yield = should_yield};
 	ErrorData *error = NULL;
 
 	if (job->flags & WAKE_EXITED)

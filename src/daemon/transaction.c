@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/names.h"
+#include "base/role.h"
 #include "daemon/transaction.h"
 
 #define LOG_SILENCE SECS(60)
@@ -31,6 +32,7 @@ transaction_run(AttemptFunction function, void *arg)
 		StartTransactionCommand();
 		MemoryContextSwitchTo(context);
 		PushActiveSnapshot(GetTransactionSnapshot());
+		role_make_constraints_immediate();
 		function(arg);
 		PopActiveSnapshot();
 		CommitTransactionCommand();

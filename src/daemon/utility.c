@@ -23,6 +23,7 @@
 #include "base/settings.h"
 #include "daemon/utility.h"
 #include "daemon/wake.h"
+#include "store/holders.h"
 #include "store/watch.h"
 
 static ProcessUtility_hook_type next_process_utility = NULL;
@@ -153,6 +154,8 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 {
 	bool active = IsUnderPostmaster && !RecoveryInProgress();
 
+	if (active && context == PROCESS_UTILITY_TOPLEVEL && IsA(statement->utilityStmt, LockStmt))
+		holders_note_read_only();
 	if (active)
 		vacate_for(statement->utilityStmt);
 	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(

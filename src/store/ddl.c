@@ -12,6 +12,7 @@
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
+#include "base/compat.h"
 #include "base/names.h"
 #include "base/sql.h"
 #include "store/ddl.h"
@@ -26,6 +27,12 @@ create_table(Oid owner, const char *schema, const char *name, const char *column
 {
 	char *constraint =
 		key_name != NULL ? psprintf("pkey_%s_%s", name, key_name) : psprintf("pk_%s", name);
+
+	if (compat_schema_aclcheck(get_namespace_oid(schema, false), owner, ACL_CREATE) != ACLCHECK_OK)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for schema %s", schema),
+				errhint("Role \"%s\" needs CREATE on it for table \"%s\".",
+						GetUserNameFromId(owner, false), name));
 
 	constraint[pg_mbcliplen(constraint, (int) strlen(constraint), NAMEDATALEN - 1)] = '\0';
 	sql_run_once(owner,

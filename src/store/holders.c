@@ -8,11 +8,54 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "miscadmin.h"
+#include "storage/shmem.h"
+#include "utils/snapmgr.h"
 
 #include "base/compat.h"
 #include "base/sql.h"
 #include "store/holders.h"
+
+/* By process, the last transaction that declared itself read-only.  NULL without the preload. */
+static volatile LocalTransactionId *read_only = NULL;
+
+Size
+holders_shmem_size(void)
+{
+	return (MaxBackends + 1) * sizeof(LocalTransactionId);
+}
+
+void
+holders_shmem_init(void)
+{
+	bool found;
+	void *memory = ShmemInitStruct("projection_daemon readers", holders_shmem_size(), &found);
+
+	read_only = found ? memory : memset(memory, 0, holders_shmem_size());
+}
+
+/*
+ * From PostgreSQL 18 on, pg_dump reads each sequence under nextval()'s lock,
+ * and keeps that for hours.  Call between top-level statements, where a
+ * read-only transaction that has taken a snapshot can never come to write.
+ */
+void
+holders_note_read_only(void)
+{
+	if (XactReadOnly && FirstSnapshotSet && !IsSubTransaction() &&
+		!TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		read_only[compat_vxid_process(compat_my_vxid())] = compat_my_vxid().localTransactionId;
+}
+
+static bool
+is_read_only(const VirtualTransactionId *vxid)
+{
+	int process = compat_vxid_process(*vxid);
+
+	return read_only != NULL && process >= 0 && process <= MaxBackends &&
+		   read_only[process] == vxid->localTransactionId;
+}
 
 static bool
 is_among(List *holders, const VirtualTransactionId *vxid)
@@ -38,7 +81,10 @@ list_conflicts(Oid relid, LOCKMODE mode)
 	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
 	vxids = GetLockConflicts(&tag, mode, &count);
 	for (int i = 0; i < count; i++)
-		found = lappend(found, memcpy(palloc(sizeof(*vxids)), &vxids[i], sizeof(*vxids)));
+	{
+		if (!is_read_only(&vxids[i]))
+			found = lappend(found, memcpy(palloc(sizeof(*vxids)), &vxids[i], sizeof(*vxids)));
+	}
 	return found;
 }
 

@@ -7,6 +7,10 @@
 
 #include "store/lane.h"
 
+extern Size holders_shmem_size(void);
+extern void holders_shmem_init(void);
+extern void holders_note_read_only(void);
+
 /* Holders are lists of VirtualTransactionId, and never include the caller. */
 extern List *holders_list(const Lane *lane);
 extern List *holders_drop_ended(List *holders);

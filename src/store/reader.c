@@ -293,7 +293,7 @@ reader_read(EventReader *reader, int max_events, Event **events)
 {
 	ReaderState *state = reader->state;
 	LaneScan *scan = state->scan;
-	Size byte_limit = reader->bytes_read + settings_batch_bytes() / 4;
+	Size byte_limit = reader->bytes_read + settings_batch_bytes() / 8;
 	int capacity = Min(max_events, MAX_CHUNK_EVENTS);
 	int count = 0;
 	int passed = 0;

@@ -34,12 +34,34 @@ struct StreamTypes
 	} slots[TYPE_CACHE_SLOTS];
 };
 
+static void
+explain_stream_identity(void *store)
+{
+	errhint("Store \"%s\" identifies its streams by uuid.", ((const Store *) store)->name);
+}
+
 Value
 streams_parse_id(const Store *store, const char *stream)
 {
+	ErrorContextCallback callback = {error_context_stack, explain_stream_identity,
+									 unconstify(Store *, store)};
+	Datum id;
+
 	if (store->text_streams)
 		return value_text(stream);
-	return value_of(UUIDOID, DirectFunctionCall1(uuid_in, CStringGetDatum(stream)));
+
+	error_context_stack = &callback;
+	id = DirectFunctionCall1(uuid_in, CStringGetDatum(stream));
+	error_context_stack = callback.previous;
+	return value_of(UUIDOID, id);
+}
+
+/* The reverse. */
+char *
+streams_format_id(const Store *store, Datum stream)
+{
+	return store->text_streams ? TextDatumGetCString(stream)
+							   : DatumGetCString(DirectFunctionCall1(uuid_out, stream));
 }
 
 /* The condition on $2, the tenant, which is part of a stream's key unless there is only one. */
@@ -78,8 +100,7 @@ streams_has_type(StreamTypes *types, Datum stream, Datum tenant)
 {
 	const Store *store = types->store;
 	char *tenant_id = TextDatumGetCString(tenant);
-	char *stream_id = store->text_streams ? TextDatumGetCString(stream)
-										  : DatumGetCString(DirectFunctionCall1(uuid_out, stream));
+	char *stream_id = streams_format_id(store, stream);
 	char *key = psprintf("%zu:%s%s", strlen(tenant_id), tenant_id, stream_id);
 	struct CachedType *slot = &types->slots[names_hash(key, 0) % TYPE_CACHE_SLOTS];
 	SqlResult found;
@@ -162,7 +183,8 @@ claim_version(const Store *store, const NewEvent *event)
 	version = sql_int8(&row);
 	if (sql_bool(&row))
 		ereport(ERROR, errcode(ERRCODE_STREAM_ARCHIVED),
-				errmsg("cannot append to an archived stream"));
+				errmsg("cannot append to archived stream \"%s\"",
+					   streams_format_id(store, event->stream.datum)));
 	return version;
 }
 
@@ -183,8 +205,9 @@ streams_append(const Store *store, const NewEvent *event)
 	version = claim_version(store, event);
 	if (event->expected_version >= 0 && event->expected_version != version - 1)
 		ereport(ERROR, errcode(ERRCODE_WRONG_VERSION),
-				errmsg("the stream is at version " INT64_FORMAT ", not at " INT64_FORMAT,
-					   version - 1, event->expected_version),
+				errmsg("stream \"%s\" is at version " INT64_FORMAT ", not at " INT64_FORMAT,
+					   streams_format_id(store, event->stream.datum), version - 1,
+					   event->expected_version),
 				errhint("Read the stream again, then retry."));
 
 	/* Drawn under the stream's lock, so that its numbers follow its versions. */

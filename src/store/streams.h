@@ -21,6 +21,7 @@ typedef struct NewEvent
 } NewEvent;
 
 extern Value streams_parse_id(const Store *store, const char *stream);
+extern char *streams_format_id(const Store *store, Datum stream);
 extern StreamTypes *streams_open_types(const Store *store, const char *type);
 extern bool streams_has_type(StreamTypes *types, Datum stream, Datum tenant);
 extern List *streams_list_events(const Store *store, Value stream, const char *tenant);
