@@ -130,7 +130,11 @@ observe_in_own_rows(State *state)
 	}
 	else
 	{
-		state->shard->progress.position = state->shard->last_position = state->position;
+		/* A move by someone else must stay visible until a batch has dealt with it. */
+		if (state->change == TRACK_PROGRESS || state->change == TRACK_POSITION ||
+			!state->shard->stored)
+			state->shard->last_position = state->position;
+		state->shard->progress.position = state->position;
 		state->shard->node = state->telemetry.node;
 		state->shard->heartbeat = state->telemetry.heartbeat;
 		shard_write(state->shard);

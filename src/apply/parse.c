@@ -77,17 +77,26 @@ find_column(const Environment *environment, ColumnSpan span, const char *name)
 	return matches == 1 ? found : -1;
 }
 
+static int
+find_field(const char *name)
+{
+	for (int field = 0; field < EVENT_NATTS; field++)
+	{
+		if (strcmp(event_columns[field].attribute, name) == 0)
+			return field;
+	}
+	return -1;
+}
+
 static Node *
 resolve_field(ParseState *state, const Scope *scope, const ColumnRef *ref, const char *name)
 {
 	List *known = NIL;
 
+	if (find_field(name) >= 0)
+		return expression_field(scope->environment, find_field(name));
 	for (int field = 0; field < EVENT_NATTS; field++)
-	{
-		if (strcmp(event_columns[field].attribute, name) == 0)
-			return expression_field(scope->environment, field);
 		known = lappend(known, pstrdup(event_columns[field].attribute));
-	}
 	ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN), errmsg("an event has no field \"%s\"", name),
 			errdetail("Its fields are %s.", names_join(known)),
 			errhint("Read a key of the payload with e.data->>'Key'."),
@@ -114,6 +123,11 @@ resolve_name(ParseState *state, ColumnRef *ref, Node *resolved)
 		node = expression_column(scope->environment, column);
 	else if (qualifier == NULL && strcmp(name, "e") == 0)
 		return expression_event(scope->environment);
+
+	if (node == NULL && qualifier == NULL && find_field(name) >= 0)
+		ereport(
+			ERROR, errcode(ERRCODE_UNDEFINED_COLUMN), errmsg("column \"%s\" does not exist", name),
+			errhint("The event's field is e.%s.", name), parser_errposition(state, ref->location));
 
 	if (node != NULL)
 		castNode(Param, node)->location = ref->location;
@@ -205,6 +219,9 @@ find_assignable(const Fragment *fragment, const ResTarget *target)
 	if (column < 0)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 				errmsg("column \"%s\" of \"%s\" does not exist", target->name, scope->row_name),
+				target->indirection != NIL
+					? errhint("The column to the left of \"=\" takes no table name.")
+					: 0,
 				parser_errposition(fragment->state, target->location));
 	if (refusal != NULL)
 		ereport(ERROR, errcode(ERRCODE_INVALID_COLUMN_REFERENCE),
