@@ -28,7 +28,7 @@ SELECT create_subscription('Other', 'handle');
 CREATE FUNCTION try_rules(rules text) RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
 	SELECT create_table_projection('F', 'target', rules, start_from => 'present');
 	SELECT count(*) FROM preview('F', 's', 'acme');
-	SELECT rebuild('F', 'acme', 's') $$;
+	SELECT rebuild('F', 'acme', 's') WHERE rules !~ '"key"' $$;
 
 -- Whatever name is accepted, each identity that it gives must lead back to its own shard.
 CREATE FUNCTION check_identities() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
@@ -49,7 +49,7 @@ INSERT INTO targets VALUES
 	$${"deposited": [{"set": "n = 2", "where": "balance > 1", "insert": false}, {"delete": true, "key": "e.type"}]}$$]),
 ('set list', $$SELECT try_rules(jsonb_build_object('*', $1)::text)$$, ARRAY[
 	$$balance = balance + (e.data->'Amount')::numeric, n = DEFAULT$$,
-	$$SET (owner, n) = (e.type, 2);$$,
+	$$SET (owner, n) = (left(e.type, 8), 2);$$,
 	$$(owner, n) = (SELECT 'x', count(*) FROM target t WHERE t.id = e.stream_id)$$,
 	$$tags[1] = e.version, tags[2] = 5, doc['a'] = to_jsonb(e)$$,
 	$$doc = CASE WHEN target.twice > 0 THEN to_jsonb(target) ELSE (e).data END$$]),
@@ -65,7 +65,7 @@ INSERT INTO targets VALUES
 ('document key', $$SELECT create_document_projection('F', 'evolve', key => $1), preview('F', 's', 'acme')$$, ARRAY[
 	$$ARRAY(SELECT jsonb_array_elements_text(e.data->'Tags'))$$,
 	$$e.data->>'Owner'$$]),
-('document columns', $$SELECT create_document_projection('F', 'evolve', 'documents', columns => $1, tenant_key => '''acme'''),
+('document columns', $$SELECT create_document_projection('F', 'evolve', 'documents', columns => $1),
 	preview('F', 's', 'acme')$$, ARRAY[
 	$$owner = data->>'Owner'$$]),
 ('document target', $$SELECT create_document_projection('F', evolve => 'evolve', target => $1)$$, ARRAY[

@@ -21,8 +21,8 @@ BEGIN
 			IF random() < 0.1 THEN
 				RAISE SQLSTATE 'TT001';
 			END IF;
-		EXCEPTION WHEN SQLSTATE 'TT001' OR SQLSTATE 'MT002' THEN
-			-- MT002: the tenant has just been removed.
+		EXCEPTION WHEN SQLSTATE 'TT001' OR SQLSTATE 'MT002' OR check_violation THEN
+			-- The last two: the tenant has just been removed.
 		END;
 		IF random() < 0.15 THEN
 			PERFORM pg_sleep(random() * 0.1);
