@@ -10,7 +10,9 @@ use warnings;
 use DaemonTest qw(start_node eventually is_exact);
 use Exporter 'import';
 use IPC::Run;
+use LastingSession;
 use Test::More;
+use Time::HiRes qw(time usleep);
 
 our @EXPORT = qw(
   start_server scenario configure
@@ -21,7 +23,7 @@ our @EXPORT = qw(
   begin_transaction end_transaction launch await_waiting
   restart_workers log_offset log_since);
 
-my $node;
+my ($node, $client);
 my (@sessions, @launched);
 
 my $FIXTURE = q{
@@ -54,6 +56,7 @@ sub start_server
 		max_prepared_transactions = 2
 		projection_daemon.poll_interval = 100ms
 		} . ($conf // q{}) . "\n");
+	$client = LastingSession->new($node, _patience());
 	return $node;
 }
 
@@ -85,6 +88,7 @@ sub _clean_up
 		GRANT USAGE ON SCHEMA public TO PUBLIC;
 		ALTER SYSTEM RESET ALL;
 		SELECT pg_reload_conf()});
+	$client->quit;
 	return;
 }
 
@@ -105,7 +109,7 @@ sub configure
 sub sql
 {
 	my ($query) = @_;
-	my ($status, $out, $err) = $node->psql('postgres', $query, timeout => _patience());
+	my ($status, $out, $err) = $client->psql('postgres', $query);
 
 	die "$err\nin: $query\n" if $status;
 	return $out;
@@ -130,7 +134,7 @@ sub becomes
 	my ($query, $expected, $name) = @_;
 
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	return eventually($node, $query, $expected, $name);
+	return eventually($client, $query, $expected, $name);
 }
 
 # Passes if the statement raises an error whose verbose text matches.
@@ -147,8 +151,13 @@ sub refuses
 sub await
 {
 	my ($condition) = @_;
+	my $deadline = time + _patience();
 
-	$node->poll_query_until('postgres', "SELECT $condition") or die "never true: $condition\n";
+	until (sql("SELECT $condition") eq 't')
+	{
+		die "never true: $condition\n" if time > $deadline;
+		usleep(10_000);
+	}
 	return;
 }
 
@@ -318,7 +327,7 @@ sub exact
 
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 	settle();
-	return is_exact($node, $table, 'es', $name);
+	return is_exact($client, $table, 'es', $name);
 }
 
 #

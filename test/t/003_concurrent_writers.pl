@@ -39,13 +39,13 @@ COMMIT;
 }
 
 for my $case (
-	[ 'a single-tenant store', 'NULL', append_mode => 'quick' ],
-	[ 'a conjoined store', q{'t' || :tenant}, tenancy => 'conjoined' ],
-	[ 'a partitioned store', q{'t' || :tenant}, tenants => [qw(t1 t2 t3)] ])
+	[ 'single-tenant', 'NULL', append_mode => 'quick' ],
+	[ 'conjoined', q{'t' || :tenant}, tenancy => 'conjoined' ],
+	[ 'partitioned', q{'t' || :tenant}, tenants => [qw(t1 t2 t3)] ])
 {
 	my ($store, $tenant, %options) = @{$case};
 
-	scenario "sixteen writers on $store" => sub {
+	scenario "sixteen writers on a $store store" => sub {
 		new_store(%options, gap_grace => '1h');
 		subscribe('Audit');
 		sql(q{
@@ -53,10 +53,10 @@ for my $case (
 			SELECT create_table_projection('Totals', 'totals', $${"noted": "total = total + (e.data->'Amount')::int"}$$)});
 
 		$node->pgbench('--no-vacuum --client=16 --transactions=120 --random-seed=1',
-			0, [qr{processed: 1920/1920}], [qr/.*/], 'the writers', { 'writer' . ($store =~ tr/a-z//cdr) => writer_script($tenant) });
+			0, [qr{processed: 1920/1920}], [qr/.*/], 'the writers', { "writer-$store" => writer_script($tenant) });
 
 		exact('audit', 'each event is delivered once');
-		is_sql('SELECT count(*) > 1500, sum(1) < (SELECT sum(mark) FROM high_water) FROM es.mt_events',
+		is_sql('SELECT count(*) > 1500, count(*) < (SELECT sum(mark) FROM high_water) FROM es.mt_events',
 			't|t', 'among many holes');
 		is_sql(
 			q{SELECT count(*) FROM (SELECT seq_id <= lag(seq_id) OVER (PARTITION BY shard ORDER BY n) AS early FROM audit) a

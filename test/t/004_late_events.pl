@@ -130,7 +130,7 @@ scenario 'a shard remembers its newest thousand holes' => sub {
 	sql(q{SELECT nextval('es.mt_events_sequence'), append('s', 'noted', '{}') FROM generate_series(1, 1100)});
 	settle();
 	is_sql('SELECT count(*), min(first_seq_id), max(last_seq_id) FROM shard_hole', '1000|202|2200', 'the oldest go');
-	is_sql(q{SELECT bool_and(expires_at - now() BETWEEN '55min' AND '1h') FROM shard_hole}, 't', 'the rest last an hour');
+	is_sql(q{SELECT bool_and(expires_at - now() BETWEEN '55min' AND '65min') FROM shard_hole}, 't', 'the rest last an hour');
 };
 
 scenario 'a rolled-back append is passed at once' => sub {

@@ -94,7 +94,7 @@ for my $store ([ partitioned => tenants => [qw(a b)] ], [ conjoined => tenancy =
 		owning_projection('batch_size => 4');
 		set_trap('audit', 2, undef, 'a');
 		set_trap('audit', 7, undef, 'b');
-		sql((append_sql(5, 'a') . append_sql(5, 'b')) x 4);
+		sql(append_sql(5, 'a') . append_sql(5, 'b')) for 1 .. 4;
 		settle();
 		sql(q{
 			DELETE FROM trap;
@@ -127,7 +127,7 @@ for my $store ([ partitioned => tenants => [qw(a b)] ], [ conjoined => tenancy =
 scenario 'rebuilds of two tenants of a conjoined store overlap' => sub {
 	new_store(tenancy => 'conjoined');
 	owning_projection('batch_size => 2');
-	sql((append_sql(1, 'a') . append_sql(1, 'b') . append_sql(1, 'c')) x 6);
+	sql(join q{}, map { append_sql(1, $_) } (qw(a b c)) x 6);
 	settle();
 	my $gate = close_gate('audit', 10);
 	sql(q{SELECT rebuild('Audit', tenant => 'a')});
@@ -163,7 +163,7 @@ scenario 'what cannot be rebuilt is refused' => sub {
 		  . append_sql(2, 'a') . append_sql(3, 'b'));
 	settle();
 	refuses(q{SELECT rebuild('Audit')}, qr/HINT.*rewind/, 'a subscription, pointing to rewind');
-	refuses(q{SELECT rebuild('Everyone', tenant => 'a')}, qr/everyone(?s:.*)tenant_id/, 'a tenant whose rows cannot be told apart');
+	refuses(q{SELECT rebuild('Everyone', tenant => 'a')}, qr/Everyone(?s:.*)tenant_id/, 'a tenant whose rows cannot be told apart');
 	sql(q{UPDATE everyone SET total = 99; SELECT rebuild('Everyone')});
 	settle();
 	is_sql('TABLE everyone', 's|5', 'the whole of it can');

@@ -129,12 +129,14 @@ sub step_resume
 sub step_rebuild
 {
 	my ($target, @scope) = pick_scope('Totals');
-	my $stream = $target ne q{'Totals'} && rand() < 0.4 ? pick(qw(s t u)) : undef;
-	my $spoil = sprintf 'UPDATE totals SET total = -1000 WHERE tenant_id IN (%s)%s;',
-	  join(', ', map { "'$_->{id}'" } @scope), $stream ? " AND id = '$stream'" : q{};
+	my $stream = $target ne q{'Totals'} && rand() < 0.4 ? pick(map { $_->{stream} } @{ $scope[0]{events} }) : undef;
 
 	# Row by row, since a statement that holds one row while it waits for another can deadlock with a batch.
-	sql("SELECT replace(\$\$$spoil\$\$, ';', format(' AND (tenant_id, id) = (%L, %L)', tenant_id, id)) FROM totals \\gexec");
+	for my $tenant (@scope)
+	{
+		sql(join q{},
+			map { "UPDATE totals SET total = -1000 WHERE (tenant_id, id) = ('$tenant->{id}', '$_');" } $stream // qw(s t u));
+	}
 	return sql("SELECT rebuild($target, stream => '$stream')") if $stream;
 	sql("SELECT rebuild($target)");
 	$_->{Totals}{position} = 0 for @scope;

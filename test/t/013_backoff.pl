@@ -141,7 +141,7 @@ scenario 'retries back off, and the log gets one line per change of state' => su
 	$offset = log_offset();
 	clear_traps();
 	recovers();
-	is(scalar(() = log_since($offset) =~ /Audit:All/g), 1, 'the recovery is logged once');
+	is(scalar(() = log_since($offset) =~ /LOG:.*Audit:All/g), 1, 'the recovery is logged once');
 };
 
 scenario 'shards that fail together do not retry together' => sub {

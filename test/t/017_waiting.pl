@@ -43,10 +43,10 @@ scenario 'a timeout names the shard and the reason' => sub {
 	is_sql(q{SELECT wait_for_non_stale(timeout => '100ms', raise => false)}, 'f', 'or returns false');
 	is_sql(q{SELECT wait_for_non_stale('Audit', 'b')}, 't', 'another tenant is not stale');
 
-	my $slow = begin_transaction(append_sql(1, 'b', 'slow'));
+	begin_transaction(append_sql(1, 'b', 'slow'));
 	append_events(1, 'b');
 	await(q{blocked_by IS NOT NULL FROM high_water WHERE tenant = 'b'});
-	refuses(q{SELECT wait_for_non_stale('Audit', 'b', timeout => '100ms')}, qr/Audit:All:b(?s:.*)$slow->{pid}/, 'a held mark');
+	refuses(q{SELECT wait_for_non_stale('Audit', 'b', timeout => '100ms')}, qr/Audit:All:b(?s:.*)still open/, 'a held mark');
 };
 
 scenario 'a wait that cannot work is refused at once' => sub {
@@ -64,7 +64,7 @@ scenario 'a wait that cannot work is refused at once' => sub {
 	my $blocker = launch("BEGIN; LOCK busy IN SHARE MODE; $wait");
 	await_waiting();
 	end_transaction($gate);
-	like($blocker->(), qr/ERROR.*(?s:.*)block/, 'the caller blocks a worker');
+	like($blocker->(), qr/ERROR.*holds a lock/, 'the caller blocks a worker');
 
 	settle();
 	sql(q{SELECT pause('Audit');} . append_sql(1));

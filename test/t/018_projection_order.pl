@@ -27,7 +27,7 @@ scenario 'a projection never overtakes the one that it is after' => sub {
 	subscribe('Audit', 'batch_size => 3', q{on_error => 'pause'});
 	reader_after_audit();
 	set_trap('audit', 5, undef, 'a');
-	sql((append_sql(1, 'a') . append_sql(1, 'b')) x 30);
+	sql(join q{}, map { append_sql(1, $_) } (qw(a b)) x 30);
 	becomes(q{SELECT tenant, last_seq_id, waiting_for ~ 'Audit' FROM shards WHERE projection = 'Reader' ORDER BY 1},
 		"a|4|t\nb|30|", 'it waits tenant by tenant, and says for whom');
 	clear_traps();
