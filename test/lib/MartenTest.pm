@@ -335,4 +335,21 @@ sub equals_live
 		"SELECT * FROM jsonb_to_recordset(\$json\$$json\$json\$) live (id uuid, owner text, balance integer)", $name);
 }
 
+# Passes once the guide's Branch and Ledger agree with the events, of which none may close an account.
+sub counts_each_deposit_once
+{
+	my ($self, $name) = @_;
+
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	$self->same_rows(
+		q{SELECT id, sum((data->'Cash')::integer) FROM mt_doc_branch GROUP BY 1},
+		q{SELECT data->>'Branch', sum((data->'Amount')::integer) FROM mt_events WHERE type = 'deposited' GROUP BY 1},
+		"$name: the multi-stream aggregate sums each event once");
+	$self->same_rows(
+		'SELECT id, deposits FROM ledger',
+		q{SELECT stream_id, count(*) FROM mt_events WHERE type = 'deposited' GROUP BY 1},
+		"$name: so does the flat table");
+	return;
+}
+
 1;

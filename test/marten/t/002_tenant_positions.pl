@@ -4,10 +4,11 @@ use strict;
 use warnings;
 
 use MartenTest qw(start_marten opened deposited);
+use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
 my $node = start_marten();
-my $app = MartenTest->new(tenancy => 'partitioned');
+my $app = MartenTest->new(tenancy => 'partitioned', reads => ['Account']);
 
 sub delivered
 {
@@ -30,6 +31,7 @@ my $midway = $app->sql('SELECT clock_timestamp()');
 $app->append('a', $stream{a}, deposited(10, 20));
 $app->append('b', $stream{b}, deposited(3, 4));
 
+my $log_start = -s $node->logfile;
 my @starts = (
 	[ 'from_beginning', q{start_from => 'beginning'}, '0 0', 'a1 a2 a3 a4 b1 b2 b3 b4 b5 b6' ],
 	[ 'from_present', q{start_from => 'present'}, '3 5', 'a4 b6' ],
@@ -60,7 +62,7 @@ $app->start_stream('c', opened('Cy'), deposited(5));
 $app->sql('SELECT projection_daemon.resume(name) FROM projection_daemon.projections');
 $app->wait_for_workers;
 is(delivered($_->[0]), "$_->[3] c1 c2", "$_->[0]: later events are delivered, and all of a later tenant") for @starts;
-unlike(PostgreSQL::Test::Utils::slurp_file($node->logfile), qr/ERROR/, 'no start logs an error');
+unlike(slurp_file($node->logfile, $log_start), qr/ERROR/, 'no start logs an error');
 
 $app->sql(q{SELECT projection_daemon.pause('from_present', tenant => 'a')});
 $app->append($_, $stream{$_}, deposited(200)) for qw(a b);

@@ -11,7 +11,7 @@ start_marten();
 # With no grace, the mark passes numbers that are still on their way, and their events arrive late.
 for my $grace ('3s', '0s')
 {
-	my $app = MartenTest->new(append_mode => 'Rich');
+	my $app = MartenTest->new(append_mode => 'Rich', reads => ['Account']);
 
 	$app->sql("SELECT projection_daemon.attach_store('public', gap_grace => '$grace')");
 	$app->create_audit('audit');

@@ -28,7 +28,7 @@ sub build_in_dotnet
 {
 	my ($app) = @_;
 
-	$app->deploy(runs => [ sort keys %table ]);
+	$app->deploy(reads => [], runs => [ sort keys %table ]);
 	$app->call('wait');
 	$app->stop;
 	$app->sql(

@@ -44,14 +44,7 @@ for my $tenancy (qw(single conjoined partitioned))
 	$writer->finish_writers;
 	$writer->is_exact('outbox', "$tenancy: the subscription got each event once");
 	$writer->equals_live('mt_doc_account', 'live_accounts', "$tenancy: the aggregate equals live aggregation");
-	$writer->same_rows(
-		q{SELECT id, sum((data->'Cash')::integer) FROM mt_doc_branch GROUP BY 1},
-		q{SELECT data->>'Branch', sum((data->'Amount')::integer) FROM mt_events WHERE type = 'deposited' GROUP BY 1},
-		"$tenancy: the multi-stream aggregate sums each event once");
-	$writer->same_rows(
-		'SELECT id, deposits FROM ledger',
-		q{SELECT stream_id, count(*) FROM mt_events WHERE type = 'deposited' GROUP BY 1},
-		"$tenancy: so does the flat table");
+	$writer->counts_each_deposit_once($tenancy);
 	$_->stop for $host, $writer;
 }
 

@@ -3,49 +3,63 @@
 use strict;
 use warnings;
 
-use MartenTest qw(start_marten tenants_of deposited);
+use MartenTest qw(start_marten deposited);
 use Test::More;
 
 start_marten();
 
-my $rival = q{SELECT DISTINCT projection FROM projection_daemon.health() WHERE code = 'rival_daemon'};
+my $rival = q{SELECT DISTINCT projection FROM projection_daemon.health() WHERE code = 'rival_daemon' ORDER BY 1};
+
+# Passes once every shard has moved by 20.
+sub advances
+{
+	my ($app, $name) = @_;
+	my $rows = q{FROM mt_event_progression WHERE name ~ ':All'};
+	my $before = $app->sql("SELECT jsonb_object_agg(name, last_seq_id) $rows");
+
+	return $app->eventually("SELECT bool_and(last_seq_id >= ('$before'::jsonb->name)::bigint + 20) $rows", 't', $name);
+}
 
 for my $tenancy (qw(single partitioned))
 {
-	my ($tenant) = tenants_of($tenancy);
-	my $app = MartenTest->new(tenancy => $tenancy, reads => [qw(Account Outbox)], features => ['tracking']);
+	my $app = MartenTest->new(tenancy => $tenancy, reads => [qw(Account Branch Ledger)], features => ['tracking']);
 
-	$app->define(qw(Account Outbox));
+	$app->define(qw(Account Branch Ledger));
 	$app->write_events(saves => 10);
 	$app->wait_for_workers;
 	is($app->sql($rival), q{}, "$tenancy: alone, the workers report no rival");
 
-	# The workers nearly always win a race, so Marten gets a head start.
-	$app->sql('SELECT projection_daemon.pause(name) FROM projection_daemon.projections');
-	my $host = $app->instance(reads => [], runs => [qw(Account Outbox)]);
-	$app->start_stream($tenant, deposited(1));
-	$app->is_exact('outbox', "$tenancy: Marten moves a row that the workers hold");
-
-	$app->start_writers;
-	$app->sql('SELECT projection_daemon.resume(name) FROM projection_daemon.projections');
-	$app->eventually("$rival AND projection = 'Outbox'", 'Outbox', "$tenancy: health() names the rival");
-	$app->eventually(q{SELECT bool_or(last_conflict_at IS NOT NULL) FROM projection_daemon.shards WHERE projection = 'Outbox'},
-		't', "$tenancy: and shards tells when it was met");
-
-	# A conflict stops Marten's agent; each deployment lets it compete again.
-	for (1 .. 3)
+	# The workers nearly always win a race, and a lost one stops Marten's agent.  So in each round Marten
+	# starts anew, and has the shards to itself until it is under way.
+	my $host = $app->instance;
+	$app->start_writers(writers => 2);
+	for my $round (1, 2)
 	{
-		my $goal = 50 + $app->sql('SELECT count(*) FROM mt_events');
-
-		$host->deploy;
-		$app->eventually("SELECT count(*) > $goal FROM outbox", 't', "$tenancy: the shard advances with both running");
+		$app->sql('SELECT projection_daemon.pause(name) FROM projection_daemon.projections');
+		$host->deploy(reads => [], runs => [qw(Account Branch Ledger)]);
+		advances($app, "$tenancy, round $round: Marten moves the rows");
+		$app->sql('SELECT projection_daemon.resume(name) FROM projection_daemon.projections');
+		advances($app, "$tenancy, round $round: they move on with both running");
 	}
+	$app->eventually($rival, "Account\nBranch\nLedger", "$tenancy: health() names the rival");
+	is($app->sql('SELECT bool_and(last_conflict_at IS NOT NULL) FROM projection_daemon.shards'),
+		't', "$tenancy: and shards tells when it was met");
 	$app->finish_writers;
 	$app->wait_for_workers;
 	$host->stop;
-	$app->is_exact('outbox', "$tenancy: no event was delivered twice");
-	$app->equals_live('mt_doc_account', 'live_accounts', "$tenancy: or folded twice");
+	$app->equals_live('mt_doc_account', 'live_accounts', "$tenancy: the aggregate got no event twice");
+	$app->counts_each_deposit_once($tenancy);
 	$app->stop;
 }
+
+# The limit that the guide states: Marten takes the rows of a queued command for those of its guard.
+my $app = MartenTest->new;
+$app->prepare('Outbox');
+$app->deploy(runs => ['Outbox']);
+$app->start_stream(undef, deposited(1));
+$app->call('wait');
+$app->sql(q{UPDATE mt_event_progression SET last_seq_id = 2 WHERE name = 'Outbox:All'});
+$app->start_stream(undef, deposited(2));
+$app->eventually('SELECT max(seq_id) FROM outbox', '2', 'with QueueSqlCommand, Marten commits although its row was moved');
 
 done_testing();
