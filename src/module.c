@@ -2,7 +2,7 @@
  * module.c
  *		Loading the library.
  *
- * Without the preload there is no shared memory, hook or worker, and the SQL
+ * Without the preload there is no shared memory or worker, and the SQL
  * functions work on the tables alone.  The same goes for pg_upgrade, during
  * which nothing may run.
  */
@@ -13,6 +13,7 @@
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 
+#include "base/guard.h"
 #include "base/settings.h"
 #include "daemon/crash.h"
 #include "daemon/launcher.h"
@@ -55,6 +56,7 @@ void
 _PG_init(void)
 {
 	settings_define();
+	guard_install_hook();
 	if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)
 		return;
 

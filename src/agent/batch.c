@@ -8,6 +8,8 @@
  */
 #include "postgres.h"
 
+#include "utils/snapmgr.h"
+
 #include "agent/batch.h"
 #include "agent/dead_letters.h"
 #include "agent/deadline.h"
@@ -28,6 +30,7 @@ typedef struct Work
 	Batch *batch;
 	Shard *shard;
 	Mark mark;
+	Snapshot snapshot;
 	int64 increment;
 	int64 upto;
 	List *holes;
@@ -62,7 +65,7 @@ batch_has_applied(const Shard *shard, int64 seq_id)
 	if (shard->progress.position < seq_id || shard->progress.position > shard->valid_until ||
 		shard->replay_tenants != NIL)
 		return false;
-	filled = scan_filled_ranges(shard->lane, holes_read(shard));
+	filled = scan_filled_ranges(shard->lane, holes_read(shard), InvalidSnapshot);
 	return filled == NIL || ((SeqRange *) linitial(filled))->first > seq_id;
 }
 
@@ -113,12 +116,15 @@ check_identity(const Shard *shard)
 
 /* Deals with what has happened to the position since we wrote it.  True if anything has. */
 static bool
-reconcile(Shard *shard)
+reconcile(Work *work)
 {
+	Shard *shard = work->shard;
 	int64 position = shard->progress.position;
 	bool was_reset = shard->valid_until != ALWAYS_VALID;
 
-	if (position > shard->valid_until)
+	/* If events survive, the sequence has only been set back over numbers that had none. */
+	work->position = Min(position, shard->valid_until);
+	if (position > 0 && shard->valid_until == 0)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the store was reset, and position " INT64_FORMAT
 					   " belongs to events that are gone; rewind or rebuild the projection",
@@ -128,6 +134,7 @@ reconcile(Shard *shard)
 		/* Their numbers now belong to other events, which a retry would apply twice. */
 		dead_letters_delete_above(shard->projection, shard->lane->tenant, shard->valid_until);
 		shard->replay_until = Min(shard->replay_until, shard->valid_until);
+		holes_forget_above(shard, shard->valid_until);
 		shard_revalidate(shard);
 	}
 
@@ -274,6 +281,7 @@ apply_all(Applier *applier, void *arg)
 	}
 	span_begin(&work->spans, work->shard, applier, work->batch->should_yield);
 	applier->filter.excluded = work->spans.skips;
+	applier->filter.snapshot = work->snapshot;
 
 	if (replay_tenants(work) && drain_holes(work))
 	{
@@ -375,11 +383,12 @@ batch_run(Batch *batch, Projection *projection, Lane *lane)
 	if (!trusts_mark(&work))
 		return BATCH_NEEDS_MARK;
 	check_identity(shard);
-	changed = reconcile(shard);
+	changed = reconcile(&work);
 
-	work.position = shard->progress.position;
+	/* One snapshot, or a late event could be missed while its successor is seen. */
+	work.snapshot = RegisterSnapshot(GetLatestSnapshot());
 	work.holes = holes_read(shard);
-	work.filled = scan_filled_ranges(lane, work.holes);
+	work.filled = scan_filled_ranges(lane, work.holes, work.snapshot);
 	bound = batch_bound(shard, &bound_by);
 	work.upto = Min(Min(work.mark.value, batch->limit), bound);
 	batch->held_back = bound < Min(work.mark.value, batch->limit);
@@ -390,6 +399,7 @@ batch_run(Batch *batch, Projection *projection, Lane *lane)
 		shard->failure.kind != FAILURE_NONE)
 	{
 		int64 replayed_from = shard->replay_seq_id;
+		bool replaying = shard->replay_tenants != NIL;
 
 		deadline_run(projection->timeout, open_and_apply, &work);
 		if (work.busy)
@@ -397,9 +407,15 @@ batch_run(Batch *batch, Projection *projection, Lane *lane)
 		else
 		{
 			outcome = conclude(&work, replayed_from);
-			changed = batch->moved = true;
+			changed = true;
+			batch->moved = work.position != shard->progress.position ||
+						   shard->replay_seq_id != replayed_from ||
+						   (replaying && shard->replay_tenants == NIL) ||
+						   work.spans.applied + work.spans.letters > 0;
 		}
 	}
+
+	UnregisterSnapshot(work.snapshot);
 
 	changed |= end_rebuild(shard, work.position);
 	if (changed || (!shard_is_stopped(shard) && tracker_shard_is_outdated(shard)))

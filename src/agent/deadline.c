@@ -41,11 +41,14 @@ disarm(TimeoutId id)
 		QueryCancelPending = false;
 }
 
-/* Did the last call time out?  That tells its cancel from a user's. */
+/* Has a call timed out since the last time of asking?  That tells its cancel from a user's. */
 bool
 deadline_expired(void)
 {
-	return cancels > 0;
+	bool expired = cancels > 0;
+
+	cancels = 0;
+	return expired;
 }
 
 /* Calls the function with a timeout, which is 0 for none. */
@@ -83,4 +86,5 @@ deadline_run(int64 timeout, AttemptFunction function, void *arg)
 	}
 	PG_END_TRY();
 	disarm(id);
+	cancels = 0;
 }

@@ -161,7 +161,10 @@ publish_failure(void *arg)
 	else
 	{
 		shard->progress = row;
-		tracker_publish_shard(shard, shard_is_stopped(shard) ? TRACK_OWN_ROW : TRACK_PROGRESS, 0);
+		tracker_publish_shard(shard,
+							  shard_is_stopped(shard) || shard->last_position > 0 ? TRACK_OWN_ROW
+																				  : TRACK_PROGRESS,
+							  0);
 	}
 }
 

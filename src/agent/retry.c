@@ -10,6 +10,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "agent/dead_letters.h"
 #include "agent/retry.h"
 #include "agent/tracker.h"
 #include "apply/fold.h"
@@ -26,6 +27,7 @@ typedef struct Retries
 	List *retries;
 	List *all; /* the shard's letters, by number */
 	int next;  /* the first of those that no retry has passed */
+	List *holes;
 	bool out_of_order;
 
 	/* Arguments and results of the functions that attempt_run() calls. */
@@ -114,8 +116,7 @@ survey_keys(Retries *retries)
 	foreach(cell, retries->all)
 		unapplied = lappend(unapplied, event_range(((Letter *) lfirst(cell))->seq_id,
 												   ((Letter *) lfirst(cell))->seq_id));
-	applied.excluded =
-		holes_merge(holes_merge(holes_read(shard), holes_read_skips(shard)), unapplied);
+	applied.excluded = holes_merge(holes_merge(retries->holes, holes_read_skips(shard)), unapplied);
 	letters.fields |= FIELD(EVENT_STREAM_KEY) | FIELD(EVENT_TENANT_ID);
 	letter_reader = reader_open(shard->lane, &letters);
 	applied_reader = reader_open(shard->lane, &applied);
@@ -145,7 +146,8 @@ find_refusal(const Retries *retries, const Retry *retry)
 	bool replaying = letter->tenant != NULL && names_contain(shard->replay_tenants, letter->tenant);
 	ListCell *cell;
 
-	if (letter->seq_id > (replaying ? shard->replay_seq_id : shard->progress.position))
+	if (letter->seq_id > (replaying ? shard->replay_seq_id : shard->progress.position) ||
+		dead_letters_in_ranges(list_make1(retry->letter), retries->holes) != NIL)
 		return "the shard has not passed this event yet";
 	if (shard->progress.position > shard->valid_until)
 		return "the store has been reset";
@@ -281,7 +283,8 @@ retry_all(Applier *applier, void *arg)
 List *
 retry_letters(Shard *shard, List *chosen, List *all, bool out_of_order)
 {
-	Retries retries = {.shard = shard, .all = all, .out_of_order = out_of_order};
+	Retries retries = {
+		.shard = shard, .all = all, .holes = holes_read(shard), .out_of_order = out_of_order};
 	ListCell *cell;
 
 	foreach(cell, chosen)

@@ -204,7 +204,7 @@ pursue(CatchUp *state, Goal *goal)
 			goal->held_back = state->outcome == BATCH_DONE && state->batch.held_back;
 			if (state->outcome == BATCH_MORE)
 				report_progress(state, goal);
-			else if (state->batch.moved)
+			else
 				wake_shards(state->projection, list_make1(state->lane));
 		}
 		end_step(state);

@@ -15,6 +15,7 @@
 #include "api/choose.h"
 #include "base/locks.h"
 #include "base/names.h"
+#include "daemon/wake.h"
 #include "store/streams.h"
 
 bool
@@ -27,11 +28,8 @@ choose_may_monitor(void)
 bool
 choose_may_read(const Store *store)
 {
-	bool missing = false;
-
 	return choose_may_monitor() || store_is_owned_by(store, GetUserId()) ||
-		   (store->problem == NULL && pg_class_aclcheck_ext(store->events.relid, GetUserId(),
-															ACL_SELECT, &missing) == ACLCHECK_OK);
+		   (store->problem == NULL && store_may_select(&store->events, GetUserId()));
 }
 
 static bool
@@ -335,6 +333,7 @@ choose_shards(const Args *args, int flags)
 			locks_take(LOCK_PROJECTION, choice.projection->id, ExclusiveLock);
 
 		choice = choose_once(args, flags);
+		wake_shards(choice.projection, choice.lanes);
 		if (choice.projection->id == locked.projection->id &&
 			choice.one_tenant == locked.one_tenant)
 			break;

@@ -9,7 +9,7 @@
 #include "catalog/cache.h"
 #include "store/lane.h"
 
-#define CHOOSE_LOCK 0x01	   /* lock the shards until the transaction ends */
+#define CHOOSE_LOCK 0x01	   /* lock the shards, and wake them at the end */
 #define CHOOSE_ANY_TENANT 0x02 /* a tenant of a store that is not partitioned is allowed */
 #define CHOOSE_TO_READ 0x04	   /* the caller need not control the projection */
 #define CHOOSE_WHOLE 0x08	   /* no tenant is allowed, and the store may be broken */

@@ -12,7 +12,6 @@
 #include "agent/rebuild.h"
 #include "api/choose.h"
 #include "base/names.h"
-#include "daemon/wake.h"
 
 PG_FUNCTION_INFO_V1(pd_pause);
 PG_FUNCTION_INFO_V1(pd_resume);
@@ -27,8 +26,6 @@ set_stopped(FunctionCallInfo fcinfo, bool stopped)
 	Choice choice = choose_shards(&args, CHOOSE_LOCK);
 
 	control_set_stopped(choice.projection, choice.lanes, choice.one_tenant, stopped);
-	if (!stopped)
-		wake_shards(choice.projection, choice.lanes);
 	PG_RETURN_VOID();
 }
 
@@ -89,7 +86,6 @@ pd_rewind(PG_FUNCTION_ARGS)
 						VALUES(value_text(row->shard), value_int8(row->previous),
 							   value_int8(row->position), value_int8(row->letters_deleted)));
 	}
-	wake_shards(projection, choice.lanes);
 	return (Datum) 0;
 }
 
@@ -118,7 +114,6 @@ pd_rebuild(PG_FUNCTION_ARGS)
 		rebuild_tenant(choice.projection, linitial(choice.lanes), choice.tenant);
 	else
 		rebuild_all(choice.projection, choice.lanes);
-	wake_shards(choice.projection, choice.lanes);
 	PG_RETURN_VOID();
 }
 
@@ -152,6 +147,5 @@ pd_skip_event(PG_FUNCTION_ARGS)
 			errhint("See failed_seq_id in projection_daemon.shards."));
 
 	control_skip_event(shard);
-	wake_shards(projection, choice.lanes);
 	PG_RETURN_VOID();
 }

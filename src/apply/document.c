@@ -56,6 +56,7 @@ typedef struct Document
 	Expression *unpack;
 	Expression *pack;
 	List *kept_attributes; /* Assignments of Id and Version */
+	List *jsonb_attributes;
 	bool pack_each_event;
 } Document;
 
@@ -194,6 +195,8 @@ describe_shape(Program *program, Document *document)
 			value = (Node *) makeNullConst(attribute->atttypid, attribute->atttypmod,
 										   attribute->attcollation);
 		defaults = lappend(defaults, value);
+		if (!attribute->attisdropped && getBaseType(attribute->atttypid) == JSONBOID)
+			document->jsonb_attributes = lappend_int(document->jsonb_attributes, first + i);
 	}
 	keep_attribute(program, document, document->id_key, document->id);
 	keep_attribute(program, document, document->version_key, document->version);
@@ -310,7 +313,8 @@ document_complete(Program *program)
 	if (program->stream_keyed)
 		describe_snapshot(program, document);
 
-	document->pack_each_event = program->target.has_checks || program->target.has_generated;
+	document->pack_each_event = program->target.has_checks || program->target.has_generated ||
+								program->target.index_expressions != NIL;
 	foreach(cell, document->derived)
 		document->pack_each_event |=
 			bms_is_member(document->data, ((Assignment *) lfirst(cell))->value->columns);
@@ -469,6 +473,23 @@ set_metadata(const Program *program, Evaluator *evaluator)
 		set_column(evaluator, document->dotnet_type, document->dotnet_type_value);
 }
 
+/* A JSON null would be an SQL NULL once the document has been written and read again. */
+static void
+drop_json_nulls(const Document *document, Evaluator *evaluator)
+{
+	ListCell *cell;
+
+	foreach(cell, document->jsonb_attributes)
+	{
+		int column = lfirst_int(cell);
+		JsonbValue scalar;
+
+		if (!evaluator->nulls[column] &&
+			JsonbExtractScalar(&DatumGetJsonbP(evaluator->values[column])->root, &scalar))
+			evaluator->nulls[column] = scalar.type == jbvNull;
+	}
+}
+
 /* Completes the row after a rule.  False if the rule has deleted the document. */
 bool
 document_finish(const Program *program, Evaluator *evaluator, const Rule *rule)
@@ -487,6 +508,7 @@ document_finish(const Program *program, Evaluator *evaluator, const Rule *rule)
 
 		if (rule->restarts)
 			document_unpack(program, evaluator);
+		drop_json_nulls(document, evaluator);
 		foreach(cell, document->kept_attributes)
 			expression_assign(evaluator, ((Assignment *) lfirst(cell))->column,
 							  ((Assignment *) lfirst(cell))->value);

@@ -104,12 +104,16 @@ replace_vars(Node *node, VarContext *context)
 	if (((Var *) node)->varattno > 0)
 		return expression_column(context->environment, ((Var *) node)->varattno - 1);
 
+	if (((Var *) node)->varattno == 0)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a fold cannot write a table with an index on its whole row"));
+
 	/* The only system column that is allowed there is tableoid. */
 	return (Node *) makeConst(OIDOID, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(context->relid),
 							  false, true);
 }
 
-/* Adapts a generation expression of the target. */
+/* Adapts a generation or index expression of the target. */
 Node *
 expression_from_catalog(const Environment *environment, Node *stored, Oid relid)
 {

@@ -248,8 +248,12 @@ complete_row(Fold *fold, bool is_new)
 	}
 
 	/* The write follows at once, and a trigger may yet mend the row. */
-	if (check && (program->per_event == NULL || fold->previewing))
+	if (program->per_event != NULL && !fold->previewing)
+		return;
+	if (check)
 		run_constraints(fold);
+	for (int i = 0; i < list_length(program->target.index_expressions); i++)
+		(void) holds(fold, list_nth(program->target.index_expressions, i));
 }
 
 static void

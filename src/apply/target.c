@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/nbtree.h"
 #include "access/table.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_trigger.h"
@@ -93,6 +94,58 @@ describe_columns(Target *target, Environment *environment, Relation table)
 	}
 }
 
+/* Not so for numeric 1.0 and 1.00, or under a case-insensitive collation. */
+static bool
+has_one_spelling(Relation index, int part, const Column *column)
+{
+	Oid check = index_getprocid(index, (AttrNumber) (part + 1), BTEQUALIMAGE_PROC);
+
+	if (column->type == NUMERICOID && column->typmod >= 0)
+		return true;
+	return OidIsValid(check) &&
+		   DatumGetBool(OidFunctionCall1Coll(check, index->rd_indcollation[part],
+											 ObjectIdGetDatum(index->rd_opcintype[part])));
+}
+
+/* The tests are evaluated in order, until one is false. */
+static List *
+add_index_test(Target *target, Environment *environment, List *tests)
+{
+	Node *test =
+		expression_from_catalog(environment, (Node *) make_ands_explicit(tests), target->relid);
+
+	return lappend(target->index_expressions, expression_plan(environment, test));
+}
+
+/* A computed index, such as Marten's on (data->>'N')::int, is a check in effect. */
+static void
+describe_indexes(Target *target, Environment *environment, Relation table)
+{
+	ListCell *cell;
+	ListCell *item;
+
+	foreach(cell, RelationGetIndexList(table))
+	{
+		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		List *tests = RelationGetIndexPredicate(index);
+
+		foreach(item, RelationGetIndexExpressions(index))
+		{
+			NullTest *evaluated = makeNode(NullTest);
+
+			*evaluated = (NullTest){.xpr.type = T_NullTest,
+									.arg = lfirst(item),
+									.nulltesttype = IS_NOT_NULL,
+									.location = -1};
+			target->index_expressions =
+				add_index_test(target, environment, lappend(list_copy(tests), evaluated));
+		}
+		if (tests != NIL)
+			target->index_expressions = add_index_test(target, environment, tests);
+		index_close(index, AccessShareLock);
+	}
+}
+
 static void
 describe_key(Target *target, Environment *environment, Relation table)
 {
@@ -124,6 +177,8 @@ describe_key(Target *target, Environment *environment, Relation table)
 				errdetail(
 					"A key column needs a hashable type and plain equality, and cannot be generated."));
 
+		if (!has_one_spelling(index, i, column))
+			target->per_event = "has a key whose equal values can be spelt differently";
 		key->equality = type->eq_opr;
 		fmgr_info(type->hash_proc, &key->hash);
 		fmgr_info(get_opcode(type->eq_opr), &key->equal);
@@ -202,6 +257,7 @@ target_describe(Target *target, Environment *environment, Relation table, int ex
 	environment->columns = palloc0(environment->ncolumns * sizeof(Column));
 	describe_columns(target, environment, table);
 	describe_key(target, environment, table);
+	describe_indexes(target, environment, table);
 
 	foreach(cell, target->relids)
 	{

@@ -27,8 +27,9 @@ typedef struct Target
 	bool partitioned;
 	bool has_checks;
 	bool has_generated;
-	List *relids;	 /* it and its partitions */
-	List *key_names; /* of their primary key constraints */
+	List *index_expressions; /* those that could raise an error */
+	List *relids;			 /* it and its partitions */
+	List *key_names;		 /* of their primary key constraints */
 	int nkeys;
 	KeyColumn keys[INDEX_MAX_KEYS];
 	const char *per_event; /* why each event must be written at once, or NULL */

@@ -19,6 +19,7 @@
 #include "utils/plancache.h"
 #include "utils/snapmgr.h"
 
+#include "base/guard.h"
 #include "base/role.h"
 #include "base/sql.h"
 
@@ -28,6 +29,7 @@
 typedef struct Statement
 {
 	Oid role;
+	bool guarded;
 	int nargs;
 	Oid types[SQL_MAX_ARGS];
 	const char *sql;
@@ -56,7 +58,7 @@ compare_statements(const void *left, const void *right, Size size)
 	const Statement *a = left;
 	const Statement *b = right;
 
-	return a->role != b->role || a->nargs != b->nargs ||
+	return a->role != b->role || a->guarded != b->guarded || a->nargs != b->nargs ||
 		   memcmp(a->types, b->types, a->nargs * sizeof(Oid)) != 0 || strcmp(a->sql, b->sql) != 0;
 }
 
@@ -81,8 +83,9 @@ trim_saved_plans(XactEvent event, void *arg)
 static SPIPlanPtr
 prepare(Statement *statement, int options)
 {
-	SPIPlanPtr plan =
-		SPI_prepare_cursor(statement->sql, statement->nargs, statement->types, options);
+	const char *sql =
+		statement->guarded ? psprintf(GUARD_PREFIX "%s", statement->sql) : statement->sql;
+	SPIPlanPtr plan = SPI_prepare_cursor(sql, statement->nargs, statement->types, options);
 
 	if (plan == NULL)
 		elog(ERROR, "could not prepare a statement: %s", SPI_result_code_string(SPI_result));
@@ -177,7 +180,7 @@ static SqlResult
 run(Oid role, const char *sql, const Value *args, bool save)
 {
 	MemoryContext caller = CurrentMemoryContext;
-	Statement statement = {.sql = sql};
+	Statement statement = {.guarded = role != SQL_AS_CALLER, .sql = sql};
 	Datum datums[SQL_MAX_ARGS];
 	char nulls[SQL_MAX_ARGS];
 	SqlResult result = {0};

@@ -181,10 +181,10 @@ List *
 definitions_list_changes(const Projection *projection)
 {
 	SqlResult row = run_with_definition(
-		"SELECT array_agg(key ORDER BY key) FROM projection_daemon.projection_definition stored,"
+		"SELECT array_agg(c.key ORDER BY c.key) FROM projection_daemon.projection_definition stored,"
 		" jsonb_each((SELECT to_jsonb(v) FROM (VALUES (" DEFINING_VALUES ")) v (" DEFINING_COLUMNS
-		")))"
-		" WHERE " PROJECTION_KEY " AND value <> to_jsonb(stored) -> key",
+		"))) c"
+		" WHERE " PROJECTION_KEY " AND c.value <> to_jsonb(stored) -> c.key",
 		projection);
 
 	return sql_next(&row) ? sql_text_list(&row) : NIL;

@@ -20,8 +20,8 @@
 #include "daemon/jobs.h"
 #include "daemon/transaction.h"
 
-/* After finding a lock taken.  Control functions wake the shard as they commit. */
-#define BUSY_DELAY MSECS(100)
+/* After finding a lock taken.  Whoever has it wakes the shard on letting go. */
+#define BUSY_DELAY SECS(1)
 #define ERROR_DELAY MSECS(250)
 
 typedef struct JobContext
@@ -286,7 +286,7 @@ lock_and_run(void *arg)
 }
 
 void
-jobs_run_shard(Job *job, Followers *followers, YieldCheck should_yield)
+jobs_run_shard(Job *job, Followers *followers, const WorkerSlot *slot, YieldCheck should_yield)
 {
 	JobContext context = {.job = job, .followers = followers, .should_yield = should_yield};
 	ErrorData *error = NULL;
@@ -295,6 +295,12 @@ jobs_run_shard(Job *job, Followers *followers, YieldCheck should_yield)
 		context.failure = failure_of_exit(job->exit_seq_id);
 	else if ((error = transaction_run(lock_and_run, &context)) != NULL)
 	{
+		if (slot->cancelled && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		{
+			error->sqlerrcode = ERRCODE_LOCK_NOT_AVAILABLE;
+			error->message =
+				pstrdup("canceling batch, which waited for a lock while no worker was free");
+		}
 		context.failure = failure_of_batch(error, *applier_last_seq_id);
 		followers->count = 0;
 		job->again = false;

@@ -22,6 +22,7 @@ extern List *jobs_list_stores(const Catalog *catalog);
 extern void jobs_forget_other_stores(List *stores, TimestampTz since);
 
 extern void jobs_run_mark(Job *job, Followers *followers);
-extern void jobs_run_shard(Job *job, Followers *followers, YieldCheck should_yield);
+extern void jobs_run_shard(Job *job, Followers *followers, const WorkerSlot *slot,
+						   YieldCheck should_yield);
 
 #endif

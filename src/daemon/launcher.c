@@ -9,6 +9,8 @@
  */
 #include "postgres.h"
 
+#include <signal.h>
+
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
@@ -30,11 +32,17 @@
 /* How long a busy worker may keep its slot while a database has none. */
 #define TURN MSECS(200)
 
+/* The turn begins with its first batch, unless that takes this long to come. */
+#define LONGEST_START SECS(5)
+
 /* A database takes another's idle worker as its second once its tasks have waited this long. */
 #define HELP_PATIENCE MSECS(20)
 
 /* A worker that has not left after this long is inside a slow handler; ask another. */
 #define LEAVE_PATIENCE MSECS(100)
+
+/* When no worker is to be had, a batch may wait this long for a lock. */
+#define BLOCKED_PATIENCE MSECS(250)
 
 /* Starting a worker is dear, so visits to idle databases are this far apart. */
 #define VISIT_SPACING MSECS(300)
@@ -200,7 +208,9 @@ rank_for_leaving(const WorkerSlot *slot, const Demand *demand, TimestampTz now)
 	is_second = pool_count_workers(slot->database) > 1;
 	if (slot->asleep && (demand->need == NEED_WORKER || now - slot->needed_at >= TURN))
 		return is_second ? 1 : 2;
-	if (demand->need == NEED_WORKER && now - slot->started_at >= TURN)
+	if (demand->need == NEED_WORKER &&
+		(slot->turn_since != 0 ? now - slot->turn_since >= TURN
+							   : now - slot->started_at >= LONGEST_START))
 		return is_second ? 3 : 4;
 	return 0;
 }
@@ -235,8 +245,29 @@ make_room(const Demand *demand, TimestampTz now)
 		(demand->need == NEED_HELP && now - demand->since < HELP_PATIENCE))
 		return false;
 	victim->leave_since = now;
-	SetLatch(victim->latch);
+	SetLatch(&victim->proc->procLatch);
 	return true;
+}
+
+/*
+ * A lock on one read model, as from CREATE INDEX, would otherwise put every
+ * worker to sleep in one of its tenants' batches.  Needs the lock.
+ */
+static void
+cancel_blocked_batches(const Demand *demand, TimestampTz now)
+{
+	for (int i = 0; i < settings_max_workers && now - demand->since >= BLOCKED_PATIENCE; i++)
+	{
+		WorkerSlot *slot = &shared->slots[i];
+
+		if (slot->has_task && slot->task.projection != 0 && !slot->cancelled &&
+			now - slot->task_since >= BLOCKED_PATIENCE &&
+			(slot->proc->wait_event_info & 0xFF000000) == PG_WAIT_LOCK)
+		{
+			slot->cancelled = true;
+			(void) kill(slot->pid, SIGINT);
+		}
+	}
 }
 
 static bool
@@ -294,6 +325,8 @@ launch(void)
 		}
 		while (demand.need >= NEED_HELP && make_room(&demand, now))
 			;
+		if (demand.need >= NEED_HELP)
+			cancel_blocked_batches(&demand, now);
 		LWLockRelease(&shared->lock);
 
 		if (news)

@@ -59,7 +59,7 @@ pool_attach(int index, uint32 generation)
 	if (slot->generation == generation && OidIsValid(slot->database) && slot->leave_since == 0)
 	{
 		slot->pid = MyProcPid;
-		slot->latch = MyLatch;
+		slot->proc = MyProc;
 		before_shmem_exit(detach, PointerGetDatum(slot));
 	}
 	else
@@ -134,7 +134,7 @@ dismiss_workers(Oid oid, bool terminate)
 			continue;
 
 		remaining++;
-		SetLatch(slot->latch);
+		SetLatch(&slot->proc->procLatch);
 		if (terminate && !slot->terminated)
 		{
 			slot->terminated = true;

@@ -144,7 +144,7 @@ wake_sleeper(const Database *database)
 	if (sleeper == NULL)
 		return false;
 	sleeper->asleep = false;
-	SetLatch(sleeper->latch);
+	SetLatch(&sleeper->proc->procLatch);
 	return true;
 }
 
@@ -290,12 +290,19 @@ queue_take(WorkerSlot *slot, Job *job, TimestampTz *sleep_until)
 	slot->asleep = task == NULL;
 	if (task != NULL)
 	{
-		*job = (Job){.key = task->key, .flags = task->flags, .exit_seq_id = task->exit_seq_id};
+		*job = (Job){.key = task->key,
+					 .flags = task->flags,
+					 .exit_seq_id = task->exit_seq_id,
+					 .from_backlog = task->state == TASK_BACKLOG};
 		task->state = TASK_RUNNING;
 		task->flags = 0;
 		task->woken = false;
 		slot->has_task = true;
 		slot->task = task->key;
+		slot->task_since = now;
+		if (slot->turn_since == 0 && task->key.projection != 0)
+			slot->turn_since = now;
+		slot->cancelled = false;
 		slot->seq_id = 0;
 		if (!(job->flags & WAKE_BULK) && OidIsValid(job->key.relid))
 			slot->needed_at = now;
@@ -317,6 +324,8 @@ queue_finish(WorkerSlot *slot, const Job *job, const Wake *wakes, int count)
 	database = shared_find_database(slot->database);
 	task = hash_search(shared_tasks, &job->key, HASH_FIND, NULL);
 	slot->has_task = false;
+	if (job->from_backlog)
+		database->backlog_served_at = GetCurrentTimestamp();
 	if (job->again)
 		slot->needed_at = GetCurrentTimestamp();
 	for (int i = 0; i < count; i++)

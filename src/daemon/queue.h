@@ -21,6 +21,7 @@ typedef struct Job
 	TaskKey key;
 	uint8 flags;
 	int64 exit_seq_id;
+	bool from_backlog;
 
 	bool again;		 /* at once, behind the other backlogs */
 	TimestampTz due; /* or then; neither: only when it is woken */

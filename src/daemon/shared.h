@@ -12,6 +12,7 @@
 #include "lib/ilist.h"
 #include "storage/latch.h"
 #include "storage/lwlock.h"
+#include "storage/proc.h"
 #include "utils/hsearch.h"
 
 #define MAX_DATABASES 8192
@@ -97,10 +98,11 @@ typedef struct WorkerSlot
 	Oid database; /* invalid if the slot is free */
 	uint32 generation;
 	pid_t pid; /* 0 until the worker has attached, and after it has detached */
-	Latch *latch;
+	PGPROC *proc;
 	bool detached;
 	bool orphaned; /* its launcher is gone, so the worker frees the slot itself */
 	TimestampTz started_at;
+	TimestampTz turn_since; /* it took its first shard */
 	bool connected;
 	bool asleep;			 /* and nobody has woken it */
 	TimestampTz needed_at;	 /* it last had more to do than upkeep and sweeps */
@@ -108,6 +110,8 @@ typedef struct WorkerSlot
 	bool terminated;		 /* ... and then told to */
 
 	bool has_task;
+	TimestampTz task_since;
+	bool cancelled; /* by the launcher, for waiting on a lock while others wait for a worker */
 	TaskKey task;
 	int64 seq_id; /* the event being applied; written without the lock */
 } WorkerSlot;

@@ -86,7 +86,7 @@ run_job(Job *job)
 	else if (job->key.projection == 0)
 		jobs_run_mark(job, &followers);
 	else
-		jobs_run_shard(job, &followers, should_yield);
+		jobs_run_shard(job, &followers, my_slot, should_yield);
 	queue_finish(my_slot, job, followers.wakes, followers.count);
 }
 

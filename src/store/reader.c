@@ -52,7 +52,7 @@ reader_open(const Lane *lane, const EventFilter *filter)
 	state->context = CurrentMemoryContext;
 	state->chunk_context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon events",
 												 ALLOCSET_DEFAULT_SIZES);
-	state->scan = scan_open(lane, ForwardScanDirection);
+	state->scan = scan_open_as_of(lane, ForwardScanDirection, filter->snapshot);
 	if (filter->stream_type != NULL)
 		state->stream_types = streams_open_types(lane->store, filter->stream_type);
 

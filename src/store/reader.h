@@ -5,6 +5,8 @@
 #ifndef PD_READER_H
 #define PD_READER_H
 
+#include "utils/snapshot.h"
+
 #include "store/event.h"
 #include "store/lane.h"
 
@@ -21,6 +23,7 @@ typedef struct EventFilter
 	TimestampTz not_before; /* zero: any time */
 	List *tenants;			/* NIL: all */
 	List *excluded;			/* SeqRanges, ascending */
+	Snapshot snapshot;		/* unset: a new one */
 	uint32 fields;			/* those to fill in, besides seq_id */
 } EventFilter;
 

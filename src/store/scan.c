@@ -95,13 +95,19 @@ open_leaf(LaneScan *scan, LeafScan *leaf, Oid relid)
 LaneScan *
 scan_open(const Lane *lane, ScanDirection direction)
 {
+	return scan_open_as_of(lane, direction, InvalidSnapshot);
+}
+
+LaneScan *
+scan_open_as_of(const Lane *lane, ScanDirection direction, Snapshot snapshot)
+{
 	int nleaves = list_length(lane->leaves);
 	LaneScan *scan = palloc0(offsetof(LaneScan, leaves) + nleaves * sizeof(LeafScan));
 
 	scan->lane = lane;
 	scan->direction = direction;
 	scan->nleaves = nleaves;
-	scan->snapshot = RegisterSnapshot(GetLatestSnapshot());
+	scan->snapshot = RegisterSnapshot(snapshot != InvalidSnapshot ? snapshot : GetLatestSnapshot());
 	for (int i = 0; i < nleaves; i++)
 		open_leaf(scan, &scan->leaves[i], list_nth_oid(lane->leaves, i));
 	return scan;
@@ -248,7 +254,7 @@ scan_first_at_time(const Lane *lane, TimestampTz time, int64 upto)
 
 /* Those of the ranges that hold a row. */
 List *
-scan_filled_ranges(const Lane *lane, List *ranges)
+scan_filled_ranges(const Lane *lane, List *ranges, Snapshot snapshot)
 {
 	List *filled = NIL;
 	LaneScan *scan;
@@ -257,7 +263,7 @@ scan_filled_ranges(const Lane *lane, List *ranges)
 	if (ranges == NIL)
 		return NIL;
 
-	scan = scan_open(lane, ForwardScanDirection);
+	scan = scan_open_as_of(lane, ForwardScanDirection, snapshot);
 	foreach(cell, ranges)
 	{
 		SeqRange *range = lfirst(cell);

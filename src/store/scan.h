@@ -39,13 +39,14 @@ typedef struct LaneScan
 } LaneScan;
 
 extern LaneScan *scan_open(const Lane *lane, ScanDirection direction);
+extern LaneScan *scan_open_as_of(const Lane *lane, ScanDirection direction, Snapshot snapshot);
 extern void scan_seek(LaneScan *scan, int64 after, int64 upto);
 extern void scan_advance(LaneScan *scan);
 extern void scan_close(LaneScan *scan);
 
 extern int64 scan_last_event(const Lane *lane, int64 upto, pg_uuid_t *id);
 extern int64 scan_first_at_time(const Lane *lane, TimestampTz time, int64 upto);
-extern List *scan_filled_ranges(const Lane *lane, List *ranges);
+extern List *scan_filled_ranges(const Lane *lane, List *ranges, Snapshot snapshot);
 extern bool scan_text_equals(Datum value, const char *string);
 
 static inline Datum

@@ -256,6 +256,16 @@ store_is_owned_by(const Store *store, Oid role)
 										   : superuser_arg(role);
 }
 
+bool
+store_may_select(const StoreTable *table, Oid role)
+{
+	Oid namespace = get_rel_namespace(table->relid);
+
+	return OidIsValid(namespace) &&
+		   compat_schema_aclcheck(namespace, role, ACL_USAGE) == ACLCHECK_OK &&
+		   pg_class_aclcheck(table->relid, role, ACL_SELECT) == ACLCHECK_OK;
+}
+
 /*
  * Events are read from the partitions, past the executor, so its checks are
  * made here.  Hidden rows would be passed for good, hence the second one.
@@ -263,10 +273,11 @@ store_is_owned_by(const Store *store, Oid role)
 void
 store_check_readable(const StoreTable *table, Oid role)
 {
-	if (pg_class_aclcheck(table->relid, role, ACL_SELECT) != ACLCHECK_OK)
+	if (!store_may_select(table, role))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied for table %s", table->name),
-				errhint("Grant SELECT on it to role \"%s\".", GetUserNameFromId(role, false)));
+				errhint("Role \"%s\" needs SELECT on it, and USAGE on its schema.",
+						GetUserNameFromId(role, false)));
 	if (check_enable_rls(table->relid, role, true) == RLS_ENABLED)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("row-level security on table %s applies to role \"%s\"", table->name,

@@ -82,6 +82,7 @@ extern void store_read_shape(Store *store);
 extern void store_check_usable(const Store *store);
 extern StoreTable store_find_table(const Store *store, const char *name);
 extern bool store_is_owned_by(const Store *store, Oid role);
+extern bool store_may_select(const StoreTable *table, Oid role);
 extern void store_check_readable(const StoreTable *table, Oid role);
 extern char *store_json_key(JsonCasing casing, const char *pascal);
 
