@@ -50,9 +50,11 @@ CREATE FUNCTION rebuild_tenant() RETURNS void LANGUAGE sql SET search_path FROM 
 	FROM pick('{joint,parted}'::text[]) store $$;
 
 CREATE FUNCTION rebuild_stream() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT rebuild(pick('{Balances,Account}'::text[]), pick_tenant(store), pick_stream(pick('{0,1,2,3}'::int[]))::text,
-		store => store)
-	FROM pick_store() store $$;
+	SELECT rebuild(pick('{Balances,Account}'::text[]), tenant, stream, store => store)
+	FROM (SELECT * FROM (
+		SELECT 'plain' AS store, NULL AS tenant, id::text AS stream FROM plain.mt_streams
+		UNION ALL SELECT 'joint', tenant_id, id FROM joint.mt_streams
+		UNION ALL SELECT 'parted', tenant_id, id::text FROM parted.mt_streams) streams ORDER BY random() LIMIT 1) s $$;
 
 CREATE FUNCTION retry() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
 	INSERT INTO mended SELECT WHERE random() < 0.7;
