@@ -151,8 +151,9 @@ sub stop
 sub request
 {
 	my ($self, $command, %arguments) = @_;
+	my %request = (application => $self->{application}, command => $command, seconds => $TIMEOUT, %arguments);
 
-	print {$to_driver} $JSON->encode({ application => $self->{application}, command => $command, %arguments }), "\n";
+	print {$to_driver} $JSON->encode(\%request), "\n";
 	IO::Select->new($from_driver)->can_read(4 * $TIMEOUT) or croak "the driver does not answer $command";
 	return $JSON->decode(readline($from_driver) // croak "the driver ended during $command");
 }

@@ -42,7 +42,7 @@ sub build_in_dotnet
 
 sub register_the_rest
 {
-	my ($app) = @_;
+	my ($app, $tenancy) = @_;
 
 	$app->sql(<<'SQL');
 CREATE FUNCTION evolve_branch(state jsonb, e projection_daemon.event, key text) RETURNS jsonb LANGUAGE sql AS $$
@@ -61,10 +61,11 @@ SELECT projection_daemon.create_document_projection('Card', shape => 'card_shape
 	"deposited": "\"Balance\" = \"Balance\" + (e.data->'Amount')::integer",
 	"account_closed": "DELETE"
 }$$);
-
+SQL
+	$app->sql(sprintf <<'SQL', $tenancy eq 'single' ? 'NULL' : q{$$'*DEFAULT*'$$});
 CREATE TYPE vault_shape AS ("Cash" tally);
 SELECT projection_daemon.create_document_projection('Vault', shape => 'vault_shape',
-	key => $$e.data->>'Branch'$$, tenant_key => $$'*DEFAULT*'$$,
+	key => $$e.data->>'Branch'$$, tenant_key => %s,
 	rules => $${"deposited": "\"Cash\" = \"Cash\" + (e.data->'Amount')::integer"}$$);
 SQL
 	return;
@@ -79,7 +80,7 @@ for my $tenancy (qw(single conjoined partitioned))
 	$app->write_events(saves => 100, streams => 8, close_percent => 8);
 	build_in_dotnet($app);
 	$app->register($_) for @guide;
-	register_the_rest($app);
+	register_the_rest($app, $tenancy);
 	$app->wait_for_workers;
 
 	for my $name (qw(Account Branch Ledger LargeDeposits))
