@@ -1,0 +1,73 @@
+-- The problems that health() finds without a worker.
+\getenv top PG_ABS_SRCDIR
+\i :top/sql/include/setup.psql
+
+-- What depends on the server, and the pause that these tests rely on, is left out.
+CREATE VIEW problems AS
+	SELECT severity, code, store, projection, tenant, detail, remedy FROM health()
+	WHERE code NOT IN ('not_preloaded', 'shard_stopped') ORDER BY code, projection, tenant;
+SELECT count(*) = (current_setting('shared_preload_libraries') !~ 'projection_daemon')::int
+FROM health() WHERE code = 'not_preloaded';
+
+-- A healthy store has none.
+CALL quick_store('es', 'partitioned');
+SELECT add_tenant('a');
+CREATE TABLE sums (id text PRIMARY KEY, n integer DEFAULT 0);
+SELECT create_table_projection('Sums', 'sums', $${"paid": "n = n + (e.data->'Amount')::int"}$$, paused => true);
+SELECT count(append('s', 'paid', '{"Amount": 1}', 'a')) FROM generate_series(1, 3);
+CALL catch_up();
+TABLE problems;
+SELECT * FROM health() WHERE code = 'shard_stopped';
+
+-- A rule whose event type or JSON key matches nothing: a near miss is a warning, a type that may be rare is not.
+SELECT append('s', 'opened', '{}', 'a');
+CALL catch_up();
+CREATE TABLE slips (LIKE sums INCLUDING ALL);
+SELECT create_table_projection('Slips', 'slips', $${"paid": "n = (e.data->>'amount')::int", "Opened": "n = 0", "closed": "DELETE"}$$, paused => true);
+TABLE problems;
+SELECT drop_projection('Slips');
+
+-- A shard that is paused on an event.  The remedy can be pasted, and then a dead letter waits.
+INSERT INTO poison VALUES (2);
+SELECT create_subscription('Audit', 'note', on_error => 'pause', paused => true);
+CALL catch_up('Audit') :refused
+TABLE problems;
+SELECT remedy FROM problems \gexec
+CALL catch_up('Audit');
+TABLE problems;
+TRUNCATE poison;
+SELECT replace(remedy, '*', 'outcome') FROM problems \gexec
+TABLE problems;
+SELECT drop_projection('Audit');
+
+-- The rest is undone before a worker could see it.  A position above the mark:
+BEGIN;
+UPDATE es.mt_event_progression SET last_seq_id = 99 WHERE name = 'Sums:All:a';
+TABLE problems;
+ROLLBACK;
+
+-- A sequence that caches, and one that lags its events:
+BEGIN;
+ALTER SEQUENCE es.mt_events_sequence_a CACHE 20;
+TABLE problems;
+SELECT remedy FROM problems \gexec
+TABLE problems;
+ROLLBACK;
+BEGIN;
+ALTER SEQUENCE es.mt_events_sequence_a RESTART 2;
+TABLE problems;
+SELECT remedy FROM problems \gexec
+TABLE problems;
+ROLLBACK;
+
+-- A tenant without its sequence, and a store without one of its tables:
+BEGIN;
+DROP SEQUENCE es.mt_events_sequence_a;
+TABLE problems;
+ROLLBACK;
+BEGIN;
+ALTER TABLE es.mt_streams RENAME TO gone;
+TABLE problems;
+ROLLBACK;
+
+\i :top/sql/include/teardown.psql

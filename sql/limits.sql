@@ -1,0 +1,62 @@
+-- Each limit is met at its value, and refused just above it.
+\getenv top PG_ABS_SRCDIR
+\i :top/sql/include/setup.psql
+
+SET client_min_messages = warning; -- long work reports its progress
+CALL quick_store('es', 'partitioned');
+CREATE TABLE t (id text PRIMARY KEY, n integer DEFAULT 0);
+
+-- Names, in bytes.  The longest of each work together.
+SELECT add_tenant(repeat('é', 250));
+SELECT add_tenant(repeat('é', 250) || 'x') :refused
+SELECT create_subscription(repeat('é', 100), 'note', version => 999999999, batch_size => 1000000, paused => true);
+SELECT create_subscription(repeat('é', 100) || 'x', 'note') :refused
+SELECT create_subscription('Over', 'note', version => 1000000000) :refused
+SELECT create_subscription('Over', 'note', batch_size => 1000001) :refused
+SELECT append('s', repeat('t', 500), '{}', repeat('é', 250));
+CALL catch_up();
+SELECT octet_length(shard), seq_id FROM seen;
+SELECT drop_projection(repeat('é', 100));
+
+-- Lists.
+CREATE FUNCTION types(n integer) RETURNS text[] LANGUAGE sql RETURN ARRAY(SELECT 'type' || generate_series(1, n));
+SELECT create_subscription('Types', 'note', event_types => types(1000), paused => true);
+SELECT create_subscription('Over', 'note', event_types => types(1001)) :refused
+SELECT create_subscription('Over', 'note', after => types(1001)) :refused
+SELECT create_projection('Over', 'note', array_fill('t'::regclass, '{1001}')) :refused
+
+-- Rules: their number, their length and their depth.
+SELECT create_table_projection('Over', 't', jsonb_object_agg(type, 'n = n + 1')) FROM unnest(types(1001)) type :refused
+SELECT create_table_projection('Over', 't', '{"a": "n = 1' || repeat(' ', 1024 * 1024) || '"}') :refused
+SELECT create_table_projection('Over', 't', '{"a": "n = 1"}', key => repeat(' ', 1024 * 1024) || '1') :refused
+\set VERBOSITY terse
+SELECT create_table_projection('Over', 't', '{"a": "n = 1' || repeat('+n', 200000) || '"}') :refused
+SELECT create_table_projection('Over', 't', '{"a": ' || repeat('[', 500000)) :refused
+\set VERBOSITY default
+SELECT create_table_projection('Rules', 't', jsonb_object_agg(type, 'n = n + 1'), paused => true) FROM unnest(types(1000)) type;
+SELECT add_tenant('a');
+SELECT count(append('s', type, '{}', 'a')) FROM unnest('{type1,type1000,type1001}'::text[]) type;
+CALL catch_up('Rules');
+TABLE t;
+
+-- Documents for one event.  One more is a fault of that event.
+CREATE FUNCTION empty(jsonb, event) RETURNS jsonb LANGUAGE sql RETURN '{}'::jsonb;
+SELECT create_document_projection('Fan', 'empty', key => 'ARRAY(SELECT generate_series(1, e.data::int))',
+								  event_types => '{fan}', paused => true);
+SELECT append('f', 'fan', '10001', 'a'), append('f', 'fan', '10000', 'a');
+CALL catch_up('Fan');
+SELECT count(*) FROM es.mt_doc_fan;
+TABLE letters;
+SELECT discard_dead_letters('Fan');
+
+-- A large payload is applied.  The error text that is kept of it is cut short.
+CREATE TABLE sizes (id text PRIMARY KEY, n integer);
+SELECT create_table_projection('Sizes', 'sizes', paused => true,
+	rules => $${"large": "n = length(e.data->>0)", "bad": "n = (e.data->>0)::int"}$$);
+SELECT append('l', 'large', jsonb_build_array(repeat('x', 10000000)), 'a');
+SELECT append('l', 'bad', jsonb_build_array(repeat('é', 10000)), 'a');
+CALL catch_up('Sizes');
+TABLE sizes;
+SELECT octet_length(message) BETWEEN 3990 AND 4010 FROM letters;
+
+\i :top/sql/include/teardown.psql
