@@ -6,9 +6,11 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type_d.h"
 #include "common/hashfn.h"
 #include "utils/datum.h"
 #include "utils/memutils.h"
+#include "utils/uuid.h"
 
 #include "apply/rows.h"
 
@@ -20,11 +22,25 @@ typedef struct RowEntry
 	char status;
 } RowEntry;
 
-static uint32
+/* The usual key gets by without the function manager. */
+static inline int
+uuid_key_column(const Program *program)
+{
+	int column = program->target.keys[0].column;
+
+	return program->target.nkeys == 1 && program->environment.columns[column].type == UUIDOID
+			   ? column
+			   : -1;
+}
+
+static inline uint32
 hash_key(const Program *program, const Datum *key)
 {
+	int uuid = uuid_key_column(program);
 	uint32 hash = 0;
 
+	if (uuid >= 0)
+		return hash_bytes(DatumGetUUIDP(key[uuid])->data, UUID_LEN);
 	for (int i = 0; i < program->target.nkeys; i++)
 	{
 		KeyColumn *part = unconstify(KeyColumn *, &program->target.keys[i]);
@@ -36,9 +52,13 @@ hash_key(const Program *program, const Datum *key)
 	return hash;
 }
 
-static bool
+static inline bool
 keys_equal(const Program *program, const Datum *left, const Datum *right)
 {
+	int uuid = uuid_key_column(program);
+
+	if (uuid >= 0)
+		return memcmp(DatumGetUUIDP(left[uuid]), DatumGetUUIDP(right[uuid]), UUID_LEN) == 0;
 	for (int i = 0; i < program->target.nkeys; i++)
 	{
 		KeyColumn *part = unconstify(KeyColumn *, &program->target.keys[i]);

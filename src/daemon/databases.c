@@ -69,13 +69,13 @@ has_slot(Oid oid)
 static void
 remove_dropped(uint64 scan)
 {
-	HASH_SEQ_STATUS iterator;
-	Database *database;
+	dlist_mutable_iter iterator;
 
 	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
-	hash_seq_init(&iterator, shared_databases);
-	while ((database = hash_seq_search(&iterator)) != NULL)
+	dlist_foreach_modify(iterator, &shared->databases)
 	{
+		Database *database = dlist_container(Database, link, iterator.cur);
+
 		if (database->scan == scan)
 			continue;
 		database->listed = false;
@@ -117,13 +117,12 @@ databases_scan(void)
 void
 databases_wake_all(void)
 {
-	HASH_SEQ_STATUS iterator;
-	Database *database;
+	dlist_mutable_iter iterator;
 
 	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
-	hash_seq_init(&iterator, shared_databases);
-	while ((database = hash_seq_search(&iterator)) != NULL)
+	dlist_foreach_modify(iterator, &shared->databases)
 	{
+		Database *database = dlist_container(Database, link, iterator.cur);
 		TaskKey key = queue_upkeep_key(database->oid);
 
 		if (!database->has_stores)

@@ -157,13 +157,12 @@ static Demand
 survey(TimestampTz now)
 {
 	Demand demand = {.look_again_at = DT_NOEND};
-	HASH_SEQ_STATUS iterator;
-	Database *database;
+	dlist_mutable_iter iterator;
 	int with_stores = 0;
 
-	hash_seq_init(&iterator, shared_databases);
-	while ((database = hash_seq_search(&iterator)) != NULL)
+	dlist_foreach_modify(iterator, &shared->databases)
 	{
+		Database *database = dlist_container(Database, link, iterator.cur);
 		Need need = assess(database, now, &demand);
 
 		with_stores += database->has_stores;

@@ -13,7 +13,7 @@
 #define TASK_ENTRIES (MAX_TASKS + MAX_DATABASES)
 
 Shared *shared = NULL;
-HTAB *shared_databases = NULL;
+static HTAB *shared_databases = NULL;
 HTAB *shared_tasks = NULL;
 
 static Size
@@ -42,6 +42,7 @@ shared_init(void)
 	if (!found)
 	{
 		memset(shared, 0, header_size());
+		dlist_init(&shared->databases);
 		LWLockInitialize(&shared->lock, LWLockNewTrancheId());
 	}
 	LWLockRegisterTranche(shared->lock.tranche, "projection_daemon");
@@ -68,6 +69,7 @@ shared_enter_database(Oid oid)
 	if (database != NULL && !found)
 	{
 		*database = (Database){.oid = oid, .scan = shared->scan, .upkeep.stamped_node = -1};
+		dlist_push_tail(&shared->databases, &database->link);
 		dlist_init(&database->live);
 		dlist_init(&database->backlog);
 		dlist_init(&database->waiting);
@@ -88,6 +90,7 @@ shared_remove_database(Database *database)
 			hash_search(shared_tasks, dlist_container(Task, link, dlist_pop_head_node(queues[i])),
 						HASH_REMOVE, NULL);
 	}
+	dlist_delete(&database->link);
 	hash_search(shared_databases, &database->oid, HASH_REMOVE, NULL);
 }
 

@@ -72,6 +72,7 @@ typedef struct Upkeep
 typedef struct Database
 {
 	Oid oid;
+	dlist_node link;
 	bool listed;	  /* the launcher has found it in pg_database ... */
 	bool connectable; /* ... and it is no template, and allows connections */
 	bool has_stores;
@@ -120,6 +121,7 @@ typedef struct Shared
 {
 	LWLock lock; /* covers all of this file's structures */
 	Latch *launcher;
+	dlist_head databases; /* going through the hash table's buckets would take longer */
 	bool scan_wanted;
 	uint64 scan;
 	TimestampTz short_of_slots_at; /* max_worker_processes last refused a worker that was needed */
@@ -128,7 +130,6 @@ typedef struct Shared
 
 /* NULL without the preload. */
 extern Shared *shared;
-extern HTAB *shared_databases;
 extern HTAB *shared_tasks;
 
 extern Size shared_size(void);

@@ -7,6 +7,10 @@
  */
 #include "postgres.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
@@ -25,6 +29,8 @@
 /* The server never shrinks its caches, and each tenant's tables add to them. */
 #define MAX_CACHE_GROWTH ((Size) 32 * 1024 * 1024)
 #define JOBS_PER_MEMORY_CHECK 128
+
+#define KEPT_MEMORY (4 * 1024 * 1024)
 
 #define STATISTICS_INTERVAL SECS(1)
 
@@ -56,6 +62,16 @@ pin_settings(void)
 		if (GetConfigOption(settings[i][0], true, false) != NULL)
 			SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET, PGC_S_OVERRIDE);
 	}
+}
+
+/* By default, each chunk's memory goes back to the kernel and is faulted in again. */
+static void
+keep_freed_memory(void)
+{
+#ifdef __GLIBC__
+	(void) mallopt(M_MMAP_THRESHOLD, KEPT_MEMORY / 2);
+	(void) mallopt(M_TRIM_THRESHOLD, KEPT_MEMORY);
+#endif
 }
 
 static void
@@ -177,6 +193,7 @@ projection_daemon_worker_main(Datum arg)
 
 	BackgroundWorkerInitializeConnectionByOid(my_slot->database, InvalidOid, 0);
 	pin_settings();
+	keep_freed_memory();
 	work();
 	proc_exit(0);
 }

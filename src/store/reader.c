@@ -129,15 +129,22 @@ copy_uuid(EventReader *reader, Datum value)
 	return PointerGetDatum(memcpy(allocate(reader, UUID_LEN), DatumGetPointer(value), UUID_LEN));
 }
 
+/* uuid_out() would be a tenth of the time that an array handler takes. */
 static Datum
 uuid_as_text(EventReader *reader, Datum value)
 {
-	const char *digits = DatumGetCString(DirectFunctionCall1(uuid_out, value));
+	static const int groups[] = {4, 2, 2, 2, 6};
+	const char *bytes = DatumGetPointer(value);
 	text *result = allocate(reader, VARHDRSZ + UUID_TEXT_LEN);
+	char *digits = VARDATA(result);
 
 	SET_VARSIZE(result, VARHDRSZ + UUID_TEXT_LEN);
-	memcpy(VARDATA(result), digits, UUID_TEXT_LEN); /* NOLINT: text has no terminator */
-	pfree(unconstify(char *, digits));
+	for (size_t i = 0; i < lengthof(groups); bytes += groups[i++])
+	{
+		if (i > 0)
+			*digits++ = '-';
+		digits += hex_encode(bytes, groups[i], digits);
+	}
 	return PointerGetDatum(result);
 }
 
