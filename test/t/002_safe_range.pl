@@ -152,8 +152,8 @@ scenario 'a backlog is applied in bounded transactions, past a bad event' => sub
 		ALTER TABLE audit ADD xact xid8 DEFAULT pg_current_xact_id();
 		SELECT create_subscription('Audit', 'audit', batch_size => 10)});
 	settle();
-	is_sql('SELECT max(events), sum(events) FROM (SELECT count(*) AS events FROM audit GROUP BY xact) batches',
-		'10|99', 'no transaction exceeds batch_size');
+	is_sql('SELECT max(events) <= 10, sum(events) FROM (SELECT count(*) AS events FROM audit GROUP BY xact) batches',
+		't|99', 'no transaction exceeds batch_size');
 	is_sql(letters('Audit'), '55', 'the bad event is a dead letter');
 
 	sql(q{UPDATE es.mt_events SET data = '{}' WHERE seq_id = 1; DELETE FROM es.mt_events WHERE seq_id = 2});

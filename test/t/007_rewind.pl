@@ -150,4 +150,18 @@ scenario "an open rewind holds its own tenant's agent only" => sub {
 	becomes(delivered('audit', 'a'), '1 2 2 3', 'for the commit');
 };
 
+scenario 'an agent goes on by itself after a rewind that is rolled back' => sub {
+	new_store();
+	subscribe('Audit');
+	append_events(1);
+	settle();
+	configure('projection_daemon.poll_interval', '10min');
+	subscribe('Witness');
+	my $rewind = begin_transaction(q{SELECT rewind('Audit')});
+	append_events(1);
+	await('count(*) = 2 FROM witness');
+	end_transaction($rewind, 'ROLLBACK');
+	becomes(delivered('audit'), '1 2', 'with the event that came meanwhile');
+};
+
 done_testing();

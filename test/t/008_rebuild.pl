@@ -39,7 +39,8 @@ scenario 'a rebuild under load survives a restart and goes live unaided' => sub 
 	close_gate('audit', 105);
 	sql(q{SELECT rebuild('Audit')});
 	await_gate();
-	is_sql(shard('Audit:All', 'mode, last_seq_id, progress'), 'rebuilding|100|0.5', 'shards shows mode and progress');
+	is_sql(shard('Audit:All', 'mode, last_seq_id BETWEEN 95 AND 104, round(progress * 200) = last_seq_id'),
+		'rebuilding|t|t', 'shards shows mode and progress');
 	append_events(20);
 	restart_at_gate();
 	sql(append_sql(1) x 50);

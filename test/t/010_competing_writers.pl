@@ -8,14 +8,14 @@ use Test::More;
 
 start_server();
 
-# A worker stands in the middle of a batch of events 3 to 6, until the returned gate opens.
+# A worker stands at the start of a batch of events 3 to 6, until the returned gate opens.
 sub slow_batch
 {
 	new_store();
 	subscribe('Audit');
 	append_events(2);
 	settle();
-	my $gate = close_gate('audit', 4);
+	my $gate = close_gate('audit', 3);
 	append_events(4);
 	await_gate();
 	return $gate;
@@ -83,6 +83,24 @@ scenario 'a rival that arrives during a slow batch' => sub {
 	end_transaction($gate);
 	is($rival->(), q{}, 'gets an answer');
 	exact('audit', 'and one of the two applies each event');
+};
+
+scenario "Marten's own rewind deletes the row of a stopped shard" => sub {
+	new_store();
+	subscribe('Audit');
+	set_trap('audit', 3);
+	sql(append_sql(1) . 'BEGIN;' . append_sql(1) . 'ROLLBACK;' . append_sql(2));
+	settle();
+	sql(q{
+		SELECT pause('Audit');
+		DELETE FROM trap;
+		DELETE FROM audit;
+		DELETE FROM es.mt_event_progression WHERE name = 'Audit:All';
+		SELECT insert_event(2, 'late');
+		SELECT resume('Audit')});
+	settle();
+	sql(q{SELECT retry_dead_letters('Audit')});
+	is_sql(delivered('audit'), '1 2 3 4', 'neither an old hole nor an old letter delivers an event twice');
 };
 
 done_testing();

@@ -83,4 +83,18 @@ scenario 'letters are retried in order while the shard runs on' => sub {
 	is_sql(delivered('audit'), '1 3 4 5 6 7 8 2 9 10 12', 'each comes once, and a discarded one never');
 };
 
+scenario 'a skipped late event is not retried before its shard has passed it' => sub {
+	new_store();
+	subscribe('Audit', q{on_error => 'pause'});
+	set_trap('audit', 2);
+	sql(append_sql(1) . 'BEGIN;' . append_sql(1) . 'ROLLBACK;' . append_sql(1));
+	settle();
+	sql(q{SELECT insert_event(2, 'late')});
+	await(q{failed_seq_id = 2 FROM shards});
+	is_sql("BEGIN; SELECT FROM skip_event('Audit', 2); DELETE FROM trap; $retry; COMMIT", 'refused', 'at first it is refused');
+	settle();
+	is_sql($retry, 'applied', 'later it is applied');
+	exact('audit', 'once');
+};
+
 done_testing();

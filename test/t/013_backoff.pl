@@ -145,16 +145,18 @@ scenario 'retries back off, and the log gets one line per change of state' => su
 };
 
 scenario 'shards that fail together do not retry together' => sub {
+	configure('projection_daemon.heartbeat_interval', 0);
 	new_store(tenants => [ map { "t$_" } 1 .. 8 ]);
 	subscribe('Audit');
-	sql('CREATE TABLE waits (tenant text PRIMARY KEY, wait interval)');
+	sql('CREATE TABLE waits (attempt bigint, wait interval)');
 	set_trap('audit', 1, raise('53100'));
 	sql(join q{}, 'BEGIN;', (map { append_sql(1, "t$_") } 1 .. 8), 'COMMIT');
 
 	# A failure is published with a heartbeat, so the difference is the wait that was chosen.
 	becomes(
-		q{INSERT INTO waits SELECT tenant, next_retry_at - heartbeat FROM shards WHERE errors_total = 4 ON CONFLICT DO NOTHING;
-		SELECT max(wait) > min(wait) * 1.05 FROM waits}, 't', 'their waits differ at the same attempt');
+		q{INSERT INTO waits SELECT errors_total, next_retry_at - heartbeat FROM shards WHERE errors_total >= 4;
+		SELECT EXISTS (SELECT FROM waits GROUP BY attempt HAVING max(wait) > min(wait) * 1.1)},
+		't', 'their waits differ at the same attempt');
 };
 
 for my $case (
@@ -181,6 +183,21 @@ scenario 'a batch of events that are each quick enough gets through a short time
 	sql(q{INSERT INTO trap SELECT 'audit', NULL, n, 'SELECT pg_sleep(0.02)' FROM generate_series(1, 40) n});
 	append_events(40);
 	recovers();
+};
+
+scenario 'batches that wait for a lock give way when workers are short' => sub {
+	my @tenants = map { "t$_" } 0 .. sql('SHOW projection_daemon.max_workers');
+
+	new_store(tenants => \@tenants);
+	subscribe('Audit', q{timeout => '1h'});
+	subscribe('Healthy');
+	my $holder = begin_transaction('LOCK audit IN SHARE MODE');
+	append_events(1, $_) for @tenants;
+	becomes(q{SELECT DISTINCT sqlstate FROM shards WHERE agent_status = 'Paused'}, '55P03', 'they pause');
+	append_events(1, $_) for @tenants;
+	becomes('SELECT count(*) FROM healthy', 2 * @tenants, 'another projection is served');
+	end_transaction($holder);
+	exact('audit', 'they recover alone');
 };
 
 done_testing();

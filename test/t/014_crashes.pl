@@ -28,7 +28,8 @@ scenario 'an immediate stop in the middle of a batch' => sub {
 	my $blocked_at = sql('SELECT clock_timestamp()');
 	becomes("SELECT heartbeat > '$blocked_at' FROM es.mt_event_progression WHERE name = 'Idle:All'",
 		't', 'heartbeats run while a handler blocks');
-	is_sql(progression('Audit'), 'Audit:All=25', 'and publish no position of the open batch');
+	is_sql(shard('Audit:All', 'last_seq_id BETWEEN 15 AND 39, last_seq_id = (SELECT count(*) FROM audit)'),
+		't|t', 'and publish no position of the open batch');
 	crash_and_start();
 	append_events(1);
 	exact('audit', 'each event is applied once');

@@ -184,4 +184,15 @@ scenario 'the store is dropped and made again' => sub {
 	exact('audit', 'its projections start afresh');
 };
 
+scenario 'a sequence set back over unused numbers is no reset' => sub {
+	running_store();
+	sql('BEGIN;' . append_sql(2) . 'ROLLBACK');
+	becomes(progression('Audit'), 'Audit:All=7', 'the position passes burnt numbers');
+	sql(q{SELECT setval('es.mt_events_sequence', 5)});
+	becomes(shard('Audit:All', 'agent_status, last_seq_id'), 'Running|5', 'and follows the sequence back');
+	append_events(3);
+	settle();
+	is_sql(delivered('audit'), '6 7 8', 'so that their events are delivered, and no other');
+};
+
 done_testing();

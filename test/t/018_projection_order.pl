@@ -113,4 +113,17 @@ scenario 'a replaced handler takes over at the position' => sub {
 	is_sql(delivered('audit') . ';' . delivered('successor'), "1 2\n3 4", 'no worker keeps the old one');
 };
 
+scenario 'catch_up gives up on a tenant rebuild that its leader holds back' => sub {
+	new_store(tenancy => 'conjoined');
+	recorder($_) for qw(audit reader);
+	sql(q{
+		SELECT create_projection('Audit', 'audit', '{audit}');
+		SELECT create_projection('Reader', 'reader', '{reader}', after => '{Audit}');} . append_sql(3, 'a'));
+	settle();
+	sql(q{SELECT pause('Audit'); SELECT rebuild('Audit'); SELECT rebuild('Reader', tenant => 'a')});
+	like(launch(q{CALL catch_up('Reader')})->(), qr/WARNING.*runs after/, 'with a warning');
+	sql(q{SELECT resume('Audit')});
+	exact('reader', 'the rebuild ends once the leader runs');
+};
+
 done_testing();
