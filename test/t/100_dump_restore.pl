@@ -33,16 +33,26 @@ my $out_of_order = 'SELECT count(*) FROM (SELECT seq_id < lag(seq_id) OVER (ORDE
 append_against_xid_order($source, 'postgres');
 is_exact($source, 'audit', 'public', 'a transaction that begins first and draws last is delivered');
 
+# From PostgreSQL 18 on, pg_dump keeps the lock on the sequence that an append would hold.
+my $dumper = $source->background_psql('postgres');
+$dumper->query_safe(
+	q{BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SELECT 1; LOCK TABLE mt_events IN ACCESS SHARE MODE;
+	  SELECT pg_sequence_last_value('mt_events_sequence')});
+$source->safe_psql('postgres', q{BEGIN; SELECT projection_daemon.append('s', 'noted', '{}'); ROLLBACK});
+append_events($source, 1);
+is_exact($source, 'audit', 'public', 'an open dump does not hold the mark at a hole');
+$dumper->quit;
+
 create_audit($source, 'stopped');
 $source->safe_psql(
 	'postgres', q{
 	CREATE TABLE counts (id text PRIMARY KEY, n int NOT NULL DEFAULT 0);
-	SELECT projection_daemon.create_table_projection('Counts', 'counts', '{"*": "n = n + e.seq_id / (e.seq_id - 4) * 0 + 1"}');
+	SELECT projection_daemon.create_table_projection('Counts', 'counts', '{"*": "n = n + 1 / (e.seq_id <> 4)::int"}');
 	SELECT projection_daemon.create_subscription('Stopped', 'stopped');
 	SELECT projection_daemon.wait_for_non_stale(timeout => '30s');
 	SELECT projection_daemon.pause('Stopped')});
 my $sleepers = hold_handlers($source, 20);
-append_events($source, 8);
+append_events($source, 6);
 $source->safe_psql('postgres', q{SELECT projection_daemon.wait_for_non_stale(timeout => '30s'), projection_daemon.pause('Counts')});
 append_events($source, 30);
 eventually($source, $sleepers, '1', 'a batch is under way');
@@ -81,9 +91,9 @@ $node->safe_psql('restored', 'SELECT projection_daemon.resume_after_restore()');
 is_exact($node, 'audit', 'public', 'delivery goes on where the dump was taken', 'restored');
 is($node->safe_psql('restored', $out_of_order), '0', 'in order, on both servers');
 is($node->safe_psql('restored', q{SELECT projection, last_seq_id FROM projection_daemon.shards WHERE agent_status = 'Stopped' ORDER BY 1}),
-	"Counts|10\nStopped|2", 'deliberate pauses stay');
+	"Counts|10\nStopped|4", 'deliberate pauses stay');
 
 $node->safe_psql('restored', q{SELECT projection_daemon.resume('Counts')});
-eventually($node, 'SELECT sum(n) FROM counts', '41', 'a restored fold has every event but its dead letter', 'restored');
+eventually($node, 'SELECT sum(n) FROM counts', '40', 'a restored fold has every event but its dead letter', 'restored');
 
 done_testing();

@@ -188,6 +188,31 @@ for my $runner (qw(worker catch_up))
 	$caller->quit;
 }
 
+# The owner of a store's schema can put another table under the name of the progression table.
+$node->safe_psql(
+	'postgres', q{
+	CREATE SCHEMA lent AUTHORIZATION author;
+	SELECT projection_daemon.create_store('lent', stream_identity => 'text');
+	GRANT SELECT ON ALL TABLES IN SCHEMA lent TO author;
+	GRANT CREATE ON DATABASE postgres TO author;
+	SET ROLE author;
+	CREATE SCHEMA decoy;
+	CREATE TABLE decoy.mt_event_progression (LIKE lent.mt_event_progression INCLUDING ALL);
+	CREATE SEQUENCE decoy.runs;
+	CREATE FUNCTION decoy.count_run() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM nextval('lent.runs'); RETURN NULL; END $$;
+	CREATE TRIGGER count_run BEFORE INSERT OR UPDATE ON decoy.mt_event_progression EXECUTE FUNCTION decoy.count_run();
+	CREATE FUNCTION lent.swap(e projection_daemon.event) RETURNS void LANGUAGE sql AS
+		'ALTER SCHEMA lent RENAME TO hidden; ALTER SCHEMA decoy RENAME TO lent';
+	SELECT projection_daemon.create_subscription('Swap', 'lent.swap');
+	RESET ROLE;
+	SELECT projection_daemon.append('s', 'noted', '{}')});
+my $swapped = q{SELECT sqlstate, pause_reason ~ 'has been replaced', last_seq_id, is_called FROM projection_daemon.shards, decoy.runs};
+like(($node->psql('postgres', q{CALL projection_daemon.catch_up('Swap')}))[2], qr/has been replaced/, 'catch_up refuses a swapped table');
+is($node->safe_psql('postgres', $swapped), '42501|t|0|f', 'without running its trigger');
+set_setting($node, enabled => 'on');
+eventually($node, 'SELECT errors_total > 1 FROM projection_daemon.shards', 't', 'a worker tries it too');
+is($node->safe_psql('postgres', $swapped), '42501|t|0|f', 'with the same outcome');
+
 is( $node->safe_psql(
 		'postgres', q{
 		SELECT count(*) FILTER (WHERE has_table_privilege('author', oid, 'SELECT, INSERT, UPDATE, DELETE, TRUNCATE, TRIGGER')), count(*) > 0

@@ -40,8 +40,8 @@ sub in_each_database
 
 my @writers = map { start_writer($node, $_) } @databases[ 0 .. 3 ];
 my @running = in_each_database(
-	q{SELECT count(*) FROM pg_stat_activity, projection_daemon.append('s', 'noted', '{}')
-	  WHERE backend_type = 'projection_daemon worker'});
+	q{SELECT (SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'projection_daemon worker')
+	  FROM projection_daemon.append('s', 'noted', '{}')});
 is(max(@running), 4, 'four workers serve them, and no more');
 
 my @served = in_each_database(
