@@ -5,15 +5,7 @@
 #ifndef PD_FOLD_H
 #define PD_FOLD_H
 
-#include "apply/applier.h"
-#include "apply/rows.h"
-
-/* What one event did to one row. */
-typedef struct FoldChange
-{
-	const char *outcome;
-	Datum row; /* jsonb, or 0 if there is no row */
-} FoldChange;
+#include "apply/step.h"
 
 extern Applier *fold_open(Projection *projection);
 extern const Program *fold_program(const Applier *applier);
