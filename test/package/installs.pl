@@ -60,8 +60,10 @@ sub install_from_source
 	my ($source) = @_;
 	my $bindir = copy_postgres("$source-root");
 
-	shell("make -C $source PG_CONFIG=$bindir/pg_config");
-	shell("make -C $source PG_CONFIG=$bindir/pg_config install; rm -rf $source");
+	# Optimizing takes most of the time, and has no bearing on what is installed.
+	my $make = "make -C $source PG_CONFIG=$bindir/pg_config COPT=-O0 with_llvm=no";
+
+	shell("$make; $make install; rm -rf $source");
 	return $bindir;
 }
 
@@ -99,7 +101,9 @@ SKIP:
 		my $package = "postgresql-$major-projection-daemon";
 		my $bindir = copy_postgres('debian-root');
 
-		local @ENV{qw(DEB_BUILD_OPTIONS DEB_BUILD_PROFILES PG_SUPPORTED_VERSIONS)} = (qw(nocheck nocheck), $major);
+		local $ENV{DEB_BUILD_OPTIONS} = 'nocheck noopt';
+		local $ENV{DEB_BUILD_PROFILES} = 'nocheck';
+		local $ENV{PG_SUPPORTED_VERSIONS} = $major;
 		shell('make -C maintainer deb');
 
 		# dpkg checks the dependencies against a copy of the machine's database.
