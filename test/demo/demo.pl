@@ -6,7 +6,8 @@ use warnings;
 use IPC::Run qw(run start timeout);
 use Test::More;
 
-ok(run(['test/demo/run'], '<', \undef, '>&', \my $shown), 'without a terminal the demo ends by itself')
+my $shown;
+ok(run(['test/demo/run'], '<', \undef, '>&', \$shown), 'without a terminal the demo ends by itself')
   or diag($shown);
 
 (my $rows = $shown) =~ s/ *\| */|/g;

@@ -1,14 +1,16 @@
-\set ECHO none
 CREATE EXTENSION projection_daemon;
 ALTER SYSTEM SET projection_daemon.node_number = 7;
 SELECT pg_reload_conf() \gset
 \set ECHO queries
 
+-- Statements are always shown, results only between \o and \o /dev/null.
+\o /dev/null
+
 \echo
 \echo '== 1. An event store in Marten''s shape, in which each tenant draws its own sequence'
 \echo
-SELECT projection_daemon.create_store('public', tenancy => 'partitioned', stream_identity => 'text') \g /dev/null
-SELECT projection_daemon.add_tenant('acme'), projection_daemon.add_tenant('globex') \g /dev/null
+SELECT projection_daemon.create_store('public', tenancy => 'partitioned', stream_identity => 'text');
+SELECT projection_daemon.add_tenant('acme'), projection_daemon.add_tenant('globex');
 
 \echo
 \echo '== 2. A read model kept by rules, and a subscription that calls a function'
@@ -20,11 +22,11 @@ SELECT projection_daemon.create_table_projection('Balances', 'balances', $${
     "account_opened": "owner = e.data->>'Owner'",
     "deposited":      "balance = balance + (e.data->'Amount')::numeric",
     "withdrawn":      "balance = balance - (e.data->'Amount')::numeric"
-}$$) \g /dev/null
+}$$);
 CREATE TABLE deliveries (tenant text, seq_id bigint);
 CREATE FUNCTION deliver(e projection_daemon.event) RETURNS void LANGUAGE sql
     AS 'INSERT INTO deliveries VALUES (e.tenant_id, e.seq_id)';
-SELECT projection_daemon.create_subscription('Audit', 'deliver') \g /dev/null
+SELECT projection_daemon.create_subscription('Audit', 'deliver');
 
 \echo
 \echo '== 3. Append events; background workers apply them'
@@ -34,22 +36,29 @@ FROM (VALUES ('acme',   'payroll', 'account_opened', '{"Owner": "Personnel"}'),
              ('acme',   'payroll', 'deposited',      '{"Amount": 100}'),
              ('acme',   'payroll', 'withdrawn',      '{"Amount": 30}'),
              ('globex', 'travel',  'account_opened', '{"Owner": "Sales"}'),
-             ('globex', 'travel',  'deposited',      '{"Amount": 25}')) AS v (tenant, stream, type, data) \g /dev/null
-SELECT projection_daemon.wait_for_non_stale(timeout => '30s') \g /dev/null
+             ('globex', 'travel',  'deposited',      '{"Amount": 25}')) AS v (tenant, stream, type, data);
+SELECT projection_daemon.wait_for_non_stale(timeout => '30s');
+\o
 SELECT * FROM balances ORDER BY tenant_id;
 SELECT shard, last_seq_id, high_water, lag, agent_status, running_on_node
 FROM projection_daemon.shards ORDER BY shard;
+\o /dev/null
 
 \echo '== 4. One more deposit: the read model and the shards follow'
 \echo
-SELECT projection_daemon.append('travel', 'deposited', '{"Amount": 17}', 'globex') \g /dev/null
-SELECT projection_daemon.wait_for_non_stale(timeout => '30s') \g /dev/null
+SELECT projection_daemon.append('travel', 'deposited', '{"Amount": 17}', 'globex');
+SELECT projection_daemon.wait_for_non_stale(timeout => '30s');
+\o
 SELECT * FROM balances ORDER BY tenant_id;
 SELECT shard, last_seq_id, high_water, lag, agent_status, running_on_node
 FROM projection_daemon.shards ORDER BY shard;
+\o /dev/null
 
 \echo '== 5. Rewind one tenant: acme gets its events after 1 again, globex nothing'
 \echo
+\o
 SELECT * FROM projection_daemon.rewind('Audit', sequence_floor => 1, tenant => 'acme');
-SELECT projection_daemon.wait_for_non_stale(timeout => '30s') \g /dev/null
+\o /dev/null
+SELECT projection_daemon.wait_for_non_stale(timeout => '30s');
+\o
 SELECT tenant, seq_id, count(*) AS times_delivered FROM deliveries GROUP BY 1, 2 ORDER BY 1, 2;
