@@ -117,6 +117,23 @@ rows_find(RowSet *set, const Datum *key)
 	return entry != NULL ? entry->row : NULL;
 }
 
+static void
+copy_key(RowSet *set, Row *row, const Datum *key)
+{
+	const Program *program = set->program;
+	MemoryContext caller = MemoryContextSwitchTo(set->context);
+
+	for (int i = 0; i < program->target.nkeys; i++)
+	{
+		int index = program->target.keys[i].column;
+		const Column *column = &program->environment.columns[index];
+
+		row->values[index] = datumCopy(key[index], column->by_value, column->length);
+		row->nulls[index] = false;
+	}
+	MemoryContextSwitchTo(caller);
+}
+
 static Row *
 make_row(RowSet *set, const Datum *key)
 {
@@ -128,14 +145,7 @@ make_row(RowSet *set, const Datum *key)
 	row->values = (Datum *) (row + 1);
 	row->nulls = (bool *) (row->values + ncolumns);
 	memset(row->nulls, true, ncolumns * sizeof(bool));
-	for (int i = 0; i < program->target.nkeys; i++)
-	{
-		int index = program->target.keys[i].column;
-		const Column *column = &program->environment.columns[index];
-
-		row->values[index] = datumCopy(key[index], column->by_value, column->length);
-		row->nulls[index] = false;
-	}
+	copy_key(set, row, key);
 
 	set->rows = lappend(set->rows, row);
 	if (!set->skip_loads)
@@ -190,6 +200,14 @@ rows_store(RowSet *set, Row *row, const Datum *values, const bool *nulls)
 
 	row->present = true;
 	MemoryContextSwitchTo(caller);
+}
+
+/* An equal key may be written differently, as 1.0 and 1.00 are, and the stored one counts. */
+void
+rows_respell_key(RowSet *set, Row *row, const Datum *key)
+{
+	if (set->program->per_event != NULL)
+		copy_key(set, row, key);
 }
 
 void

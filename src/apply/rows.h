@@ -38,6 +38,7 @@ extern RowSet *rows_create(const Program *program, bool skip_loads);
 extern Row *rows_find(RowSet *set, const Datum *key);
 extern Row *rows_enter(RowSet *set, const Datum *key);
 extern void rows_store(RowSet *set, Row *row, const Datum *values, const bool *nulls);
+extern void rows_respell_key(RowSet *set, Row *row, const Datum *key);
 extern void rows_delete(RowSet *set, Row *row);
 extern void rows_clear(RowSet *set);
 

@@ -173,6 +173,7 @@ take_loaded(RowSet *set, List *rows, int first, SqlResult *found)
 			nulls[i] = value.isnull;
 		}
 		rows_store(set, row, values, nulls);
+		rows_respell_key(set, row, values);
 		row->stored = true;
 	}
 }
