@@ -50,7 +50,7 @@ INSERT INTO targets VALUES
 ('set list', $$SELECT try_rules(jsonb_build_object('*', $1)::text)$$, ARRAY[
 	$$balance = balance + (e.data->'Amount')::numeric, n = DEFAULT$$,
 	$$SET (owner, n) = (left(e.type, 8), 2);$$,
-	$$(owner, n) = (SELECT 'x', count(*) FROM target t WHERE t.id = e.stream_id)$$,
+	$$(owner, n) = (SELECT 'x', count(*) + 1 FROM target t WHERE t.id = e.stream_id)$$,
 	$$tags[1] = e.version, tags[2] = 5, doc['a'] = to_jsonb(e)$$,
 	$$doc = CASE WHEN target.twice > 0 THEN to_jsonb(target) ELSE (e).data END$$]),
 ('condition', $$SELECT try_rules(jsonb_build_object('*', jsonb_build_object('set', 'n = n + 1', 'where', $1))::text)$$, ARRAY[
