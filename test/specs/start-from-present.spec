@@ -6,6 +6,7 @@ setup
 	SET search_path = public, projection_daemon;
 	CREATE EXTENSION projection_daemon;
 	SELECT FROM create_store('es', stream_identity => 'text');
+	SELECT FROM attach_store('es', gap_grace => '10ms');
 	CREATE TABLE audit (n serial, tenant_id text, seq_id bigint);
 	CREATE FUNCTION audit(e projection_daemon.event) RETURNS void LANGUAGE sql AS
 		$$ INSERT INTO audit (tenant_id, seq_id) VALUES (e.tenant_id, e.seq_id) $$;

@@ -68,10 +68,15 @@ scenario 'an older Marten drops the status columns' => sub {
 
 scenario 'maintenance that rewrites the events is no reset' => sub {
 	running_store();
-	sql('VACUUM FULL es.mt_events; REINDEX TABLE es.mt_events; ALTER SEQUENCE es.mt_events_sequence RESTART 6;'
-		  . 'DELETE FROM es.mt_events WHERE seq_id = 5;' . append_sql(1));
-	settle();
-	is_sql(delivered('audit'), '6', 'nothing is delivered again');
+	for my $maintenance (
+		'VACUUM FULL es.mt_events; REINDEX TABLE es.mt_events;',
+		'ALTER SEQUENCE es.mt_events_sequence RESTART 7;',
+		'DELETE FROM es.mt_events WHERE seq_id >= 5; VACUUM FULL es.mt_events;')
+	{
+		sql($maintenance . append_sql(1));
+		settle();
+	}
+	is_sql(delivered('audit'), '6 7 8', 'nothing is delivered again');
 };
 
 for my $count (2, 8)
@@ -93,6 +98,15 @@ for my $count (2, 8)
 		exact('audit', 'the remedy works');
 	};
 }
+
+scenario 'a restarted sequence whose last event is gone too cannot be told from a reset' => sub {
+	running_store();
+	change('ALTER SEQUENCE es.mt_events_sequence RESTART 6; DELETE FROM es.mt_events WHERE seq_id = 5');
+	append_events(1);
+	becomes(shard('Audit:All', q{agent_status, pause_reason ~ 'reset'}), 'Paused|t', 'the shard stops with that reason');
+	sql(q{SELECT rewind('Audit', 5)});
+	becomes(delivered('audit'), '6', 'a rewind to its own position lets it go on');
+};
 
 scenario 'the old mark is not trusted after a reset' => sub {
 	running_store();
