@@ -128,6 +128,7 @@ static bool
 wake_sleeper(const Database *database)
 {
 	WorkerSlot *sleeper = NULL;
+	bool starting = false;
 
 	for (int i = settings_max_workers - 1; i >= 0; i--)
 	{
@@ -137,12 +138,14 @@ wake_sleeper(const Database *database)
 			continue;
 		if (slot->asleep)
 			sleeper = slot;
-		else if (!slot->has_task && slot->connected)
+		else if (!slot->connected)
+			starting = true;
+		else if (!slot->has_task)
 			return true;
 	}
 
 	if (sleeper == NULL)
-		return false;
+		return starting;
 	sleeper->asleep = false;
 	SetLatch(&sleeper->proc->procLatch);
 	return true;
