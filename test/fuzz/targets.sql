@@ -52,7 +52,7 @@ INSERT INTO targets VALUES
 	$$SET (owner, n) = (left(e.type, 8), 2);$$,
 	$$(owner, n) = (SELECT 'x', count(*) + 1 FROM target t WHERE t.id = e.stream_id)$$,
 	$$tags[1] = e.version, tags[2] = 5, doc['a'] = to_jsonb(e)$$,
-	$$doc = CASE WHEN target.twice > 0 THEN to_jsonb(target) ELSE (e).data END$$]),
+	$$doc = CASE WHEN target.twice > 0 THEN to_jsonb(target.n) ELSE (e).data END$$]),
 ('condition', $$SELECT try_rules(jsonb_build_object('*', jsonb_build_object('set', 'n = n + 1', 'where', $1))::text)$$, ARRAY[
 	$$balance >= 0 AND e.data ? 'Amount'$$,
 	$$EXISTS (SELECT FROM pairs p WHERE p.a = e.stream_id) OR owner IS NULL$$]),
