@@ -42,8 +42,7 @@ try_step(AttemptFunction step, Retries *retries)
 {
 	ErrorData *error = attempt_run(step, retries);
 
-	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
+	attempt_rethrow_cancel(error);
 	return error;
 }
 

@@ -117,6 +117,15 @@ choose_check_store_owner(const Store *store)
 				errdetail("A store belongs to the owner of its table " EVENTS_TABLE "."));
 }
 
+void
+choose_check_single_tenant(const Store *store, const char *tenant)
+{
+	if (store->tenancy == TENANCY_SINGLE && strcmp(tenant, DEFAULT_TENANT) != 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("store \"%s\" has no tenant \"%s\"", store->name, tenant),
+				errdetail("It is a single-tenant store."), errhint("Leave out tenant."));
+}
+
 static List *
 candidates_in(const Catalog *catalog, const Store *store, int version)
 {
@@ -277,10 +286,7 @@ choose_lanes(Choice *choice, int flags)
 				errmsg("tenant \"%s\" has no shard of its own", choice->tenant),
 				errdetail("Store \"%s\" is not partitioned by tenant.", store->name),
 				errhint("Leave out tenant."));
-	if (store->tenancy == TENANCY_SINGLE && strcmp(choice->tenant, DEFAULT_TENANT) != 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("store \"%s\" has no tenant \"%s\"", store->name, choice->tenant),
-				errdetail("It is a single-tenant store."), errhint("Leave out tenant."));
+	choose_check_single_tenant(store, choice->tenant);
 }
 
 static Choice

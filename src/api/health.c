@@ -242,8 +242,7 @@ check_rules(const Subject *subject, Lint *lint)
 	lint->projection = projection;
 	lint->findings = NIL;
 	error = attempt_and_roll_back(open_and_lint, lint);
-	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
+	attempt_rethrow_cancel(error);
 
 	foreach(cell, lint->findings)
 	{

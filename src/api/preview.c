@@ -65,8 +65,7 @@ preview_event(Preview *preview, const Event *event)
 
 	preview->changes = NIL;
 	error = preview->event != NULL ? attempt_run(apply_event, preview) : NULL;
-	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
+	attempt_rethrow_cancel(error);
 
 	if (error != NULL)
 	{

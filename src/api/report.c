@@ -42,8 +42,7 @@ guarded(AttemptFunction function, void *arg)
 {
 	ErrorData *error = attempt_run(function, arg);
 
-	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
+	attempt_rethrow_cancel(error);
 	return error != NULL ? error->message : NULL;
 }
 

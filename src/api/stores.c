@@ -263,10 +263,7 @@ pd_append(PG_FUNCTION_ARGS)
 	if (!args_value(&args, "tenant").isnull)
 		event.tenant = tenant_argument(&args);
 
-	if (store->tenancy == TENANCY_SINGLE && strcmp(event.tenant, DEFAULT_TENANT) != 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("store \"%s\" has no tenant \"%s\"", store->name, event.tenant),
-				errdetail("It is a single-tenant store."), errhint("Leave out tenant."));
+	choose_check_single_tenant(store, event.tenant);
 	if (pg_mbstrlen(type) > MAX_EVENT_TYPE_LENGTH)
 		ereport(ERROR, errcode(ERRCODE_STRING_DATA_RIGHT_TRUNCATION),
 				errmsg("an event type can have at most %d characters", MAX_EVENT_TYPE_LENGTH));

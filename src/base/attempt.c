@@ -62,6 +62,14 @@ attempt_and_roll_back(AttemptFunction function, void *arg)
 	return attempt(function, arg, false);
 }
 
+/* For a caller that reports every other error.  The error may be NULL. */
+void
+attempt_rethrow_cancel(ErrorData *error)
+{
+	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+}
+
 static char *
 clip(const char *text)
 {
