@@ -27,24 +27,11 @@
 typedef struct JobContext
 {
 	Job *job;
-	Followers *followers;
+	Wakes *followers;
 	YieldCheck should_yield;
 	int refresh_flags;
 	Failure failure; /* to be recorded, instead of a batch */
 } JobContext;
-
-void
-jobs_follow(Followers *followers, TaskKey key, uint8 flags)
-{
-	if (followers->count == followers->capacity)
-	{
-		Size size = (followers->capacity = Max(followers->capacity * 2, 8)) * sizeof(Wake);
-
-		followers->wakes =
-			followers->wakes != NULL ? repalloc(followers->wakes, size) : palloc(size);
-	}
-	followers->wakes[followers->count++] = (Wake){key, flags};
-}
 
 /* Those that may run.  The catalog may be NULL. */
 List *
@@ -120,8 +107,8 @@ refresh_lane(JobContext *context, const Catalog *catalog, Lane *lane)
 
 	/* A late event does not move the mark. */
 	foreach(cell, refresh.changed || (job->flags & (WAKE_WRITTEN | WAKE_SHARDS)) ? running : NIL)
-		jobs_follow(context->followers, queue_shard_key(lfirst(cell), lane),
-					job->flags & WAKE_BULK);
+		queue_collect(context->followers, queue_shard_key(lfirst(cell), lane),
+					  job->flags & WAKE_BULK);
 	return running != NIL;
 }
 
@@ -155,7 +142,7 @@ refresh_marks(void *arg)
 }
 
 static void
-retry_later(Job *job, Followers *followers)
+retry_later(Job *job, Wakes *followers)
 {
 	followers->count = 0;
 	job->again = false;
@@ -165,7 +152,7 @@ retry_later(Job *job, Followers *followers)
 }
 
 void
-jobs_run_mark(Job *job, Followers *followers)
+jobs_run_mark(Job *job, Wakes *followers)
 {
 	JobContext context = {.job = job,
 						  .followers = followers,
@@ -223,7 +210,7 @@ wake_dependents(JobContext *context, const Projection *projection, const Lane *l
 	foreach(cell, cache_list_projections(cache_get(), lane->store))
 	{
 		if (names_contain(((Projection *) lfirst(cell))->after, projection->identity))
-			jobs_follow(context->followers, queue_shard_key(lfirst(cell), lane), 0);
+			queue_collect(context->followers, queue_shard_key(lfirst(cell), lane), 0);
 	}
 }
 
@@ -246,8 +233,8 @@ run_batch(JobContext *context, Projection *projection, Lane *lane)
 			job->again = true;
 			break;
 		case BATCH_NEEDS_MARK:
-			jobs_follow(context->followers, queue_mark_key(lane->relid),
-						WAKE_WRITTEN | WAKE_FORCE | (job->flags & WAKE_BULK));
+			queue_collect(context->followers, queue_mark_key(lane->relid),
+						  WAKE_WRITTEN | WAKE_FORCE | (job->flags & WAKE_BULK));
 			break;
 		case BATCH_PAUSED:
 			job->due = batch.shard->next_retry_at;
@@ -286,7 +273,7 @@ lock_and_run(void *arg)
 }
 
 void
-jobs_run_shard(Job *job, Followers *followers, const WorkerSlot *slot, YieldCheck should_yield)
+jobs_run_shard(Job *job, Wakes *followers, const WorkerSlot *slot, YieldCheck should_yield)
 {
 	JobContext context = {.job = job, .followers = followers, .should_yield = should_yield};
 	ErrorData *error = NULL;

@@ -24,6 +24,8 @@
 
 #define UPKEEP_DISTANCE MSECS(100)
 
+#define FIRST_CAPACITY 8
+
 TaskKey
 queue_upkeep_key(Oid database)
 {
@@ -162,20 +164,41 @@ queue_notify(Database *database)
 	}
 }
 
+/* The list stays in the memory context that was current for its first item. */
+void
+queue_collect(Wakes *wakes, TaskKey key, uint8 flags)
+{
+	if (wakes->count == wakes->capacity)
+	{
+		int capacity = Max(wakes->capacity * 2, FIRST_CAPACITY);
+		Size size = capacity * sizeof(Wake);
+
+		wakes->items = wakes->items != NULL ? repalloc(wakes->items, size) : palloc(size);
+		wakes->capacity = capacity;
+	}
+	wakes->items[wakes->count++] = (Wake){key, flags};
+}
+
+void
+queue_wake(TaskKey key, uint8 flags)
+{
+	queue_wake_all(&(Wakes){.items = &(Wake){key, flags}, .count = 1});
+}
+
 /* All the keys are of one database.  This runs after commit, and must not fail. */
 void
-queue_wake(const Wake *wakes, int count)
+queue_wake_all(const Wakes *wakes)
 {
 	Database *database;
 	bool readied = false;
 
-	if (count == 0)
+	if (wakes->count == 0)
 		return;
 	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
-	database = shared_enter_database(wakes[0].key.database);
-	for (int i = 0; i < count && database != NULL; i++)
+	database = shared_enter_database(wakes->items[0].key.database);
+	for (int i = 0; i < wakes->count && database != NULL; i++)
 	{
-		Task *task = queue_wake_locked(database, &wakes[i].key, wakes[i].flags);
+		Task *task = queue_wake_locked(database, &wakes->items[i].key, wakes->items[i].flags);
 
 		readied |= task != NULL && (task->state == TASK_LIVE || task->state == TASK_BACKLOG);
 	}
@@ -318,7 +341,7 @@ queue_take(WorkerSlot *slot, Job *job, TimestampTz *sleep_until)
 
 /* Also wakes the tasks that follow from the job.  The worker takes the first itself. */
 void
-queue_finish(WorkerSlot *slot, const Job *job, const Wake *wakes, int count)
+queue_finish(WorkerSlot *slot, const Job *job, const Wakes *followers)
 {
 	Database *database;
 	Task *task;
@@ -331,8 +354,8 @@ queue_finish(WorkerSlot *slot, const Job *job, const Wake *wakes, int count)
 		database->backlog_served_at = GetCurrentTimestamp();
 	if (job->again)
 		slot->needed_at = GetCurrentTimestamp();
-	for (int i = 0; i < count; i++)
-		(void) queue_wake_locked(database, &wakes[i].key, wakes[i].flags);
+	for (int i = 0; i < followers->count; i++)
+		(void) queue_wake_locked(database, &followers->items[i].key, followers->items[i].flags);
 
 	task->flags |= job->again_flags;
 	task->behind = job->again && job->key.projection != 0;

@@ -15,6 +15,14 @@ typedef struct Wake
 	uint8 flags;
 } Wake;
 
+/* Wake-ups that are collected during a transaction, and made after it.  Zeroed, it is empty. */
+typedef struct Wakes
+{
+	Wake *items;
+	int count;
+	int capacity;
+} Wakes;
+
 /* A task as a worker has it, and what is to become of it. */
 typedef struct Job
 {
@@ -33,13 +41,15 @@ extern TaskKey queue_upkeep_key(Oid database);
 extern TaskKey queue_mark_key(Oid relid);
 extern TaskKey queue_shard_key(const Projection *projection, const Lane *lane);
 
-extern void queue_wake(const Wake *wakes, int count);
+extern void queue_collect(Wakes *wakes, TaskKey key, uint8 flags);
+extern void queue_wake(TaskKey key, uint8 flags);
+extern void queue_wake_all(const Wakes *wakes);
 extern void queue_hasten_marks(void);
 extern void queue_hasten_upkeep(void);
 
 /* For a worker. */
 extern bool queue_take(WorkerSlot *slot, Job *job, TimestampTz *sleep_until);
-extern void queue_finish(WorkerSlot *slot, const Job *job, const Wake *wakes, int count);
+extern void queue_finish(WorkerSlot *slot, const Job *job, const Wakes *followers);
 extern bool queue_should_yield(const WorkerSlot *slot, int64 elapsed);
 
 /* These need the lock. */

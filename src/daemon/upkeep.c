@@ -39,7 +39,7 @@
 typedef struct Round
 {
 	Upkeep state;
-	Followers *followers;
+	Wakes *followers;
 	bool sweep_wanted;
 	bool has_stores;
 	List *store_names;
@@ -123,7 +123,7 @@ reconcile_tenants(Round *round, Store *store)
 		if (order == 0)
 			next++;
 		else if (lane->problem == NULL)
-			jobs_follow(round->followers, queue_mark_key(lane->relid), WAKE_WRITTEN | WAKE_BULK);
+			queue_collect(round->followers, queue_mark_key(lane->relid), WAKE_WRITTEN | WAKE_BULK);
 	}
 	missing = list_concat(missing, list_copy_tail(marks, next));
 
@@ -167,9 +167,9 @@ sweep(Round *round)
 		Lane *lane = list_nth(round->lanes, (state->cursor + i) % total);
 
 		if (lane->problem == NULL)
-			jobs_follow(round->followers, queue_mark_key(lane->relid),
-						WAKE_BULK |
-							(state->sweep_left > 0 ? WAKE_WRITTEN | WAKE_FORCE : WAKE_SHARDS));
+			queue_collect(round->followers, queue_mark_key(lane->relid),
+						  WAKE_BULK |
+							  (state->sweep_left > 0 ? WAKE_WRITTEN | WAKE_FORCE : WAKE_SHARDS));
 	}
 	state->cursor = total > 0 ? (state->cursor + count) % total : 0;
 	state->sweep_left = total > 0 ? Max(state->sweep_left - count, 0) : 0;
@@ -268,7 +268,7 @@ beat(Round *round)
 }
 
 void
-upkeep_run(Job *job, Followers *followers)
+upkeep_run(Job *job, Wakes *followers)
 {
 	Round round = {.followers = followers, .has_stores = true};
 	Database *database;

@@ -7,7 +7,7 @@
 
 #include "daemon/jobs.h"
 
-extern void upkeep_run(Job *job, Followers *followers);
+extern void upkeep_run(Job *job, Wakes *followers);
 extern void upkeep_note_new_node(void);
 
 #endif

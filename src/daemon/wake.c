@@ -23,8 +23,6 @@
 #include "daemon/wake.h"
 #include "store/watch.h"
 
-#define INITIAL_WAKES 16
-
 /* More shards than this at once are bulk work. */
 #define MAX_LIVE_SHARDS 16
 
@@ -39,9 +37,7 @@ typedef struct Pending
 	bool hasten_marks;
 	Oid blocked;
 	List *written; /* the stores' mt_events */
-	int count;
-	int capacity;
-	Wake *wakes;
+	Wakes wakes;
 } Pending;
 
 /* Its arrays are in TopTransactionContext, which outlives the release of locks. */
@@ -53,25 +49,20 @@ static ExecutorEnd_hook_type next_executor_end = NULL;
 static void
 add_wake(TaskKey key, uint8 flags)
 {
-	if (pending.count == pending.capacity)
-	{
-		int capacity = Max(pending.capacity * 2, INITIAL_WAKES);
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
-		pending.wakes = pending.wakes != NULL
-							? repalloc(pending.wakes, capacity * sizeof(Wake))
-							: MemoryContextAlloc(TopTransactionContext, capacity * sizeof(Wake));
-		pending.capacity = capacity;
-	}
-	pending.wakes[pending.count++] = (Wake){key, flags};
+	queue_collect(&pending.wakes, key, flags);
 	pending.any = true;
+	MemoryContextSwitchTo(caller);
 }
 
 static void
 add_mark(Oid relid)
 {
-	for (int i = pending.count - 1; i >= 0; i--)
+	for (int i = pending.wakes.count - 1; i >= 0; i--)
 	{
-		if (pending.wakes[i].key.relid == relid && pending.wakes[i].flags == WAKE_WRITTEN)
+		if (pending.wakes.items[i].key.relid == relid &&
+			pending.wakes.items[i].flags == WAKE_WRITTEN)
 			return;
 	}
 	add_wake(queue_mark_key(relid), WAKE_WRITTEN);
@@ -191,7 +182,7 @@ inspect_locks(bool committing)
 		{
 			/* A statement that failed has not told us its leaf. */
 			pending.hasten_marks |=
-				is_partitioned(&stores[i]) && (!committing || pending.count == 0);
+				is_partitioned(&stores[i]) && (!committing || pending.wakes.count == 0);
 			continue;
 		}
 
@@ -245,11 +236,11 @@ locks_released(ResourceReleasePhase phase, bool committed, bool top_level, void 
 	ended = pending;
 	pending = (Pending){0};
 
-	queue_wake(ended.wakes, ended.count);
+	queue_wake_all(&ended.wakes);
 	if (ended.hasten_marks)
 		queue_hasten_marks();
 	if (ended.sweep)
-		queue_wake(&(Wake){queue_upkeep_key(MyDatabaseId), WAKE_WRITTEN | WAKE_FORCE}, 1);
+		queue_wake(queue_upkeep_key(MyDatabaseId), WAKE_WRITTEN | WAKE_FORCE);
 	if (ended.upkeep)
 		queue_hasten_upkeep();
 	if (OidIsValid(ended.blocked))
@@ -348,5 +339,5 @@ void
 wake_mark_now(const Lane *lane)
 {
 	if (shared != NULL && lane->problem == NULL)
-		queue_wake(&(Wake){queue_mark_key(lane->relid), WAKE_WRITTEN | WAKE_FORCE}, 1);
+		queue_wake(queue_mark_key(lane->relid), WAKE_WRITTEN | WAKE_FORCE);
 }

@@ -83,7 +83,7 @@ reload_settings(void)
 	ProcessConfigFile(PGC_SIGHUP);
 	if (node != settings_node_number)
 		upkeep_note_new_node();
-	queue_wake(&(Wake){queue_upkeep_key(MyDatabaseId), WAKE_FORCE}, 1);
+	queue_wake(queue_upkeep_key(MyDatabaseId), WAKE_FORCE);
 }
 
 static bool
@@ -95,7 +95,7 @@ should_yield(int64 elapsed)
 static void
 run_job(Job *job)
 {
-	Followers followers = {0};
+	Wakes followers = {0};
 
 	if (!OidIsValid(job->key.relid))
 		upkeep_run(job, &followers);
@@ -103,7 +103,7 @@ run_job(Job *job)
 		jobs_run_mark(job, &followers);
 	else
 		jobs_run_shard(job, &followers, my_slot, should_yield);
-	queue_finish(my_slot, job, followers.wakes, followers.count);
+	queue_finish(my_slot, job, &followers);
 }
 
 /* The first check sets the baseline, by when the definitions and tenants are loaded. */
