@@ -191,7 +191,7 @@ replay_tenants(Work *work)
 
 	/* An event in a hole is delivered when the hole is drained. */
 	filter->tenants = shard->replay_tenants;
-	filter->excluded = holes_merge(work->holes, work->spans.skips);
+	filter->excluded = event_merge_ranges(work->holes, work->spans.skips);
 	set_mode(work, true, true);
 	shard->replay_seq_id = span_apply(&work->spans, shard->replay_seq_id, upto, NULL);
 	filter->tenants = NIL;

@@ -14,8 +14,8 @@
 #include "agent/tracker.h"
 #include "base/names.h"
 #include "catalog/definitions.h"
-#include "catalog/holes.h"
 #include "catalog/marks.h"
+#include "catalog/skips.h"
 
 /* Without one_tenant, this is also what tenants that are added later inherit. */
 void
@@ -86,7 +86,7 @@ control_skip_event(Shard *shard)
 	letter->sqlstate = failure->sqlstate;
 	letter->message = failure->message;
 	letter->context = failure->context;
-	holes_add_skip(shard, letter);
+	skips_add(shard, letter);
 	letters_write(store, &letter->id, letters_to_json(store, letter), false);
 
 	failure_note_recovery(shard);

@@ -20,6 +20,7 @@
 #include "base/names.h"
 #include "base/role.h"
 #include "catalog/holes.h"
+#include "catalog/skips.h"
 #include "store/streams.h"
 
 typedef struct StreamRebuild
@@ -194,7 +195,7 @@ replay_stream(Applier *applier, void *arg)
 	Store *store = shard->lane->store;
 	Value stream = streams_parse_id(store, rebuild->stream);
 	List *numbers = streams_list_events(store, stream, rebuild->tenant);
-	List *skips = holes_read_skips(shard);
+	List *skips = skips_read(shard);
 	Event key = key_event(store, stream, rebuild->tenant);
 	int64 floor = marten_floor(shard);
 	int64 upto = names_contain(shard->replay_tenants, rebuild->tenant) ? shard->replay_seq_id
@@ -211,7 +212,7 @@ replay_stream(Applier *applier, void *arg)
 									  numbers));
 
 	applier->replaying = true;
-	applier->filter.excluded = holes_merge(holes_read(shard), skips);
+	applier->filter.excluded = event_merge_ranges(holes_read(shard), skips);
 	reader = reader_open(shard->lane, &applier->filter);
 	applier->begin(applier);
 	if (!fold_delete_stream(applier, &key) && numbers == NIL)
@@ -225,7 +226,7 @@ replay_stream(Applier *applier, void *arg)
 		if (event != NULL)
 			applier->apply(applier, event, 1);
 		else if (seq_id <= upto)
-			holes_restore_letters(shard, seq_id - 1, seq_id, skips);
+			skips_restore_letters(shard, seq_id - 1, seq_id, skips);
 	}
 	applier->finish(applier);
 	reader_close(reader);

@@ -18,6 +18,7 @@
 #include "base/locks.h"
 #include "base/names.h"
 #include "catalog/holes.h"
+#include "catalog/skips.h"
 #include "store/streams.h"
 
 typedef struct Retries
@@ -115,7 +116,8 @@ survey_keys(Retries *retries)
 	foreach(cell, retries->all)
 		unapplied = lappend(unapplied, event_range(((Letter *) lfirst(cell))->seq_id,
 												   ((Letter *) lfirst(cell))->seq_id));
-	applied.excluded = holes_merge(holes_merge(retries->holes, holes_read_skips(shard)), unapplied);
+	applied.excluded =
+		event_merge_ranges(event_merge_ranges(retries->holes, skips_read(shard)), unapplied);
 	letters.fields |= FIELD(EVENT_STREAM_KEY) | FIELD(EVENT_TENANT_ID);
 	letter_reader = reader_open(shard->lane, &letters);
 	applied_reader = reader_open(shard->lane, &applied);
@@ -200,7 +202,7 @@ settle(Retries *retries, const Letter *letter)
 			settled = lappend(settled, other);
 	}
 	letters_delete(retries->shard->lane->store, settled);
-	holes_remove_skip(retries->shard, letter->seq_id);
+	skips_remove(retries->shard, letter->seq_id);
 	retries->shard->events_total++;
 }
 

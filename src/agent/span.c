@@ -21,7 +21,7 @@
 #include "base/clock.h"
 #include "base/locks.h"
 #include "base/settings.h"
-#include "catalog/holes.h"
+#include "catalog/skips.h"
 
 #define MAX_BATCH_EVENTS 1000000
 #define BATCH_DURATION MSECS(500)
@@ -58,7 +58,7 @@ span_begin(Spans *spans, Shard *shard, Applier *applier, YieldCheck should_yield
 	*spans = (Spans){.shard = shard,
 					 .applier = applier,
 					 .should_yield = should_yield,
-					 .skips = holes_read_skips(shard),
+					 .skips = skips_read(shard),
 					 .started = GetCurrentTimestamp(),
 					 .chunk = wary ? 1 : applier->first_chunk,
 					 .run_limit = MAX_BATCH_EVENTS};
@@ -289,6 +289,6 @@ span_apply(Spans *spans, int64 after, int64 upto, List **gaps)
 	MemoryContextDelete(context);
 
 	spans->over |= spans->short_of_retry;
-	holes_restore_letters(spans->shard, after, position, spans->skips);
+	skips_restore_letters(spans->shard, after, position, spans->skips);
 	return position;
 }

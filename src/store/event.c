@@ -1,6 +1,6 @@
 /*
  * event.c
- *		How the columns of mt_events map to the type "event".
+ *		Events in memory, and ranges of their numbers.
  */
 #include "postgres.h"
 
@@ -63,4 +63,23 @@ event_range(int64 first, int64 last)
 
 	*range = (SeqRange){.first = first, .last = last};
 	return range;
+}
+
+static int
+compare_ranges(const ListCell *left, const ListCell *right)
+{
+	int64 a = ((SeqRange *) lfirst(left))->first;
+	int64 b = ((SeqRange *) lfirst(right))->first;
+
+	return (a > b) - (a < b);
+}
+
+/* Both lists as one, for EventFilter.excluded. */
+List *
+event_merge_ranges(List *left, List *right)
+{
+	List *merged = list_concat_copy(left, right);
+
+	list_sort(merged, compare_ranges);
+	return merged;
 }

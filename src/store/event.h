@@ -1,11 +1,12 @@
 /*
  * event.h
- *		An event in memory.
+ *		Events in memory, and ranges of their numbers.
  */
 #ifndef PD_EVENT_H
 #define PD_EVENT_H
 
 #include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
 
 /* The attributes of the SQL type "event", in order, and one more. */
 typedef enum EventField
@@ -63,6 +64,7 @@ extern bool event_column_fits(Oid actual, Oid wanted);
 extern Oid event_type_oid(void);
 extern char *event_text(const Event *event, EventField field);
 extern SeqRange *event_range(int64 first, int64 last);
+extern List *event_merge_ranges(List *left, List *right);
 
 static inline int64
 event_seq_id(const Event *event)

@@ -1,0 +1,69 @@
+/*
+ * skips.c
+ *		The events that an operator has told a shard to pass over.
+ */
+#include "postgres.h"
+
+#include "catalog/skips.h"
+
+/* As SeqRanges of one, ascending. */
+List *
+skips_read(const Shard *shard)
+{
+	List *skips = NIL;
+	SqlResult rows = shard_run(
+		shard, "SELECT seq_id FROM projection_daemon.shard_skip WHERE " SHARD_KEY " ORDER BY 1",
+		NULL);
+
+	while (sql_next(&rows))
+	{
+		int64 seq_id = sql_int8(&rows);
+
+		skips = lappend(skips, event_range(seq_id, seq_id));
+	}
+	return skips;
+}
+
+/* Keeps the letter too, for the next time that the shard passes the event. */
+void
+skips_add(const Shard *shard, const Letter *letter)
+{
+	shard_run(shard,
+			  "INSERT INTO projection_daemon.shard_skip VALUES ($1, $2, $3, $4, $5, $6)"
+			  " ON CONFLICT DO NOTHING",
+			  VALUES(value_int8(letter->seq_id), value_uuid(&letter->id),
+					 letters_to_json(shard->lane->store, letter)));
+}
+
+/* Sees to it that each skipped event in (after, upto] has its dead letter. */
+void
+skips_restore_letters(const Shard *shard, int64 after, int64 upto, List *skips)
+{
+	ListCell *cell;
+
+	foreach(cell, skips)
+	{
+		int64 seq_id = ((SeqRange *) lfirst(cell))->first;
+		SqlResult row;
+
+		if (seq_id <= after || seq_id > upto)
+			continue;
+		row = shard_run(shard,
+						"SELECT letter_id, letter FROM projection_daemon.shard_skip"
+						" WHERE " SHARD_KEY " AND seq_id = $4",
+						VALUES(value_int8(seq_id)));
+		if (sql_next(&row))
+		{
+			pg_uuid_t *id = DatumGetUUIDP(sql_value(&row).datum);
+
+			letters_write(shard->lane->store, id, sql_value(&row), false);
+		}
+	}
+}
+
+void
+skips_remove(const Shard *shard, int64 seq_id)
+{
+	shard_run(shard, "DELETE FROM projection_daemon.shard_skip WHERE " SHARD_KEY " AND seq_id = $4",
+			  VALUES(value_int8(seq_id)));
+}
