@@ -1,11 +1,10 @@
 /*
  * stores.c
- *		SQL functions for stores, tenants and appends.
+ *		SQL functions that create, attach and detach stores.
  */
 #include "postgres.h"
 
 #include "catalog/namespace.h"
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
@@ -20,20 +19,15 @@
 #include "daemon/wake.h"
 #include "store/ddl.h"
 #include "store/scan.h"
-#include "store/streams.h"
-#include "store/tenants.h"
 #include "store/watch.h"
 
 #define DEFAULT_GAP_GRACE SECS(3)
-#define MAX_EVENT_TYPE_LENGTH 500
 
 PG_FUNCTION_INFO_V1(pd_warn_unless_preloaded);
 PG_FUNCTION_INFO_V1(pd_attach_store);
 PG_FUNCTION_INFO_V1(pd_create_store);
 PG_FUNCTION_INFO_V1(pd_detach_store);
 PG_FUNCTION_INFO_V1(pd_resume_after_restore);
-PG_FUNCTION_INFO_V1(pd_add_tenant);
-PG_FUNCTION_INFO_V1(pd_append);
 
 Datum
 pd_warn_unless_preloaded(PG_FUNCTION_ARGS)
@@ -210,67 +204,4 @@ pd_resume_after_restore(PG_FUNCTION_ARGS)
 	if (armed)
 		wake_database();
 	PG_RETURN_VOID();
-}
-
-static char *
-tenant_argument(const Args *args)
-{
-	char *tenant = args_required_text(args, "tenant");
-
-	if (strlen(tenant) > MAX_TENANT_BYTES)
-		ereport(ERROR, errcode(ERRCODE_NAME_TOO_LONG),
-				errmsg("a tenant id can have at most %d bytes", MAX_TENANT_BYTES));
-	return tenant;
-}
-
-Datum
-pd_add_tenant(PG_FUNCTION_ARGS)
-{
-	Args args = args_of(fcinfo);
-	char *tenant = tenant_argument(&args);
-	Store *store = choose_store(&args);
-
-	PreventCommandIfReadOnly("add_tenant()");
-	store_check_usable(store);
-	choose_check_store_owner(store);
-	if (!store_is_partitioned(store))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("store \"%s\" is not partitioned by tenant", store->name),
-				errhint("Only a partitioned store needs its tenants added."));
-
-	locks_take(LOCK_TENANTS, lane_id(store, ""), ExclusiveLock);
-	tenants_add(choose_store(&args), tenant);
-	wake_upkeep();
-	PG_RETURN_VOID();
-}
-
-Datum
-pd_append(PG_FUNCTION_ARGS)
-{
-	Args args = args_of(fcinfo);
-	Store *store = choose_store(&args);
-	char *type = args_required_text(&args, "type");
-	NewEvent event = {.tenant = DEFAULT_TENANT,
-					  .type = value_text(type),
-					  .data = value_of(JSONBOID, args_required(&args, "data")),
-					  .stream_type = args_value(&args, "stream_type"),
-					  .expected_version =
-						  args_number(&args, "expected_version", 0, PG_INT64_MAX, -1)};
-
-	PreventCommandIfReadOnly("append()");
-	store_check_usable(store);
-	event.stream = streams_parse_id(store, args_required_text(&args, "stream"));
-	if (!args_value(&args, "tenant").isnull)
-		event.tenant = tenant_argument(&args);
-
-	choose_check_single_tenant(store, event.tenant);
-	if (pg_mbstrlen(type) > MAX_EVENT_TYPE_LENGTH)
-		ereport(ERROR, errcode(ERRCODE_STRING_DATA_RIGHT_TRUNCATION),
-				errmsg("an event type can have at most %d characters", MAX_EVENT_TYPE_LENGTH));
-	if (strcmp(type, "tombstone") == 0)
-		ereport(ERROR, errcode(ERRCODE_RESERVED_NAME),
-				errmsg("event type \"tombstone\" is reserved"),
-				errdetail("Marten fills holes with such rows, and they are never delivered."));
-
-	PG_RETURN_INT64(streams_append(store, &event));
 }

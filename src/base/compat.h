@@ -54,12 +54,14 @@
 #endif
 
 #if PG_VERSION_NUM >= 180000
+#define COMPAT_NORETURN pg_noreturn
 #define compat_index_beginscan(heap, index, snapshot, nkeys)                                       \
 	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
 #define compat_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
 #define compat_has_returning(update) ((update)->returningClause != NULL)
 #define compat_primary_key_index(table) RelationGetPrimaryKeyIndex(table, false)
 #else
+#define COMPAT_NORETURN pg_attribute_noreturn()
 #define compat_index_beginscan(heap, index, snapshot, nkeys)                                       \
 	index_beginscan(heap, index, snapshot, nkeys, 0)
 #define compat_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0, true)

@@ -15,7 +15,7 @@
 #include "base/sql.h"
 #include "store/reader.h"
 #include "store/scan.h"
-#include "store/streams.h"
+#include "store/stream_filter.h"
 
 /* A chunk ends after this many rows even if the filter let none through. */
 #define MAX_CHUNK_ROWS 50000
@@ -30,7 +30,7 @@ typedef struct ReaderState
 {
 	const EventFilter *filter;
 	LaneScan *scan;
-	StreamTypes *stream_types;
+	StreamFilter *stream_filter;
 	int next_excluded;
 	EventField wanted[EVENT_NFIELDS];
 	int nwanted;
@@ -54,7 +54,7 @@ reader_open(const Lane *lane, const EventFilter *filter)
 												 ALLOCSET_DEFAULT_SIZES);
 	state->scan = scan_open_as_of(lane, ForwardScanDirection, filter->snapshot);
 	if (filter->stream_type != NULL)
-		state->stream_types = streams_open_types(lane->store, filter->stream_type);
+		state->stream_filter = stream_filter_open(lane->store, filter->stream_type);
 
 	for (int field = EVENT_SEQ_ID + 1; field < EVENT_NFIELDS; field++)
 	{
@@ -262,10 +262,10 @@ filter_row(ReaderState *state, LeafScan *row)
 	if (filter->not_before != 0 &&
 		DatumGetTimestampTz(get_value(row, columns[EVENT_TIMESTAMP])) < filter->not_before)
 		return NULL;
-	if (state->stream_types != NULL &&
+	if (state->stream_filter != NULL &&
 		!(has_value(row, columns[EVENT_STREAM_KEY]) && has_value(row, columns[EVENT_TENANT_ID]) &&
-		  streams_has_type(state->stream_types, get_value(row, columns[EVENT_STREAM_KEY]),
-						   get_value(row, columns[EVENT_TENANT_ID]))))
+		  stream_filter_passes(state->stream_filter, get_value(row, columns[EVENT_STREAM_KEY]),
+							   get_value(row, columns[EVENT_TENANT_ID]))))
 		return NULL;
 	return tag;
 }
