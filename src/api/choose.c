@@ -5,39 +5,16 @@
 #include "postgres.h"
 
 #include "catalog/namespace.h"
-#include "catalog/pg_authid.h"
 #include "miscadmin.h"
-#include "utils/acl.h"
-#include "utils/formatting.h"
 #include "utils/varlena.h"
 
 #include "agent/batch.h"
 #include "api/choose.h"
+#include "api/rights.h"
 #include "base/locks.h"
 #include "base/names.h"
 #include "daemon/wake.h"
 #include "store/streams.h"
-
-bool
-choose_may_monitor(void)
-{
-	return has_privs_of_role(GetUserId(), ROLE_PG_MONITOR);
-}
-
-/* May the caller see how far the store and its projections are? */
-bool
-choose_may_read(const Store *store)
-{
-	return choose_may_monitor() || store_is_owned_by(store, GetUserId()) ||
-		   (store->problem == NULL && store_may_select(&store->events, GetUserId()));
-}
-
-static bool
-may_see(const Projection *projection)
-{
-	return projection_is_controlled_by(projection, GetUserId()) ||
-		   choose_may_read(projection->store);
-}
 
 /*
  * The name as it stands if there is such a schema.  Otherwise it is read as an
@@ -109,21 +86,26 @@ choose_store(const Args *args)
 }
 
 void
-choose_check_store_owner(const Store *store)
-{
-	if (!store_is_owned_by(store, GetUserId()))
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("must be owner of store \"%s\"", store->name),
-				errdetail("A store belongs to the owner of its table " EVENTS_TABLE "."));
-}
-
-void
 choose_check_single_tenant(const Store *store, const char *tenant)
 {
 	if (store->tenancy == TENANCY_SINGLE && strcmp(tenant, DEFAULT_TENANT) != 0)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("store \"%s\" has no tenant \"%s\"", store->name, tenant),
 				errdetail("It is a single-tenant store."), errhint("Leave out tenant."));
+}
+
+/* For a call that passes a sequence number.  The action is what cannot be done. */
+void
+choose_check_one_lane(const Choice *choice, const char *action, const char *hint)
+{
+	const Store *store = choice->projection->store;
+
+	if (store_is_partitioned(store) && !choice->one_tenant)
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("cannot %s without a tenant", action),
+			errdetail("Each tenant of store \"%s\" draws its own sequence numbers.", store->name),
+			errhint("%s", hint));
 }
 
 static List *
@@ -188,7 +170,7 @@ describe_projections(List *projections, bool with_store)
 		Projection *projection = lfirst(cell);
 		const char *name = projection->version > 1 ? projection->identity : projection->name;
 
-		if (may_see(projection))
+		if (rights_may_await(projection))
 			names =
 				lappend(names, with_store ? psprintf("%s\" in \"%s", name, projection->store->name)
 										  : pstrdup(name));
@@ -239,8 +221,7 @@ choose_by_name(const Store *store, const char *name)
 static bool
 is_permitted(const Projection *projection, int flags)
 {
-	return (flags & CHOOSE_TO_READ) ? may_see(projection)
-									: projection_is_controlled_by(projection, GetUserId());
+	return (flags & CHOOSE_TO_READ) ? rights_may_await(projection) : rights_may_control(projection);
 }
 
 static void

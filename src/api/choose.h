@@ -24,14 +24,11 @@ typedef struct Choice
 
 extern char *choose_schema_name(const char *text);
 extern Store *choose_store(const Args *args);
-extern void choose_check_store_owner(const Store *store);
 extern void choose_check_single_tenant(const Store *store, const char *tenant);
+extern void choose_check_one_lane(const Choice *choice, const char *action, const char *hint);
 extern Projection *choose_by_name(const Store *store, const char *name);
 extern Choice choose_shards(const Args *args, int flags);
 extern List *choose_all(const Args *args, int flags);
 extern const char *choose_stream_tenant(Choice *choice, const char *stream);
-
-extern bool choose_may_monitor(void);
-extern bool choose_may_read(const Store *store);
 
 #endif

@@ -69,13 +69,11 @@ pd_rewind(PG_FUNCTION_ARGS)
 	Projection *projection = choice.projection;
 	ListCell *cell;
 
-	if (rewind.floor != 0 && store_is_partitioned(projection->store) && !choice.one_tenant)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("cannot rewind \"%s\" to sequence " INT64_FORMAT " without a tenant",
-					   projection->name, rewind.floor),
-				errdetail("Each tenant of store \"%s\" draws its own sequence numbers.",
-						  projection->store->name),
-				errhint("Pass tenant, or rewind to 0 or to a time."));
+	if (rewind.floor != 0)
+		choose_check_one_lane(
+			&choice,
+			psprintf("rewind \"%s\" to sequence " INT64_FORMAT, projection->name, rewind.floor),
+			"Pass tenant, or rewind to 0 or to a time.");
 
 	InitMaterializedSRF(fcinfo, 0);
 	foreach(cell, position_rewind(projection, choice.lanes, &rewind))
@@ -126,14 +124,9 @@ pd_skip_event(PG_FUNCTION_ARGS)
 	Projection *projection = choice.projection;
 	Shard *shard;
 
-	if (store_is_partitioned(projection->store) && !choice.one_tenant)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("cannot skip event " INT64_FORMAT " of \"%s\" without a tenant", seq_id,
-					   projection->name),
-				errdetail("Each tenant of store \"%s\" draws its own sequence numbers.",
-						  projection->store->name),
-				errhint("Pass tenant."));
-
+	choose_check_one_lane(
+		&choice, psprintf("skip event " INT64_FORMAT " of \"%s\"", seq_id, projection->name),
+		"Pass tenant.");
 	shard = shard_read(projection, linitial(choice.lanes));
 	if (shard->failure.seq_id == 0 || shard->failure.seq_id != seq_id ||
 		(choice.tenant != NULL && shard->failure.tenant != NULL &&

@@ -8,6 +8,7 @@
 #include "miscadmin.h"
 
 #include "api/choose.h"
+#include "api/rights.h"
 #include "base/locks.h"
 #include "base/names.h"
 #include "daemon/wake.h"
@@ -40,7 +41,7 @@ pd_add_tenant(PG_FUNCTION_ARGS)
 
 	PreventCommandIfReadOnly("add_tenant()");
 	store_check_usable(store);
-	choose_check_store_owner(store);
+	rights_check_store_owner(store);
 	if (!store_is_partitioned(store))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("store \"%s\" is not partitioned by tenant", store->name),

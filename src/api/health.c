@@ -11,6 +11,7 @@
 
 #include "api/choose.h"
 #include "api/report.h"
+#include "api/rights.h"
 #include "apply/lint.h"
 #include "base/attempt.h"
 #include "base/clock.h"
@@ -149,7 +150,7 @@ check_failure(const Subject *subject, const Shard *shard)
 	appendStringInfo(&detail, "paused with SQLSTATE %s", failure->sqlstate);
 	if (failure->seq_id != 0)
 		appendStringInfo(&detail, " on event " INT64_FORMAT, failure->seq_id);
-	if (projection_is_controlled_by(shard->projection, GetUserId()))
+	if (rights_may_control(shard->projection))
 		appendStringInfo(&detail, ": %s", failure->message);
 
 	if (shard->progress.position > shard->valid_until)
@@ -237,7 +238,7 @@ check_rules(const Subject *subject, Lint *lint)
 	ErrorData *error;
 	ListCell *cell;
 
-	if (RecoveryInProgress() || !projection_is_controlled_by(projection, GetUserId()))
+	if (RecoveryInProgress() || !rights_may_control(projection))
 		return;
 	lint->projection = projection;
 	lint->findings = NIL;
@@ -273,7 +274,7 @@ check_store(Subject subject, Store *store, List *projections)
 	{
 		Projection *projection = subject.projection = lfirst(cell);
 
-		if (!report_is_visible(projection))
+		if (!rights_may_inspect(projection))
 			continue;
 		report_each_shard(projection, lanes, check_shard, &subject);
 		if (!projection->stopped && hot_cold_is_locked(store, projection->identity))
@@ -297,7 +298,7 @@ pd_health(PG_FUNCTION_ARGS)
 	check_server(&subject);
 	foreach(cell, catalog->stores)
 	{
-		if (choose_may_read(lfirst(cell)))
+		if (rights_may_read(lfirst(cell)))
 			check_store(subject, lfirst(cell), cache_list_projections(catalog, lfirst(cell)));
 	}
 	return (Datum) 0;

@@ -11,6 +11,7 @@
 #include "agent/dead_letters.h"
 #include "agent/retry.h"
 #include "api/choose.h"
+#include "api/rights.h"
 #include "store/reader.h"
 #include "store/streams.h"
 
@@ -119,11 +120,11 @@ static void
 return_letter(FunctionCallInfo fcinfo, Store *store, List *projections, const Letter *letter)
 {
 	Projection *owner = dead_letters_owner(projections, letter);
-	bool controls = owner != NULL ? projection_is_controlled_by(owner, GetUserId())
-								  : store_is_owned_by(store, GetUserId());
+	bool controls =
+		owner != NULL ? rights_may_control(owner) : store_is_owned_by(store, GetUserId());
 	Event *event;
 
-	if (!controls && !choose_may_monitor())
+	if (!controls && !rights_may_monitor())
 		return;
 	event = fetch_event(store, letter);
 	args_return_row(
@@ -153,7 +154,7 @@ pd_list_dead_letters(PG_FUNCTION_ARGS)
 		Store *store = lfirst(cell);
 		List *projections = cache_list_projections(catalog, store);
 
-		if (store->problem != NULL || !choose_may_read(store))
+		if (store->problem != NULL || !rights_may_read(store))
 			continue;
 		foreach(letter, letters_read(store, NULL))
 		{

@@ -11,6 +11,7 @@
 #include "agent/position.h"
 #include "api/choose.h"
 #include "api/options.h"
+#include "api/rights.h"
 #include "api/validate.h"
 #include "apply/applier.h"
 #include "base/locks.h"
@@ -62,7 +63,7 @@ may_replace(const Projection *existing, const Projection *projection, bool repla
 	bool orphaned = !SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(existing->owner));
 	List *changes;
 
-	if (!projection_is_controlled_by(existing, GetUserId()))
+	if (!rights_may_control(existing))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("projection \"%s\" already exists, and belongs to another role",
 					   existing->name));

@@ -30,12 +30,6 @@
 /* For this long after another writer has moved a position, it counts as a rival. */
 #define RIVAL_MEMORY SECS(300)
 
-bool
-report_is_visible(const Projection *projection)
-{
-	return projection_is_controlled_by(projection, GetUserId()) || choose_may_monitor();
-}
-
 /* Returns the error's text, or NULL. */
 static char *
 guarded(AttemptFunction function, void *arg)

@@ -43,6 +43,5 @@ extern LaneReport *report_lane(Lane *lane);
 extern List *report_lanes(Store *store);
 extern ShardReport *report_shard(Projection *projection, const LaneReport *lane);
 extern void report_each_shard(Projection *projection, List *lanes, ShardVisitor visit, void *arg);
-extern bool report_is_visible(const Projection *projection);
 
 #endif

@@ -10,6 +10,7 @@
 
 #include "agent/control.h"
 #include "api/choose.h"
+#include "api/rights.h"
 #include "base/clock.h"
 #include "base/locks.h"
 #include "base/names.h"
@@ -68,7 +69,7 @@ attach(Store *store)
 
 	store_read_shape(store);
 	store_check_usable(store);
-	choose_check_store_owner(store);
+	rights_check_store_owner(store);
 	if (isAnyTempNamespace(store->namespace))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a temporary schema cannot be a store"));
@@ -124,7 +125,7 @@ pd_create_store(PG_FUNCTION_ARGS)
 
 	if (attached != NULL && attached->problem == NULL)
 	{
-		choose_check_store_owner(attached);
+		rights_check_store_owner(attached);
 		if (attached->tenancy != tenancy || attached->text_streams != text_streams)
 			ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
 					errmsg("store \"%s\" already exists with another shape", store->name),
@@ -151,7 +152,7 @@ pd_detach_store(PG_FUNCTION_ARGS)
 	Store *store;
 	ListCell *cell;
 
-	choose_check_store_owner(choose_store(&args));
+	rights_check_store_owner(choose_store(&args));
 	locks_take(LOCK_DEFINITIONS, 0, ExclusiveLock);
 	store = choose_store(&args);
 
@@ -197,7 +198,7 @@ pd_resume_after_restore(PG_FUNCTION_ARGS)
 	}
 
 	if (refused != NULL && !armed)
-		choose_check_store_owner(refused);
+		rights_check_store_owner(refused);
 	if (refused != NULL)
 		ereport(WARNING, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("store \"%s\" still waits for its owner to resume it", refused->name));

@@ -9,6 +9,7 @@
 
 #include "api/choose.h"
 #include "api/report.h"
+#include "api/rights.h"
 #include "base/clock.h"
 #include "catalog/definitions.h"
 
@@ -35,7 +36,7 @@ pd_list_stores(PG_FUNCTION_ARGS)
 		Store *store = lfirst(cell);
 		bool whole = store->problem == NULL;
 
-		if (!choose_may_read(store))
+		if (!rights_may_read(store))
 			continue;
 		args_return_row(
 			fcinfo,
@@ -61,7 +62,7 @@ pd_list_projections(PG_FUNCTION_ARGS)
 	{
 		Projection *p = lfirst(cell);
 
-		if (!report_is_visible(p))
+		if (!rights_may_inspect(p))
 			continue;
 		args_return_row(
 			fcinfo,
@@ -93,8 +94,7 @@ pause_reason(const ShardReport *report)
 		return "the database was restored, and waits for resume_after_restore()";
 	if (report->problem != NULL)
 		return report->problem;
-	return projection_is_controlled_by(shard->projection, GetUserId()) ? shard->failure.message
-																	   : NULL;
+	return rights_may_control(shard->projection) ? shard->failure.message : NULL;
 }
 
 static Value
@@ -152,7 +152,7 @@ pd_list_shards(PG_FUNCTION_ARGS)
 	{
 		Projection *projection = lfirst(cell);
 
-		if (!report_is_visible(projection))
+		if (!rights_may_inspect(projection))
 			continue;
 		if (projection->store != store)
 			lanes = report_lanes(store = projection->store);
@@ -170,7 +170,7 @@ pd_list_high_water(PG_FUNCTION_ARGS)
 	InitMaterializedSRF(fcinfo, 0);
 	foreach(store, cache_get()->stores)
 	{
-		foreach(cell, choose_may_read(lfirst(store)) ? report_lanes(lfirst(store)) : NIL)
+		foreach(cell, rights_may_read(lfirst(store)) ? report_lanes(lfirst(store)) : NIL)
 		{
 			LaneReport *report = lfirst(cell);
 

@@ -16,6 +16,7 @@
 #include "agent/batch.h"
 #include "api/choose.h"
 #include "api/report.h"
+#include "api/rights.h"
 #include "base/clock.h"
 #include "base/locks.h"
 #include "catalog/marks.h"
@@ -62,12 +63,9 @@ set_goals(List *choices, int64 sequence)
 	{
 		Choice *choice = lfirst(cell);
 
-		if (sequence >= 0 && store_is_partitioned(choice->projection->store) && !choice->one_tenant)
-			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					errmsg("cannot wait for sequence " INT64_FORMAT " without a tenant", sequence),
-					errdetail("Each tenant of store \"%s\" draws its own sequence numbers.",
-							  choice->projection->store->name),
-					errhint("Pass tenant."));
+		if (sequence >= 0)
+			choose_check_one_lane(choice, psprintf("wait for sequence " INT64_FORMAT, sequence),
+								  "Pass tenant.");
 		foreach(lane_cell, choice->lanes)
 		{
 			Lane *lane = lfirst(lane_cell);
@@ -144,8 +142,7 @@ static void
 report_timeout(const Shard *shard, int64 seq_id)
 {
 	ShardReport *report = report_shard(shard->projection, report_lane(shard->lane));
-	bool explain = shard->failure.kind != FAILURE_NONE &&
-				   projection_is_controlled_by(shard->projection, GetUserId());
+	bool explain = shard->failure.kind != FAILURE_NONE && rights_may_control(shard->projection);
 	const char *waiting_for = report->waiting_for;
 
 	if (waiting_for == NULL)

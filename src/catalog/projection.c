@@ -4,8 +4,6 @@
  */
 #include "postgres.h"
 
-#include "utils/acl.h"
-
 #include "base/names.h"
 #include "catalog/projection.h"
 
@@ -21,10 +19,4 @@ projection_set_identity(Projection *projection)
 {
 	projection->identity = names_identity(projection->name, projection->version);
 	projection->id = names_hash(projection->identity, names_hash(projection->store->name, 0));
-}
-
-bool
-projection_is_controlled_by(const Projection *projection, Oid role)
-{
-	return has_privs_of_role(role, projection->owner) || store_is_owned_by(projection->store, role);
 }

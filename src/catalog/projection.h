@@ -78,7 +78,6 @@ typedef struct Projection
 } Projection;
 
 extern void projection_set_identity(Projection *projection);
-extern bool projection_is_controlled_by(const Projection *projection, Oid role);
 
 static inline bool
 projection_is_fold(const Projection *projection)
