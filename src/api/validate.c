@@ -51,11 +51,8 @@ is_infrastructure(Oid relid)
 static void
 check_table(const char *name)
 {
-	Oid relid = names_find_relation(name, false);
-	char kind = get_rel_relkind(relid);
+	Oid relid = target_find(name);
 
-	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
-		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("%s is not a table", name));
 	if (get_rel_persistence(relid) == RELPERSISTENCE_TEMP)
 		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
 				errmsg("table \"%s\" is temporary", get_rel_name(relid)),

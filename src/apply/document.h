@@ -7,6 +7,36 @@
 
 #include "apply/program.h"
 
+typedef struct Document
+{
+	/* Columns of the row; -1 where the table lacks one. */
+	int id;
+	int data;
+	int version;
+	int last_modified;
+	int dotnet_type;
+	int id_object;
+
+	const char *id_key;
+	const char *version_key;
+	Datum dotnet_type_value;
+	Datum empty_object;
+	Expression *make_id_object;
+	List *derived; /* Assignments, from the "columns" option */
+
+	List *aggregate_names; /* what T may be in Compacted<T> */
+	RuleList snapshot;
+
+	/* Only with a shape. */
+	TupleDesc shape;
+	ColumnSpan attributes;
+	Expression *unpack;
+	Expression *pack;
+	List *kept_attributes; /* Assignments of Id and Version */
+	List *jsonb_attributes;
+	bool pack_each_event;
+} Document;
+
 /* Compiling, before and after the rules. */
 extern int document_extra_columns(const Projection *projection);
 extern void document_describe(Program *program);
@@ -14,10 +44,5 @@ extern void document_complete(Program *program);
 
 extern const RuleList *document_snapshot_rules(const Program *program, const char *type,
 											   size_t length);
-
-/* These change the row that the evaluator stands on. */
-extern void document_unpack(const Program *program, Evaluator *evaluator);
-extern bool document_finish(const Program *program, Evaluator *evaluator, const Rule *rule);
-extern void document_pack(const Program *program, Evaluator *evaluator);
 
 #endif

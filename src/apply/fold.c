@@ -16,6 +16,7 @@
 #include "utils/snapmgr.h"
 
 #include "apply/document.h"
+#include "apply/document_row.h"
 #include "apply/fold.h"
 #include "apply/storage.h"
 #include "base/compat.h"
@@ -47,7 +48,7 @@ write_rows(Fold *fold)
 			continue;
 		ResetExprContext(fold->evaluator->context);
 		step_check_out(fold, row);
-		document_pack(fold->program, fold->evaluator);
+		document_row_pack(fold->program, fold->evaluator);
 		rows_store(fold->rows, row, fold->evaluator->values, fold->evaluator->nulls);
 	}
 	storage_write(fold->rows);

@@ -13,7 +13,7 @@
 #include "utils/array.h"
 #include "utils/memutils.h"
 
-#include "apply/document.h"
+#include "apply/document_row.h"
 #include "apply/step.h"
 #include "apply/storage.h"
 
@@ -146,7 +146,7 @@ step_check_out(Fold *fold, Row *row)
 	if (row->present)
 	{
 		if (fold->program->document != NULL && !row->unpacked)
-			document_unpack(fold->program, evaluator);
+			document_row_unpack(fold->program, evaluator);
 		return;
 	}
 
@@ -223,7 +223,7 @@ note_change(Fold *fold, const Row *row, bool was_present)
 
 		step_check_out(fold, unconstify(Row *, row));
 		if (fold->program->document != NULL)
-			document_pack(fold->program, fold->evaluator);
+			document_row_pack(fold->program, fold->evaluator);
 		change->row = PointerGetDatum(PG_DETOAST_DATUM_COPY(
 			expression_evaluate(fold->evaluator, fold->program->row_as_json, &isnull)));
 		change->outcome = was_present ? "updated" : "inserted";
@@ -250,7 +250,7 @@ apply_rule(Fold *fold, const Rule *rule, Row *row)
 	{
 		expression_assign_all(fold->evaluator, rule->set);
 		writes = fold->program->document == NULL ||
-				 document_finish(fold->program, fold->evaluator, rule);
+				 document_row_finish(fold->program, fold->evaluator, rule);
 	}
 	if (writes)
 	{

@@ -21,15 +21,23 @@
 #include "base/compat.h"
 #include "base/names.h"
 
-/* Rights come before the lock, so that a role without them can block nobody. */
-Relation
-target_open(const char *name, AclMode rights, LOCKMODE mode)
+Oid
+target_find(const char *name)
 {
 	Oid relid = names_find_relation(name, false);
 	char kind = get_rel_relkind(relid);
 
 	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("%s is not a table", name));
+	return relid;
+}
+
+/* Rights come before the lock, so that a role without them can block nobody. */
+Relation
+target_open(const char *name, AclMode rights, LOCKMODE mode)
+{
+	Oid relid = target_find(name);
+
 	if (pg_class_aclmask(relid, GetUserId(), rights, ACLMASK_ALL) != rights)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied for table %s", name),

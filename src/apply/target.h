@@ -35,6 +35,7 @@ typedef struct Target
 	const char *per_event; /* why each event must be written at once, or NULL */
 } Target;
 
+extern Oid target_find(const char *name);
 extern Relation target_open(const char *name, AclMode rights, LOCKMODE mode);
 extern void target_describe(Target *target, Environment *environment, Relation table,
 							int extra_columns);
