@@ -13,6 +13,7 @@
 #include "agent/high_water.h"
 #include "agent/position.h"
 #include "agent/tracker.h"
+#include "base/compat.h"
 #include "base/names.h"
 #include "catalog/holes.h"
 #include "store/scan.h"
@@ -91,7 +92,7 @@ is_claimed(List *projections, const char *row)
 	return false;
 }
 
-static void
+COMPAT_NORETURN static void
 report_nothing_to_adopt(const Projection *projection)
 {
 	List *projections = cache_list_projections(cache_get(), projection->store);

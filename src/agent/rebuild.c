@@ -16,6 +16,7 @@
 #include "agent/rebuild.h"
 #include "agent/tracker.h"
 #include "apply/fold.h"
+#include "base/compat.h"
 #include "base/locks.h"
 #include "base/names.h"
 #include "base/role.h"
@@ -30,7 +31,7 @@ typedef struct StreamRebuild
 	const char *stream;
 } StreamRebuild;
 
-static void
+COMPAT_NORETURN static void
 refuse_tenant(const Projection *projection, const char *reason)
 {
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

@@ -19,6 +19,7 @@
 #include "agent/high_water.h"
 #include "api/choose.h"
 #include "base/clock.h"
+#include "base/compat.h"
 #include "base/names.h"
 #include "daemon/wake.h"
 #include "store/scan.h"
@@ -45,7 +46,10 @@ typedef struct CatchUp
 	MemoryContext lasting;
 	MemoryContext step;
 	TimestampTz reported_at;
-	ErrorData *error; /* the first; other shards go on regardless */
+
+	/* The first failure, as one or the other.  Other shards go on regardless. */
+	ErrorData *error;
+	const Shard *paused;
 
 	/* Of the current step. */
 	Projection *projection;
@@ -62,6 +66,12 @@ find_shard(CatchUp *state, const Goal *goal)
 	state->lane =
 		state->projection != NULL ? lane_find(state->projection->store, goal->tenant) : NULL;
 	return state->lane != NULL && state->lane->problem == NULL;
+}
+
+static MemoryContext
+create_step_context(const CatchUp *state)
+{
+	return AllocSetContextCreate(state->lasting, "projection_daemon step", ALLOCSET_DEFAULT_SIZES);
 }
 
 static void
@@ -119,17 +129,9 @@ run_batch(void *arg)
 	state->outcome = batch_run(&state->batch, state->projection, state->lane);
 }
 
-/* Catching it once more copies it into the current memory context. */
-static void
-raise_again(void *error)
+COMPAT_NORETURN static void
+raise_pause(const Shard *shard)
 {
-	ReThrowError(error);
-}
-
-static void
-raise_pause(void *arg)
-{
-	const Shard *shard = arg;
 	const char *code = shard->failure.sqlstate;
 
 	ereport(ERROR, errcode(MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4])),
@@ -157,12 +159,13 @@ try_batch(CatchUp *state, const Goal *goal)
 		(void) failure_record(state->projection, state->lane, &failure);
 		state->outcome = BATCH_PAUSED;
 	}
-	if (state->outcome == BATCH_PAUSED && state->error == NULL)
+	if (state->outcome == BATCH_PAUSED && state->error == NULL && state->paused == NULL)
 	{
-		MemoryContextSwitchTo(state->lasting);
-		state->error = error != NULL ? attempt_run(raise_again, error)
-									 : attempt_run(raise_pause, state->batch.shard);
-		MemoryContextSwitchTo(state->step);
+		state->error = error;
+		state->paused = error == NULL ? state->batch.shard : NULL;
+
+		/* Both are in this step's memory, which therefore stays. */
+		state->step = create_step_context(state);
 	}
 }
 
@@ -271,6 +274,8 @@ pursue_all(CatchUp *state, List *goals)
 
 	if (state->error != NULL)
 		ReThrowError(state->error);
+	if (state->paused != NULL)
+		raise_pause(state->paused);
 	if (goals != NIL)
 		ereport(WARNING, errcode(ERRCODE_WARNING),
 				errmsg("shard \"%s\" has gone only as far as the projections that it runs after",
@@ -293,8 +298,7 @@ pd_catch_up(PG_FUNCTION_ARGS)
 
 	SPI_connect_ext(SPI_OPT_NONATOMIC);
 	state.lasting = CurrentMemoryContext;
-	state.step = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon step",
-									   ALLOCSET_DEFAULT_SIZES);
+	state.step = create_step_context(&state);
 	PushActiveSnapshot(GetTransactionSnapshot());
 	goals = set_goals(choose_all(&args, 0));
 

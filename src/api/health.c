@@ -56,15 +56,16 @@ report(const Subject *subject, const char *severity, const char *code, const cha
 			   value_text(subject->tenant), value_text(detail), value_text(remedy)));
 }
 
+/* For command(), by whether the function returns rows. */
+#define SCALAR(function) EXTENSION_NAME "." function
+#define ROWS(function) "* FROM " SCALAR(function)
+
 /* A call of a control function on the subject.  "more" follows the name. */
 static char *
 command(const Subject *subject, const char *function, const char *more)
 {
-	return psprintf("SELECT %sprojection_daemon.%s(%s%s%s%s, version => %d, store => %s);",
-					strcmp(function, "retry_dead_letters") == 0 || strcmp(function, "rewind") == 0
-						? "* FROM "
-						: "",
-					function, quote_literal_cstr(subject->projection->name), more,
+	return psprintf("SELECT %s(%s%s%s%s, version => %d, store => %s);", function,
+					quote_literal_cstr(subject->projection->name), more,
 					subject->tenant != NULL ? ", tenant => " : "",
 					subject->tenant != NULL ? quote_literal_cstr(subject->tenant) : "",
 					subject->projection->version, quote_literal_cstr(subject->store->name));
@@ -136,7 +137,8 @@ check_lane(Subject subject, const LaneReport *lane)
 static char *
 start_over(const Subject *subject)
 {
-	return command(subject, subject->projection->tables != NIL ? "rebuild" : "rewind", "");
+	return command(subject, subject->projection->tables != NIL ? SCALAR("rebuild") : ROWS("rewind"),
+				   "");
 }
 
 static void
@@ -157,12 +159,21 @@ check_failure(const Subject *subject, const Shard *shard)
 		remedy = start_over(subject);
 	else if (failure->seq_id != 0 &&
 			 (failure->kind == FAILURE_EVENT || failure->kind == FAILURE_EXIT))
-		remedy = command(subject, "skip_event", psprintf(", " INT64_FORMAT, failure->seq_id));
+		remedy =
+			command(subject, SCALAR("skip_event"), psprintf(", " INT64_FORMAT, failure->seq_id));
 	else
 		remedy = psprintf("%s -- once the cause is mended; it also retries by itself",
-						  command(subject, "resume", ""));
+						  command(subject, SCALAR("resume"), ""));
 	report(subject, failure->kind == FAILURE_TRANSIENT ? "warning" : "error", "shard_paused",
 		   detail.data, remedy);
+}
+
+static void
+report_rival(const Subject *subject, const char *detail)
+{
+	report(subject, "warning", "rival_daemon", detail,
+		   psprintf("%s -- or take the projection out of that daemon",
+					command(subject, SCALAR("pause"), "")));
 }
 
 static void
@@ -184,7 +195,7 @@ check_shard(const ShardReport *state, void *arg)
 	else if (stopped)
 		report(&subject, "info", "shard_stopped",
 			   psprintf("stopped by an operator, " INT64_FORMAT " behind", state->lag),
-			   command(&subject, "resume", ""));
+			   command(&subject, SCALAR("resume"), ""));
 	else if (state->lag > 0 && state->lag_seconds >= LONG_LAG_SECONDS && !state->rebuilding &&
 			 subject.store->armed)
 		report(&subject, "warning", "shard_lagging",
@@ -205,12 +216,9 @@ check_shard(const ShardReport *state, void *arg)
 	if (state->dead_letters > 0)
 		report(&subject, "warning", "dead_letters",
 			   psprintf("dead letters waiting: " INT64_FORMAT, state->dead_letters),
-			   command(&subject, "retry_dead_letters", ""));
+			   command(&subject, ROWS("retry_dead_letters"), ""));
 	if (state->has_rival && !stopped)
-		report(&subject, "warning", "rival_daemon",
-			   "another writer, probably a .NET daemon, has moved the position",
-			   psprintf("%s -- or take the projection out of that daemon",
-						command(&subject, "pause", "")));
+		report_rival(&subject, "another writer, probably a .NET daemon, has moved the position");
 }
 
 static void
@@ -278,10 +286,9 @@ check_store(Subject subject, Store *store, List *projections)
 			continue;
 		report_each_shard(projection, lanes, check_shard, &subject);
 		if (!projection->stopped && hot_cold_is_locked(store, projection->identity))
-			report(&subject, "warning", "rival_daemon",
-				   "another session holds the lock under which Marten's daemon runs this shard",
-				   psprintf("%s -- or take the projection out of that daemon",
-							command(&subject, "pause", "")));
+			report_rival(
+				&subject,
+				"another session holds the lock under which Marten's daemon runs this shard");
 		if (projection_is_fold(projection) || projection->event_types != NIL)
 			check_rules(&subject, &lint);
 	}

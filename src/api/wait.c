@@ -18,6 +18,7 @@
 #include "api/report.h"
 #include "api/rights.h"
 #include "base/clock.h"
+#include "base/compat.h"
 #include "base/locks.h"
 #include "catalog/marks.h"
 #include "daemon/pool.h"
@@ -44,7 +45,7 @@ typedef struct Wait
 	TimestampTz blockers_checked_at;
 } Wait;
 
-static void
+COMPAT_NORETURN static void
 refuse(const char *reason, const char *hint)
 {
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -138,7 +139,7 @@ check_can_succeed(Wait *wait, const Shard *shard, const Mark *mark, int64 seq_id
 		refuse("this transaction holds the mark", "Commit first.");
 }
 
-static void
+COMPAT_NORETURN static void
 report_timeout(const Shard *shard, int64 seq_id)
 {
 	ShardReport *report = report_shard(shard->projection, report_lane(shard->lane));

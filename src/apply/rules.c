@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 
 #include "apply/rules.h"
+#include "base/compat.h"
 #include "base/json.h"
 #include "base/names.h"
 #include "base/sql.h"
@@ -84,7 +85,7 @@ rules_normalize(const char *json)
 	return JsonbToCString(NULL, &rules->root, (int) VARSIZE(rules));
 }
 
-static void
+COMPAT_NORETURN static void
 refuse(const RuleText *rule, const char *problem)
 {
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s %s", rule->label, problem),

@@ -16,6 +16,7 @@
 #include "apply/document_row.h"
 #include "apply/step.h"
 #include "apply/storage.h"
+#include "base/compat.h"
 
 static bool
 holds(Fold *fold, const Expression *condition)
@@ -40,7 +41,7 @@ is_ruled_out(Fold *fold, const Rule *rule)
 	return rule->where != NULL && !depends_on_row(rule) && !holds(fold, rule->where);
 }
 
-static void
+COMPAT_NORETURN static void
 report_null_key(const Fold *fold, int column)
 {
 	ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
