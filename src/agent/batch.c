@@ -42,20 +42,6 @@ typedef struct Work
 	bool finished;
 } Work;
 
-/* Read the projection's definition again afterwards: it may have changed meanwhile. */
-bool
-batch_lock(uint64 projection_id, const Lane *lane, bool wait)
-{
-	uint64 id = shard_id(projection_id, lane);
-
-	if (!wait)
-		return locks_try(LOCK_PROJECTION, projection_id, ShareLock) &&
-			   locks_try(LOCK_SHARD, id, ExclusiveLock);
-	locks_take(LOCK_PROJECTION, projection_id, ShareLock);
-	locks_take(LOCK_SHARD, id, ExclusiveLock);
-	return true;
-}
-
 /* Has the shard applied every committed event up to this number, late ones too? */
 bool
 batch_has_applied(const Shard *shard, int64 seq_id)
@@ -357,7 +343,7 @@ end_rebuild(Shard *shard, int64 position)
 }
 
 /*
- * The caller has the locks of batch_lock(), in a READ COMMITTED transaction.
+ * The caller has claimed the shard for a batch, in a READ COMMITTED transaction.
  * An error is for failure_record(), in the next one.
  */
 BatchOutcome

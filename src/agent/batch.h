@@ -28,7 +28,6 @@ typedef struct Batch
 	bool held_back; /* by a projection that it runs after */
 } Batch;
 
-extern bool batch_lock(uint64 projection_id, const Lane *lane, bool wait);
 extern BatchOutcome batch_run(Batch *batch, Projection *projection, Lane *lane);
 extern bool batch_has_applied(const Shard *shard, int64 seq_id);
 extern int64 batch_bound(const Shard *shard, const char **bound_by);

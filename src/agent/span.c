@@ -15,11 +15,11 @@
 #include "storage/proc.h"
 #include "utils/memutils.h"
 
+#include "agent/claim.h"
 #include "agent/failure.h"
 #include "agent/span.h"
 #include "base/attempt.h"
 #include "base/clock.h"
-#include "base/locks.h"
 #include "base/settings.h"
 #include "catalog/skips.h"
 
@@ -81,10 +81,7 @@ is_time_up(const Spans *spans, TimestampTz now)
 
 	return elapsed >= BATCH_DURATION ||
 		   (projection->timeout > 0 && elapsed >= projection->timeout / 4) ||
-		   locks_wanted(LOCK_PROJECTION, projection->id, ShareLock) ||
-		   locks_wanted(LOCK_SHARD, shard->id, ExclusiveLock) ||
-		   locks_wanted(LOCK_SHARED_KEYS, projection->id, ExclusiveLock) ||
-		   (spans->should_yield != NULL && spans->should_yield(elapsed));
+		   claim_is_wanted(shard) || (spans->should_yield != NULL && spans->should_yield(elapsed));
 }
 
 static void

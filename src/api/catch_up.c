@@ -14,6 +14,7 @@
 #include "utils/snapmgr.h"
 
 #include "agent/batch.h"
+#include "agent/claim.h"
 #include "agent/deadline.h"
 #include "agent/failure.h"
 #include "agent/high_water.h"
@@ -66,6 +67,15 @@ find_shard(CatchUp *state, const Goal *goal)
 	state->lane =
 		state->projection != NULL ? lane_find(state->projection->store, goal->tenant) : NULL;
 	return state->lane != NULL && state->lane->problem == NULL;
+}
+
+static bool
+claim_shard(CatchUp *state, const Goal *goal)
+{
+	if (!find_shard(state, goal))
+		return false;
+	claim_for_batch(goal->projection_id, state->lane);
+	return find_shard(state, goal);
 }
 
 static MemoryContext
@@ -199,8 +209,7 @@ pursue(CatchUp *state, Goal *goal)
 		begin_step(state);
 		state->outcome = BATCH_DONE;
 		goal->held_back = false;
-		if (find_shard(state, goal) && batch_lock(goal->projection_id, state->lane, true) &&
-			find_shard(state, goal))
+		if (claim_shard(state, goal))
 		{
 			try_batch(state, goal);
 			moved |= state->batch.moved;

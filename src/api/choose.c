@@ -8,10 +8,9 @@
 #include "miscadmin.h"
 #include "utils/varlena.h"
 
-#include "agent/batch.h"
+#include "agent/claim.h"
 #include "api/choose.h"
 #include "api/rights.h"
-#include "base/locks.h"
 #include "base/names.h"
 #include "daemon/wake.h"
 #include "store/streams.h"
@@ -314,11 +313,7 @@ choose_shards(const Args *args, int flags)
 	{
 		Choice locked = choice;
 
-		if (choice.one_tenant)
-			(void) batch_lock(choice.projection->id, linitial(choice.lanes), true);
-		else
-			locks_take(LOCK_PROJECTION, choice.projection->id, ExclusiveLock);
-
+		claim_for_control(choice.projection->id, choice.one_tenant ? linitial(choice.lanes) : NULL);
 		choice = choose_once(args, flags);
 		wake_shards(choice.projection, choice.lanes);
 		if (choice.projection->id == locked.projection->id &&

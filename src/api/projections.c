@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 #include "utils/syscache.h"
 
+#include "agent/claim.h"
 #include "agent/control.h"
 #include "agent/position.h"
 #include "api/choose.h"
@@ -45,7 +46,7 @@ replace(Projection *projection)
 {
 	Projection *existing;
 
-	locks_take(LOCK_PROJECTION, projection->id, ExclusiveLock);
+	claim_for_control(projection->id, NULL);
 	existing = cache_find_projection(cache_get(), projection->id);
 	projection->not_before = existing->not_before;
 	projection->adopted = existing->adopted;

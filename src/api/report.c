@@ -13,6 +13,7 @@
 #include "utils/memutils.h"
 
 #include "agent/batch.h"
+#include "agent/claim.h"
 #include "agent/dead_letters.h"
 #include "agent/high_water.h"
 #include "agent/tracker.h"
@@ -20,10 +21,10 @@
 #include "api/report.h"
 #include "base/attempt.h"
 #include "base/clock.h"
+#include "base/locks.h"
 #include "base/settings.h"
 #include "catalog/marks.h"
 #include "daemon/pool.h"
-#include "daemon/queue.h"
 #include "store/holders.h"
 #include "store/scan.h"
 
@@ -150,27 +151,38 @@ measure_lag(const Shard *shard, int64 upto)
 static const char *
 explain_idle_server(void)
 {
-	int workers;
-
 	if (RecoveryInProgress())
 		return NULL;
 	if (!settings_preloaded)
 		return "catch_up(), since the library is not in shared_preload_libraries";
 	if (!settings_enabled)
 		return "projection_daemon.enabled";
-
-	LWLockAcquire(&shared->lock, LW_SHARED);
-	workers = pool_count_workers(MyDatabaseId);
-	LWLockRelease(&shared->lock);
 	if (pool_is_short_of_slots())
 		return "a worker slot; max_worker_processes is used up";
-	return workers == 0 ? "a worker" : NULL;
+	return pool_has_worker(MyDatabaseId) ? NULL : "a worker";
+}
+
+static const char *
+explain_lock(const ShardReport *report)
+{
+	List *blockers = locks_list_blockers(report->pid);
+	List *controllers = holders_describe(holders_ids(claim_list_controllers(report->shard)));
+
+	if (blockers != NIL)
+		return linitial_int(blockers) != 0
+				   ? psprintf("a lock of process %d", linitial_int(blockers))
+				   : "a lock of a prepared transaction";
+	if (controllers != NIL)
+		return psprintf("the end of a transaction that has called a control function: %s",
+						(char *) linitial(controllers));
+	return NULL;
 }
 
 static const char *
 explain_wait(const ShardReport *report)
 {
 	const Shard *shard = report->shard;
+	const char *lock;
 	const char *bound_by;
 
 	if (report->above_mark)
@@ -182,7 +194,9 @@ explain_wait(const ShardReport *report)
 
 	if (!shard->lane->store->armed)
 		return "resume_after_restore()";
-	if (shard_is_stopped(shard))
+	if ((lock = explain_lock(report)) != NULL)
+		return lock;
+	if (shard_is_stopped(shard) && report->pid == 0)
 		return "resume()";
 	if (shard->failure.kind == FAILURE_CONFLICT || report->has_rival)
 		return "another daemon, which moves the same position";
@@ -200,7 +214,6 @@ inspect_shard(void *arg)
 	ShardReport *report = arg;
 	Shard *shard = report->shard;
 	const LaneReport *lane = report->lane;
-	TaskKey key = queue_shard_key(shard->projection, shard->lane);
 	int64 position;
 
 	shard->progress = progression_read(shard->lane->store, shard->identity);
@@ -219,7 +232,7 @@ inspect_shard(void *arg)
 		report->above_mark = position > Max(now.mark.value, now.state.sequence.value);
 	}
 
-	report->pid = pool_find_runner(&key);
+	report->pid = claim_find_runner(shard);
 	report->waiting_for = explain_wait(report);
 }
 

@@ -8,6 +8,7 @@
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
+#include "agent/claim.h"
 #include "agent/control.h"
 #include "api/choose.h"
 #include "api/rights.h"
@@ -160,7 +161,7 @@ pd_detach_store(PG_FUNCTION_ARGS)
 	{
 		Projection *projection = lfirst(cell);
 
-		locks_take(LOCK_PROJECTION, projection->id, ExclusiveLock);
+		claim_for_control(projection->id, NULL);
 		control_drop(projection, true);
 		names = lappend(names, pstrdup(projection->identity));
 	}

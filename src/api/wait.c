@@ -10,10 +10,10 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
-#include "utils/array.h"
 #include "utils/memutils.h"
 
 #include "agent/batch.h"
+#include "agent/claim.h"
 #include "api/choose.h"
 #include "api/report.h"
 #include "api/rights.h"
@@ -21,7 +21,6 @@
 #include "base/compat.h"
 #include "base/locks.h"
 #include "catalog/marks.h"
-#include "daemon/pool.h"
 #include "daemon/wake.h"
 #include "store/scan.h"
 
@@ -97,26 +96,6 @@ has_reached(const Shard *shard, const Mark *mark, int64 seq_id)
 	return trusted;
 }
 
-static bool
-blocks_worker(const Shard *shard)
-{
-	TaskKey key = queue_shard_key(shard->projection, shard->lane);
-	pid_t pid = pool_find_runner(&key);
-	Datum *blockers;
-	int count;
-
-	if (pid == 0)
-		return false;
-	deconstruct_array(DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(pid))),
-					  INT4OID, sizeof(int32), true, TYPALIGN_INT, &blockers, NULL, &count);
-	for (int i = 0; i < count; i++)
-	{
-		if (DatumGetInt32(blockers[i]) == MyProcPid)
-			return true;
-	}
-	return false;
-}
-
 static void
 check_can_succeed(Wait *wait, const Shard *shard, const Mark *mark, int64 seq_id)
 {
@@ -131,7 +110,7 @@ check_can_succeed(Wait *wait, const Shard *shard, const Mark *mark, int64 seq_id
 		return;
 
 	wait->blockers_checked_at = now;
-	if (blocks_worker(shard))
+	if (list_member_int(locks_list_blockers(claim_find_runner(shard)), MyProcPid))
 		refuse(psprintf("this session holds a lock that shard \"%s\" needs", shard->identity),
 			   "Release it, or commit, first.");
 	if (mark->value < seq_id && (locks_hold_for_writing(shard->lane->sequence) ||

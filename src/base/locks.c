@@ -1,19 +1,24 @@
 /*
  * locks.c
- *		The extension's own locks.
+ *		The extension's own locks, and who holds or waits for a lock.
  *
- * They are advisory locks that last to the end of the transaction.  The SQL
- * functions for advisory locks put 1 or 2 into the tag's last field, so ours,
+ * Ours are advisory locks that last to the end of the transaction.  The SQL
+ * functions for advisory locks put 1 or 2 into the tag's last field, so these,
  * which count from LOCK_CLASS, can meet neither a user's nor Marten's.
  */
 #include "postgres.h"
 
+#include "catalog/pg_type_d.h"
 #include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/fmgrprotos.h"
 
 #include "base/compat.h"
 #include "base/locks.h"
 
 #define LOCK_CLASS 28770
+
+#define WAIT_CLASS_MASK 0xFF000000
 
 static LOCKTAG
 make_tag(LockKind kind, uint64 id)
@@ -51,6 +56,54 @@ locks_wanted(LockKind kind, uint64 id, LOCKMODE mode)
 	LOCKTAG tag = make_tag(kind, id);
 
 	return compat_lock_held(&tag, mode) && LockHasWaiters(&tag, mode, false);
+}
+
+/* The VirtualTransactionIds of the others whose locks conflict with this mode. */
+List *
+locks_list_conflicts(const LOCKTAG *tag, LOCKMODE mode)
+{
+	List *found = NIL;
+	int count;
+	VirtualTransactionId *vxids = GetLockConflicts(tag, mode, &count);
+
+	for (int i = 0; i < count; i++)
+		found = lappend(found, memcpy(palloc(sizeof(*vxids)), &vxids[i], sizeof(*vxids)));
+	pfree(vxids);
+	return found;
+}
+
+/* The same for a lock of ours. */
+List *
+locks_list_holders(LockKind kind, uint64 id, LOCKMODE mode)
+{
+	LOCKTAG tag = make_tag(kind, id);
+
+	return locks_list_conflicts(&tag, mode);
+}
+
+/* The pids of those for whose locks a process waits; 0 stands for a prepared transaction. */
+List *
+locks_list_blockers(int pid)
+{
+	PGPROC *proc = BackendPidGetProc(pid);
+	List *blockers = NIL;
+	Datum *pids;
+	int count;
+
+	/* Asking the lock manager takes all of its partitions. */
+	if (proc == NULL || !locks_is_waiting(proc))
+		return NIL;
+	deconstruct_array(DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(pid))),
+					  INT4OID, sizeof(int32), true, TYPALIGN_INT, &pids, NULL, &count);
+	for (int i = 0; i < count; i++)
+		blockers = list_append_unique_int(blockers, DatumGetInt32(pids[i]));
+	return blockers;
+}
+
+bool
+locks_is_waiting(const PGPROC *proc)
+{
+	return (proc->wait_event_info & WAIT_CLASS_MASK) == PG_WAIT_LOCK;
 }
 
 /* Does this transaction hold the lock that INSERT and nextval() take? */

@@ -1,11 +1,12 @@
 /*
  * locks.h
- *		The extension's own locks.
+ *		The extension's own locks, and who holds or waits for a lock.
  */
 #ifndef PD_LOCKS_H
 #define PD_LOCKS_H
 
-#include "storage/lockdefs.h"
+#include "nodes/pg_list.h"
+#include "storage/proc.h"
 
 /* In the order in which they are taken; tables come last. */
 typedef enum LockKind
@@ -13,7 +14,7 @@ typedef enum LockKind
 	LOCK_DEFINITIONS, /* the database's set of stores and projections */
 	LOCK_TENANTS,	  /* adding a tenant to a store */
 	LOCK_PROJECTION,  /* shared for one shard, exclusive for all */
-	LOCK_SHARD,
+	LOCK_SHARD,		  /* ExclusiveLock for a batch, AccessExclusiveLock for control */
 	LOCK_SHARED_KEYS, /* the shards of a projection that must run one at a time */
 	LOCK_MARK
 } LockKind;
@@ -21,6 +22,12 @@ typedef enum LockKind
 extern void locks_take(LockKind kind, uint64 id, LOCKMODE mode);
 extern bool locks_try(LockKind kind, uint64 id, LOCKMODE mode);
 extern bool locks_wanted(LockKind kind, uint64 id, LOCKMODE mode);
+extern List *locks_list_holders(LockKind kind, uint64 id, LOCKMODE mode);
+
+/* About any lock. */
+extern List *locks_list_conflicts(const LOCKTAG *tag, LOCKMODE mode);
+extern List *locks_list_blockers(int pid);
+extern bool locks_is_waiting(const PGPROC *proc);
 extern bool locks_hold_for_writing(Oid relid);
 
 #endif

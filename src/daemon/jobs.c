@@ -12,6 +12,7 @@
 #include "storage/lock.h"
 
 #include "agent/batch.h"
+#include "agent/claim.h"
 #include "agent/failure.h"
 #include "agent/high_water.h"
 #include "base/clock.h"
@@ -255,7 +256,7 @@ lock_and_run(void *arg)
 
 	if (lane == NULL)
 		return;
-	if (!batch_lock(projection->id, lane, false))
+	if (!claim_try_for_batch(projection->id, lane))
 	{
 		job->due = GetCurrentTimestamp() + BUSY_DELAY;
 		job->again_flags = job->flags & WAKE_EXITED;

@@ -21,6 +21,7 @@
 #include "utils/memutils.h"
 
 #include "base/clock.h"
+#include "base/locks.h"
 #include "base/settings.h"
 #include "daemon/databases.h"
 #include "daemon/launcher.h"
@@ -260,8 +261,7 @@ cancel_blocked_batches(const Demand *demand, TimestampTz now)
 		WorkerSlot *slot = &shared->slots[i];
 
 		if (slot->has_task && slot->task.projection != 0 && !slot->cancelled &&
-			now - slot->task_since >= BLOCKED_PATIENCE &&
-			(slot->proc->wait_event_info & 0xFF000000) == PG_WAIT_LOCK)
+			now - slot->task_since >= BLOCKED_PATIENCE && locks_is_waiting(slot->proc))
 		{
 			slot->cancelled = true;
 			(void) kill(slot->pid, SIGINT);

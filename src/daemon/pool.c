@@ -80,6 +80,17 @@ pool_count_workers(Oid oid)
 	return count;
 }
 
+bool
+pool_has_worker(Oid oid)
+{
+	bool result;
+
+	LWLockAcquire(&shared->lock, LW_SHARED);
+	result = pool_count_workers(oid) > 0;
+	LWLockRelease(&shared->lock);
+	return result;
+}
+
 /* Called between jobs.  The answer is final. */
 bool
 pool_should_leave(WorkerSlot *slot)
@@ -174,24 +185,6 @@ pool_unblock_database(Oid oid)
 	(void) queue_wake_locked(database, &key, WAKE_WRITTEN | WAKE_FORCE);
 	shared_wake_launcher();
 	LWLockRelease(&shared->lock);
-}
-
-/* The pid of the worker that is running a task, or 0. */
-pid_t
-pool_find_runner(const TaskKey *key)
-{
-	pid_t pid = 0;
-
-	if (shared == NULL)
-		return 0;
-	LWLockAcquire(&shared->lock, LW_SHARED);
-	for (int i = 0; i < settings_max_workers; i++)
-	{
-		if (shared->slots[i].has_task && memcmp(&shared->slots[i].task, key, sizeof(TaskKey)) == 0)
-			pid = shared->slots[i].pid;
-	}
-	LWLockRelease(&shared->lock);
-	return pid;
 }
 
 /* Has max_worker_processes lately kept a database without a worker? */

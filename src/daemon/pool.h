@@ -14,9 +14,11 @@ extern bool pool_block_database(Oid oid);
 extern void pool_await_workers(Oid oid);
 extern void pool_unblock_database(Oid oid);
 
-extern pid_t pool_find_runner(const TaskKey *key);
 extern bool pool_is_short_of_slots(void);
 extern bool pool_has_launcher(void);
+extern bool pool_has_worker(Oid oid);
+
+/* This needs the lock. */
 extern int pool_count_workers(Oid oid);
 
 #endif

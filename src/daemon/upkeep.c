@@ -13,7 +13,7 @@
 #include "pgstat.h"
 #include "utils/lsyscache.h"
 
-#include "agent/batch.h"
+#include "agent/claim.h"
 #include "agent/control.h"
 #include "agent/tracker.h"
 #include "base/clock.h"
@@ -69,7 +69,7 @@ lock_missing_tenant(Store *store, const char *tenant, List *projections)
 	*lane = (Lane){.store = store, .tenant = tenant, .id = lane_id(store, tenant)};
 	foreach(cell, projections)
 	{
-		if (!batch_lock(((Projection *) lfirst(cell))->id, lane, false))
+		if (!claim_try_for_batch(((Projection *) lfirst(cell))->id, lane))
 			return NULL;
 	}
 	return locks_try(LOCK_MARK, lane->id, ExclusiveLock) ? lane : NULL;

@@ -14,6 +14,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
+#include "base/locks.h"
 #include "base/sql.h"
 #include "store/holders.h"
 
@@ -73,17 +74,16 @@ is_among(List *holders, const VirtualTransactionId *vxid)
 static List *
 list_conflicts(Oid relid, LOCKMODE mode)
 {
-	List *found = NIL;
-	VirtualTransactionId *vxids;
 	LOCKTAG tag;
-	int count;
+	List *found;
+	ListCell *cell;
 
 	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
-	vxids = GetLockConflicts(&tag, mode, &count);
-	for (int i = 0; i < count; i++)
+	found = locks_list_conflicts(&tag, mode);
+	foreach(cell, found)
 	{
-		if (!is_read_only(&vxids[i]))
-			found = lappend(found, memcpy(palloc(sizeof(*vxids)), &vxids[i], sizeof(*vxids)));
+		if (is_read_only(lfirst(cell)))
+			found = foreach_delete_current(found, cell);
 	}
 	return found;
 }

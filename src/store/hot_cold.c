@@ -10,6 +10,7 @@
 #include "miscadmin.h"
 
 #include "base/compat.h"
+#include "base/locks.h"
 #include "store/hot_cold.h"
 
 #define HASH_SEED 352654597U
@@ -56,9 +57,7 @@ hot_cold_is_locked(const Store *store, const char *identity)
 {
 	uint64 key = (uint64) lock_key(psprintf("%s:%s", store->name, identity));
 	LOCKTAG tag;
-	int holders;
 
 	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, (uint32) (key >> 32), (uint32) key, 1);
-	(void) GetLockConflicts(&tag, ShareLock, &holders);
-	return holders > 0;
+	return locks_list_conflicts(&tag, ShareLock) != NIL;
 }
