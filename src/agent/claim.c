@@ -41,15 +41,6 @@ claim_for_control(uint64 projection_id, const Lane *lane)
 		locks_take(LOCK_PROJECTION, projection_id, ExclusiveLock);
 }
 
-/* Does anyone wait for a lock that this batch holds? */
-bool
-claim_is_wanted(const Shard *shard)
-{
-	return locks_wanted(LOCK_PROJECTION, shard->projection->id, ShareLock) ||
-		   locks_wanted(LOCK_SHARD, shard->id, ExclusiveLock) ||
-		   locks_wanted(LOCK_SHARED_KEYS, shard->projection->id, ExclusiveLock);
-}
-
 /* The other transactions that have claimed the shard for control, as holders. */
 List *
 claim_list_controllers(const Shard *shard)

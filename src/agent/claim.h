@@ -11,7 +11,6 @@ extern bool claim_try_for_batch(uint64 projection_id, const Lane *lane);
 extern void claim_for_batch(uint64 projection_id, const Lane *lane);
 extern void claim_for_control(uint64 projection_id, const Lane *lane);
 
-extern bool claim_is_wanted(const Shard *shard);
 extern List *claim_list_controllers(const Shard *shard);
 extern int claim_find_runner(const Shard *shard);
 

@@ -15,16 +15,22 @@
 #include "storage/proc.h"
 #include "utils/memutils.h"
 
-#include "agent/claim.h"
 #include "agent/failure.h"
 #include "agent/span.h"
 #include "base/attempt.h"
 #include "base/clock.h"
+#include "base/locks.h"
 #include "base/settings.h"
 #include "catalog/skips.h"
 
 #define MAX_BATCH_EVENTS 1000000
 #define BATCH_DURATION MSECS(500)
+
+/* The longer such a batch is, the less often it writes a row. */
+#define BUFFERED_BATCH_DURATION SECS(2)
+
+/* Looking for processes that wait for us takes a pass over all of them. */
+#define WAITER_CHECK_INTERVAL MSECS(2)
 
 /* Beyond the subtransactions that a PGPROC can list, every snapshot gets slower. */
 #define MAX_RUNS (PGPROC_MAX_CACHED_SUBXIDS - 8)
@@ -73,15 +79,31 @@ events_left(const Spans *spans)
 }
 
 static bool
-is_time_up(const Spans *spans, TimestampTz now)
+is_in_the_way(Spans *spans, TimestampTz now)
 {
-	const Shard *shard = spans->shard;
-	const Projection *projection = shard->projection;
+	if (now - spans->waiters_checked_at < WAITER_CHECK_INTERVAL)
+		return false;
+	spans->waiters_checked_at = now;
+	return locks_are_wanted();
+}
+
+static bool
+is_time_up(Spans *spans, TimestampTz now)
+{
+	int64 timeout = spans->shard->projection->timeout;
 	int64 elapsed = now - spans->started;
 
-	return elapsed >= BATCH_DURATION ||
-		   (projection->timeout > 0 && elapsed >= projection->timeout / 4) ||
-		   claim_is_wanted(shard) || (spans->should_yield != NULL && spans->should_yield(elapsed));
+	return elapsed >= (spans->applier->buffers ? BUFFERED_BATCH_DURATION : BATCH_DURATION) ||
+		   (timeout > 0 && elapsed >= timeout / 4) || is_in_the_way(spans, now) ||
+		   (spans->should_yield != NULL && spans->should_yield(elapsed));
+}
+
+/* What user code keeps of the events, until the commit, is not known. */
+static bool
+is_memory_used(const Spans *spans, const EventReader *reader)
+{
+	return !spans->applier->buffers &&
+		   spans->bytes + reader->bytes_read >= settings_batch_bytes() / 4 * 3;
 }
 
 static void
@@ -121,8 +143,7 @@ apply_chunks(Run *run)
 		now = GetCurrentTimestamp();
 		resize_chunk(spans, count, now - chunk_started);
 		if (reader->position < run->upto &&
-			(spans->bytes + reader->bytes_read >= settings_batch_bytes() / 4 * 3 ||
-			 is_time_up(spans, now)))
+			(is_memory_used(spans, reader) || is_time_up(spans, now)))
 		{
 			spans->over = true;
 			break;

@@ -23,6 +23,7 @@ typedef struct Spans
 	bool pause_on_fault;
 
 	TimestampTz started;
+	TimestampTz waiters_checked_at;
 	int chunk;		   /* events per call of the applier */
 	int64 run_limit;   /* events per subtransaction */
 	int64 since_fault; /* events applied since the last bad one */

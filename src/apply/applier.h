@@ -31,6 +31,7 @@ struct Applier
 	Lane *lane;
 	EventFilter filter;
 	int first_chunk;  /* events to start a batch with */
+	bool buffers;	  /* keeps rows until the run ends, and bounds that memory itself */
 	bool shared_keys; /* other tenants' shards can meet this one on a row */
 	bool replaying;	  /* what is_replay() returns */
 

@@ -207,6 +207,7 @@ fold_open(Projection *projection)
 				  .is_race = is_race,
 				  .filter.fields = program->environment.fields,
 				  .first_chunk = program->per_event != NULL ? 1 : FIRST_CHUNK_EVENTS,
+				  .buffers = program->per_event == NULL,
 				  .shared_keys = store_is_partitioned(projection->store) && !program->tenant_keyed};
 	return &fold->base;
 }

@@ -49,15 +49,6 @@ locks_try(LockKind kind, uint64 id, LOCKMODE mode)
 	return acquire(kind, id, mode, true);
 }
 
-/* Do we hold this lock while someone else waits for it? */
-bool
-locks_wanted(LockKind kind, uint64 id, LOCKMODE mode)
-{
-	LOCKTAG tag = make_tag(kind, id);
-
-	return compat_lock_held(&tag, mode) && LockHasWaiters(&tag, mode, false);
-}
-
 /* The VirtualTransactionIds of the others whose locks conflict with this mode. */
 List *
 locks_list_conflicts(const LOCKTAG *tag, LOCKMODE mode)
@@ -104,6 +95,32 @@ bool
 locks_is_waiting(const PGPROC *proc)
 {
 	return (proc->wait_event_info & WAIT_CLASS_MASK) == PG_WAIT_LOCK;
+}
+
+/*
+ * Does anyone wait for a lock that we hold, of whatever kind?  LockHasWaiters()
+ * cannot tell for a table that was locked by the fast path.  This reads other
+ * processes' state without a lock, so the answer is only a hint.
+ */
+bool
+locks_are_wanted(void)
+{
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		const volatile PGPROC *proc = GetPGProcByNumber(i);
+		const LOCK *awaited = proc->waitLock;
+		LOCKTAG tag;
+
+		if (awaited == NULL)
+			continue;
+		tag = awaited->tag;
+		for (LOCKMODE mode = AccessShareLock; mode <= AccessExclusiveLock; mode++)
+		{
+			if (DoLockModesConflict(proc->waitLockMode, mode) && compat_lock_held(&tag, mode))
+				return true;
+		}
+	}
+	return false;
 }
 
 /* Does this transaction hold the lock that INSERT and nextval() take? */

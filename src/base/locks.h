@@ -21,13 +21,13 @@ typedef enum LockKind
 
 extern void locks_take(LockKind kind, uint64 id, LOCKMODE mode);
 extern bool locks_try(LockKind kind, uint64 id, LOCKMODE mode);
-extern bool locks_wanted(LockKind kind, uint64 id, LOCKMODE mode);
 extern List *locks_list_holders(LockKind kind, uint64 id, LOCKMODE mode);
 
 /* About any lock. */
 extern List *locks_list_conflicts(const LOCKTAG *tag, LOCKMODE mode);
 extern List *locks_list_blockers(int pid);
 extern bool locks_is_waiting(const PGPROC *proc);
+extern bool locks_are_wanted(void);
 extern bool locks_hold_for_writing(Oid relid);
 
 #endif
