@@ -61,6 +61,26 @@ jobs_forget_other_stores(List *stores, TimestampTz since)
 	watch_keep_only(MyDatabaseId, events, since);
 }
 
+static void
+load_tenants(void *arg)
+{
+	char *other_version;
+	ListCell *cell;
+
+	foreach(cell, jobs_list_stores(cache_try_get(&other_version)))
+		(void) lane_list(lfirst(cell));
+}
+
+/*
+ * Reading thousands of tenants takes a while, during which a task is better
+ * left to the other workers.  A job will meet any error again, and report it.
+ */
+void
+jobs_warm_up(void)
+{
+	(void) transaction_run(load_tenants, NULL);
+}
+
 static List *
 find_lanes(List *stores, const Job *job)
 {

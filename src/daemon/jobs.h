@@ -12,6 +12,8 @@
 extern List *jobs_list_stores(const Catalog *catalog);
 extern void jobs_forget_other_stores(List *stores, TimestampTz since);
 
+extern void jobs_warm_up(void);
+
 /* The followers are the tasks that the job wakes once it has committed. */
 extern void jobs_run_mark(Job *job, Wakes *followers);
 extern void jobs_run_shard(Job *job, Wakes *followers, const WorkerSlot *slot,

@@ -147,6 +147,8 @@ work(void)
 	MemoryContext context =
 		AllocSetContextCreate(TopMemoryContext, "projection_daemon job", ALLOCSET_DEFAULT_SIZES);
 
+	MemoryContextSwitchTo(context);
+	jobs_warm_up();
 	for (;;)
 	{
 		TimestampTz until;
