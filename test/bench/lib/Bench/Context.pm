@@ -21,6 +21,14 @@ sub new
 	return bless {%fields}, $class;
 }
 
+# A context like this one, whose server lasts as long as it does.
+sub with_another_server
+{
+	my ($self) = @_;
+
+	return ref($self)->new(%{$self}{qw(report scale runs)}, server => $self->{server}->another);
+}
+
 sub sql
 {
 	my ($self, @arguments) = @_;

@@ -6,8 +6,8 @@ use strict;
 use warnings;
 
 use Bench::Model qw(projection);
-use Bench::Util qw(median poll timed);
-use Bench::Writer qw(start_pgbench finish_pgbench append_steadily delays percentiles);
+use Bench::Util qw(poll timed);
+use Bench::Writer qw(append_steadily delays percentiles);
 use List::Util qw(max);
 use Time::HiRes qw(sleep);
 
@@ -193,46 +193,6 @@ sub tenants
 		at_least => 25);
 	$bench->{report}->observe(work => "$tenants tenants, idle: $_->[0]", ours => $found[0]{ $_->[1] }, unit => $_->[2])
 	  for [ 'scans of event tables', 'scans', '/s' ], [ 'writing transactions', 'xids', '/s' ], [ 'WAL', 'wal', 'kB/s' ];
-	return;
-}
-
-# Four clients that do not wait for the disk keep the cores busy, so that
-# whatever the library does is taken from the appends.
-sub append_rate
-{
-	my ($bench, $library) = @_;
-
-	$bench->{server}->configure(shared_preload_libraries => $library, synchronous_commit => 'off');
-	finish_pgbench(start_pgbench($bench, q{'*DEFAULT*'}, 'warm-up', qw(-c 4 -t 250)));
-	return finish_pgbench(start_pgbench($bench, q{'*DEFAULT*'}, 'live', qw(-c 4 -T 2)));
-}
-
-sub appends
-{
-	my ($bench) = @_;
-	my @projections = (projection('table'), projection('handler'));
-	my $store = $bench->store(events => 1000);
-	my %rates;
-
-	$bench->prepare(@projections);
-	$bench->start_ours(@projections);
-	$bench->await_ours;
-	$bench->sql('SELECT projection_daemon.pause(name) FROM projection_daemon.projections');
-
-	# With, without, without, with: a drift falls on both alike.
-	push @{ $rates{$_} }, append_rate($bench, $_)
-	  for ('projection_daemon', q{}, q{}, 'projection_daemon') x max(1, $bench->scaled($bench->{runs} + 1));
-
-	$bench->sql('SELECT projection_daemon.resume(name) FROM projection_daemon.projections');
-	$bench->await_ours;
-	$store->check($_) for @projections;
-	$bench->{report}->compare(
-		work => 'appends, library loaded and projections paused',
-		unit => 'appends/s',
-		ours => median(@{ $rates{projection_daemon} }),
-		against => 'not loaded',
-		theirs => median(@{ $rates{q{}} }),
-		at_least => 0.97);
 	return;
 }
 

@@ -22,11 +22,12 @@ my %SETTINGS = (
 
 sub new
 {
-	my ($class, $directory) = @_;
+	my ($class, $directory, $name) = @_;
 	my $self = bless {
+		directory => $directory,
 		data => File::Temp->newdir('data-XXXX', DIR => $directory),
 		socket => File::Temp->newdir('bench-XXXX', TMPDIR => 1),
-		log => "$directory/log/bench.log",
+		log => "$directory/log/" . ($name // 'bench') . '.log',
 		database => 'postgres'
 	}, $class;
 
@@ -35,6 +36,22 @@ sub new
 	$self->command(qw(initdb --no-sync --no-locale -E UTF8 -A trust -U bench -D), "$self->{data}");
 	$self->configure;
 	return $self;
+}
+
+sub another
+{
+	my ($self) = @_;
+
+	return ref($self)->new($self->{directory}, 'another');
+}
+
+sub DESTROY
+{
+	my ($self) = @_;
+
+	local $? = $?;
+	$self->stop('immediate');
+	return;
 }
 
 sub command
