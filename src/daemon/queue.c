@@ -26,6 +26,10 @@
 
 #define FIRST_CAPACITY 8
 
+/* The mark that this process last woke for its writes, and tasks_taken at that time. */
+static TaskKey last_written;
+static uint64 taken_at_last_written;
+
 TaskKey
 queue_upkeep_key(Oid database)
 {
@@ -185,6 +189,20 @@ queue_wake(TaskKey key, uint8 flags)
 	queue_wake_all(&(Wakes){.items = &(Wake){key, flags}, .count = 1});
 }
 
+/*
+ * Has this process made the same wake-up, and no task been taken since?  Then
+ * the task has yet to run, and will see what we have just committed.  That
+ * spares most appends the lock, which they would all contend for.
+ */
+static bool
+is_repeated(const Wake *wake)
+{
+	/* Pairs with the increment in queue_take(), which precedes the task's snapshot. */
+	pg_memory_barrier();
+	return pg_atomic_read_u64(&shared->tasks_taken) == taken_at_last_written &&
+		   wake->flags == WAKE_WRITTEN && memcmp(&wake->key, &last_written, sizeof(TaskKey)) == 0;
+}
+
 /* All the keys are of one database.  This runs after commit, and must not fail. */
 void
 queue_wake_all(const Wakes *wakes)
@@ -192,15 +210,23 @@ queue_wake_all(const Wakes *wakes)
 	Database *database;
 	bool readied = false;
 
-	if (wakes->count == 0)
+	if (wakes->count == 0 || (wakes->count == 1 && is_repeated(&wakes->items[0])))
 		return;
 	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
 	database = shared_enter_database(wakes->items[0].key.database);
 	for (int i = 0; i < wakes->count && database != NULL; i++)
 	{
-		Task *task = queue_wake_locked(database, &wakes->items[i].key, wakes->items[i].flags);
+		const Wake *wake = &wakes->items[i];
+		Task *task = queue_wake_locked(database, &wake->key, wake->flags);
 
-		readied |= task != NULL && (task->state == TASK_LIVE || task->state == TASK_BACKLOG);
+		if (task == NULL)
+			continue;
+		readied |= task->state == TASK_LIVE || task->state == TASK_BACKLOG;
+		if (wake->flags == WAKE_WRITTEN)
+		{
+			last_written = wake->key;
+			taken_at_last_written = pg_atomic_read_u64(&shared->tasks_taken);
+		}
 	}
 	if (readied)
 		queue_notify(database);
@@ -320,6 +346,7 @@ queue_take(WorkerSlot *slot, Job *job, TimestampTz *sleep_until)
 					 .flags = task->flags,
 					 .exit_seq_id = task->exit_seq_id,
 					 .from_backlog = task->state == TASK_BACKLOG};
+		pg_atomic_fetch_add_u64(&shared->tasks_taken, 1);
 		task->state = TASK_RUNNING;
 		task->flags = 0;
 		task->woken = false;

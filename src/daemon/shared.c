@@ -42,6 +42,7 @@ shared_init(void)
 	if (!found)
 	{
 		memset(shared, 0, header_size());
+		pg_atomic_init_u64(&shared->tasks_taken, 0);
 		dlist_init(&shared->databases);
 		LWLockInitialize(&shared->lock, LWLockNewTrancheId());
 	}

@@ -119,7 +119,8 @@ typedef struct WorkerSlot
 
 typedef struct Shared
 {
-	LWLock lock; /* covers all of this file's structures */
+	LWLock lock;				  /* covers all of this file's structures */
+	pg_atomic_uint64 tasks_taken; /* may be read without it */
 	Latch *launcher;
 	dlist_head databases; /* going through the hash table's buckets would take longer */
 	bool scan_wanted;
