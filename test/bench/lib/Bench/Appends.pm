@@ -3,16 +3,18 @@ package Bench::Appends;
 # What the library costs an append.
 #
 # A machine's speed drifts by more than that within seconds.  So two servers
-# stay up, one with the library, and take short turns; half way they swap roles.
+# stay up, one with the library, and take short turns.  A server's
+# speed also differs from one start to the next, so they swap roles many times.
 
 use strict;
 use warnings;
 
 use Bench::Model qw(projection);
 use Bench::Writer qw(start_pgbench finish_pgbench);
-use List::Util qw(max sum);
+use List::Util qw(sum);
 
-my $PAIRS = 100;    # of turns, before the swap and again after it
+my $SWAPS = 24;
+my $PAIRS = 10;    # of turns, between two swaps
 
 sub projections
 {
@@ -30,6 +32,7 @@ sub set_up
 {
 	my ($bench) = @_;
 
+	$bench->spoil_store;
 	$bench->store(events => 1000);
 	$bench->prepare(projections());
 	$bench->start_ours(projections());
@@ -58,29 +61,33 @@ sub take_turn
 	return finish_pgbench(start_pgbench($bench, q{'*DEFAULT*'}, 'live', qw(-c 4 -t 1000)));
 }
 
-# Returns pairs of appends per second, with the library and without.
-sub alternate
-{
-	my ($loaded, $plain) = @_;
-	my %settings = (synchronous_commit => 'off', autovacuum => 'off');
-	my @pairs;
-
-	$loaded->{server}->configure(%settings);
-	$plain->{server}->configure(%settings, shared_preload_libraries => q{});
-	take_turn($_) for $loaded, $plain;
-	for my $pair (1 .. max(2, $loaded->scaled($PAIRS)))
-	{
-		push @pairs,
-		  $pair % 2 ? [ map { take_turn($_) } $loaded, $plain ] : [ reverse map { take_turn($_) } $plain, $loaded ];
-	}
-	return @pairs;
-}
-
 sub rate_over_all
 {
 	my (@rates) = @_;
 
 	return @rates / sum(map { 1 / $_ } @rates);
+}
+
+# Returns the appends per second with the library and without.
+sub alternate
+{
+	my ($loaded, $plain) = @_;
+	my %settings = (synchronous_commit => 'off', autovacuum => 'off');
+	my (@with, @without);
+
+	# Small tables, since appends to large ones are slower and would hide the cost.
+	set_up($_) for $loaded, $plain;
+	$loaded->{server}->configure(%settings);
+	$plain->{server}->configure(%settings, shared_preload_libraries => q{});
+	take_turn($_) for $loaded, $plain;
+	for (1 .. $PAIRS / 2)
+	{
+		push @with, take_turn($loaded);
+		push @without, take_turn($plain), take_turn($plain);
+		push @with, take_turn($loaded);
+	}
+	check($loaded);
+	return [ rate_over_all(@with), rate_over_all(@without) ];
 }
 
 sub standard_error
@@ -95,10 +102,7 @@ sub appends
 {
 	my ($bench) = @_;
 	my @sides = ($bench, $bench->with_another_server);
-
-	set_up($_) for @sides;
-	my @pairs = (alternate(@sides), alternate(reverse @sides));
-	check($_) for @sides;
+	my @pairs = map { alternate($_ % 2 ? @sides : reverse @sides) } 1 .. $bench->scaled($SWAPS, 2);
 
 	$bench->{report}->compare(
 		work => 'appends, library loaded and projections paused',

@@ -63,7 +63,7 @@ sub new
 	my $self = bless { server => $server, tenants => 0, stream_length => 20, shuffled => 0, %spec }, $class;
 	my $tenancy = $self->{tenants} ? 'partitioned' : 'single';
 
-	printf "   loading %s events\n", thousands($self->size);
+	printf "   loading %s events\n", thousands($self->size) if $self->size >= 100_000;
 	$server->recreate_database;
 	$server->connect_anew->run(
 		qq{CREATE EXTENSION projection_daemon;
