@@ -161,7 +161,7 @@ sub measure_idle
 
 	my @before = $server->session->row($counters);
 	my $cpu = $server->cpu_seconds(@pids);
-	my $seconds = timed(sub { sleep max(3, $bench->scaled(30)) });
+	my $seconds = timed(sub { sleep max(3, $bench->scaled(60)) });
 
 	# The kernel counts in hundredths of a second, so less than that is taken as one.
 	$cpu = max(0.01, $server->cpu_seconds(@pids) - $cpu);
