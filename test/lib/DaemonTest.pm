@@ -13,12 +13,22 @@ use Time::HiRes qw(time usleep);
 
 our @EXPORT_OK = qw(start_node create_audit eventually is_exact);
 
+my @nodes;
+
+# PostgreSQL::Test::Cluster stops its servers in a way that loses their coverage counters.
+END
+{
+	local $? = $?;
+	$_->stop('fast', fail_ok => 1) for ($ENV{BUILD} // q{}) eq 'coverage' ? @nodes : ();
+}
+
 # Starts a server that preloads the library, with the extension in "postgres".
 sub start_node
 {
 	my ($name, $conf, %init) = @_;
 	my $node = PostgreSQL::Test::Cluster->new($name);
 
+	push @nodes, $node;
 	$node->init(%init);
 	$node->append_conf('postgresql.conf',
 		"shared_preload_libraries = 'projection_daemon'\nlog_statement = none\n" . ($conf // q{}));
