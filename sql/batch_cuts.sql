@@ -12,6 +12,15 @@ SELECT count(create_document_projection('Null' || size, shape => 'holder', batch
 										rules => $${"put": "x = e.data->'X', was_null = x IS NULL"}$$))
 FROM unnest('{1,9}'::int[]) size;
 
+-- So is one in a json attribute, and an array loses its bounds, also inside a composite.
+CREATE TYPE inner_holder AS (list text[]);
+CREATE TYPE lossy AS (j json, list text[], nested inner_holder);
+SELECT count(create_document_projection(kind || size, shape => 'lossy', batch_size => size, paused => true,
+										rules => jsonb_build_object('put', rule)))
+FROM (VALUES ('Json', $$j = coalesce(j, (e.data->'X')::json)$$),
+			 ('Bounds', $$list[e.version - 2] = e.data->>'N'$$),
+			 ('Nested', $$nested.list[e.version - 2] = e.data->>'N'$$)) v(kind, rule), unnest('{1,9}'::int[]) size;
+
 -- A key keeps the spelling of the event that made the row.
 CREATE TABLE spelt1 (id numeric PRIMARY KEY, label text);
 CREATE TABLE spelt9 (LIKE spelt1 INCLUDING ALL);
@@ -34,7 +43,26 @@ CREATE TABLE guarded9 (LIKE guarded1 INCLUDING ALL);
 SELECT count(create_table_projection(kind || size, (kind || size)::regclass, $${"put": "n = e.data->>'N'"}$$, batch_size => size, paused => true))
 FROM unnest('{indexed,partial,guarded}'::text[]) kind, unnest('{1,9}'::int[]) size;
 
+-- The same goes for an index that only a partition has.
+CREATE TABLE parted1 (id text PRIMARY KEY, n text) PARTITION BY LIST (id);
+CREATE TABLE parted9 (LIKE parted1 INCLUDING ALL) PARTITION BY LIST (id);
+CREATE TABLE part1 PARTITION OF parted1 DEFAULT;
+CREATE TABLE part9 PARTITION OF parted9 DEFAULT;
+CREATE INDEX ON part1 ((n::int));
+CREATE INDEX ON part9 ((n::int));
+
+-- An index whose creation has failed is not in force.
+CREATE TABLE unready1 AS SELECT 'x' AS id, 'x' AS n;
+ALTER TABLE unready1 ADD PRIMARY KEY (id);
+CREATE INDEX CONCURRENTLY ON unready1 ((n::int));
+SELECT count(create_table_projection(name, name::regclass, $${"put": "n = e.data->>'N'"}$$, keep_rows => true,
+									 batch_size => right(name, 1)::int, paused => true))
+FROM unnest('{parted1,parted9,unready1}'::text[]) name;
+
 CALL catch_up();
+SELECT data->'j' FROM es.mt_doc_json1 UNION ALL SELECT data->'j' FROM es.mt_doc_json9;
+SELECT data->'list' FROM es.mt_doc_bounds1 UNION ALL SELECT data->'list' FROM es.mt_doc_bounds9;
+SELECT data->'nested' FROM es.mt_doc_nested1 UNION ALL SELECT data->'nested' FROM es.mt_doc_nested9;
 SELECT data FROM es.mt_doc_null1 UNION ALL SELECT data FROM es.mt_doc_null9;
 TABLE spelt1 UNION ALL TABLE spelt9;
 TABLE letters;

@@ -34,6 +34,8 @@ CREATE TABLE rules AS
 		draw(5, 'insert', tag) > 0 AS inserts
 	FROM generate_series(1, 8) seed, unnest('{a,b,c,d,e,*}'::text[]) type,
 		 generate_series(1, 1 + draw(3, 'count', seed::text, type)) n, concat_ws(' ', seed, type, n) tag;
+DELETE FROM rules r USING rules earlier
+WHERE (earlier.seed, earlier.type) = (r.seed, r.type) AND earlier.n < r.n AND earlier.condition IS NULL;
 
 CREATE FUNCTION rules_json(integer) RETURNS jsonb LANGUAGE sql AS $$
 	SELECT jsonb_object_agg(type, list) FROM (

@@ -72,6 +72,30 @@ SELECT create_table_projection('T', 'passing', '{"a": "n = 1"}') :refused
 SELECT create_table_projection('T', 'es.mt_streams', '{"a": "version = 1"}') :refused
 SELECT create_table_projection('T', 0, '{"a": "n = 1"}') :refused
 
+-- What is a select list, but no expression.
+CREATE TYPE item AS (n integer);
+SELECT create_table_projection('T', 't', '{"a": "n = 1"}', key => '*') :refused
+SELECT create_table_projection('T', 't', '{"a": {"set": "n = 1", "where": "*"}}') :refused
+SELECT create_table_projection('T', 't', '{"a": "n = 1"}', key => 'e.*') :refused
+SELECT create_document_projection('T', shape => 'item', rules => '{"a": "n = 1"}', tenant_key => '*') :refused
+SELECT create_document_projection('T', shape => 'item', rules => '{"a": "n = 1"}', key => 'ROW()') :refused
+
+-- What would quietly do something else than it seems to.
+SELECT create_table_projection('T', 't', '{"a": ["n = 1", "n = 2"]}') :refused
+SELECT create_table_projection('T', 't', '{"a": "n = 1"}', key => 'ARRAY[e.type]') :refused
+SELECT create_table_projection('T', 't', '{"a": "(n) = (SELECT random())"}') :refused
+CREATE TABLE loose (id text PRIMARY KEY, tenant_id text, data jsonb, mt_version bigint);
+SELECT create_document_projection('T', shape => 'item', rules => '{"a": "n = 1"}', target => 'loose', tenant_key => 'e.type') :refused
+
+-- Types that do not exist, and one that JSON does not give back.
+SELECT create_document_projection('T', shape => 0::regtype, rules => '{"a": "n = 1"}') :refused
+SELECT create_document_projection('T', shape => 'item', rules => '{"a": "n = 1"}', id_type => 4000000000) :refused
+CREATE TYPE mood AS ENUM ('calm');
+CREATE FUNCTION mood_json(mood) RETURNS json LANGUAGE sql RETURN json_build_array($1::text);
+CREATE CAST (mood AS json) WITH FUNCTION mood_json;
+ALTER TYPE item ADD ATTRIBUTE moods mood[];
+SELECT create_document_projection('T', shape => 'item', rules => '{"a": "n = 1"}') :refused
+
 -- No event has an empty type.
 SELECT create_table_projection('T', 't', '{"": "n = 1"}') :refused
 SELECT count(*) FROM projections;

@@ -34,7 +34,6 @@ read_shape(const Projection *projection)
 				errmsg("shape %s is not a composite type", projection->shape),
 				errhint("Create one with CREATE TYPE ... AS (...)."));
 
-	/* Its attributes must not change under the rules. */
 	LockRelationOid(get_typ_typrelid(type), AccessShareLock);
 	return lookup_rowtype_tupdesc_copy(type, -1);
 }
@@ -147,7 +146,9 @@ describe_shape(Program *program, Document *document)
 	List *defaults = NIL;
 
 	document->shape = shape;
+	program->shape_relid = get_typ_typrelid(shape->tdtypeid);
 	document->empty_object = value_jsonb("{}").datum;
+	document->fidelities = palloc(shape->natts * sizeof(Fidelity));
 	document->attributes = (ColumnSpan){first, first + shape->natts};
 	for (int i = 0; i < shape->natts; i++)
 	{
@@ -159,8 +160,8 @@ describe_shape(Program *program, Document *document)
 			value = (Node *) makeNullConst(attribute->atttypid, attribute->atttypmod,
 										   attribute->attcollation);
 		defaults = lappend(defaults, value);
-		if (!attribute->attisdropped && getBaseType(attribute->atttypid) == JSONBOID)
-			document->jsonb_attributes = lappend_int(document->jsonb_attributes, first + i);
+		document->fidelities[i] =
+			attribute->attisdropped ? FIDELITY_EXACT : fidelity_of_attribute(attribute);
 	}
 	keep_attribute(program, document, document->id_key, document->id);
 	keep_attribute(program, document, document->version_key, document->version);
@@ -173,7 +174,7 @@ describe_shape(Program *program, Document *document)
 	document->pack = expression_plan(
 		environment, parse_row_as_json(environment, document->attributes, shape->tdtypeid));
 
-	program->scope.row_name = get_rel_name(get_typ_typrelid(shape->tdtypeid));
+	program->scope.row_name = get_rel_name(program->shape_relid);
 	program->scope.readable = program->scope.assignable = document->attributes;
 }
 

@@ -5,6 +5,7 @@
 #ifndef PD_DOCUMENT_H
 #define PD_DOCUMENT_H
 
+#include "apply/fidelity.h"
 #include "apply/program.h"
 
 typedef struct Document
@@ -33,7 +34,7 @@ typedef struct Document
 	Expression *unpack;
 	Expression *pack;
 	List *kept_attributes; /* Assignments of Id and Version */
-	List *jsonb_attributes;
+	Fidelity *fidelities;  /* of each attribute */
 	bool pack_each_event;
 } Document;
 

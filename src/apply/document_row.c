@@ -141,21 +141,18 @@ set_metadata(const Program *program, Evaluator *evaluator)
 		set_column(evaluator, document->dotnet_type, document->dotnet_type_value);
 }
 
-/* A JSON null would be an SQL NULL once the document has been written and read again. */
-static void
-drop_json_nulls(const Document *document, Evaluator *evaluator)
+static bool
+would_survive_json(const Document *document, const Evaluator *evaluator)
 {
-	ListCell *cell;
-
-	foreach(cell, document->jsonb_attributes)
+	for (int i = 0; i < document->shape->natts; i++)
 	{
-		int column = lfirst_int(cell);
-		JsonbValue scalar;
+		int column = document->attributes.first + i;
 
-		if (!evaluator->nulls[column] &&
-			JsonbExtractScalar(&DatumGetJsonbP(evaluator->values[column])->root, &scalar))
-			evaluator->nulls[column] = scalar.type == jbvNull;
+		if (document->fidelities[i] != FIDELITY_EXACT && !evaluator->nulls[column] &&
+			!fidelity_holds(document->fidelities[i], evaluator->values[column]))
+			return false;
 	}
+	return true;
 }
 
 /* Completes the row after a rule.  False if the rule has deleted the document. */
@@ -176,10 +173,16 @@ document_row_finish(const Program *program, Evaluator *evaluator, const Rule *ru
 
 		if (rule->restarts)
 			document_row_unpack(program, evaluator);
-		drop_json_nulls(document, evaluator);
 		foreach(cell, document->kept_attributes)
 			expression_assign(evaluator, ((Assignment *) lfirst(cell))->column,
 							  ((Assignment *) lfirst(cell))->value);
+
+		/* The next event must see what it would in another batch. */
+		if (!would_survive_json(document, evaluator))
+		{
+			document_row_pack(program, evaluator);
+			document_row_unpack(program, evaluator);
+		}
 
 		/* The JSON of a new document must not look NULL to the table's constraints. */
 		if (document->pack_each_event)

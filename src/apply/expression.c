@@ -217,6 +217,7 @@ expression_plan(Environment *environment, Node *node)
 
 	expression->number = environment->nexpressions++;
 	expression->type = exprType(node);
+	environment->has_volatile |= contain_volatile_functions(node);
 	if (checkExprHasSubLink(node))
 		expression->plan = plan_with_subquery(copyObject(node), &context);
 	else

@@ -56,6 +56,7 @@ typedef struct Environment
 	int nexpressions;
 	uint32 fields;		 /* of the event */
 	bool has_subquery;	 /* such a plan holds no locks, and is good for one transaction */
+	bool has_volatile;	 /* a function that may, like pg_notify(), keep memory */
 	List *relations;	 /* that subqueries read */
 	Oid opaque_function; /* a user's function that may read any table */
 } Environment;

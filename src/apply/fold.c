@@ -25,6 +25,9 @@
 
 #define FIRST_CHUNK_EVENTS 256
 
+/* Several times what it takes to write a row of a table with a few indexes. */
+#define TIMEOUT_USECS_PER_ROW 100
+
 static void
 report_rule(void *arg)
 {
@@ -61,6 +64,15 @@ has_used_quarters(const Fold *fold, int quarters)
 	return fold->rows->context->mem_allocated > settings_batch_bytes() / 4 * quarters;
 }
 
+/* A batch cannot end in the middle of writing its rows. */
+static bool
+may_overrun_timeout(const Fold *fold)
+{
+	int64 timeout = fold->base.projection->timeout;
+
+	return timeout > 0 && list_length(fold->rows->rows) >= timeout / TIMEOUT_USECS_PER_ROW;
+}
+
 /* From here on, an error is no single event's, unless the stretch is one event. */
 static void
 blame_none(Fold *fold, const Event *events)
@@ -92,7 +104,7 @@ apply_stretch(Fold *fold, const Event *events, int count)
 	} while (++done < matched && !has_used_quarters(fold, 3));
 
 	blame_none(fold, events);
-	if (fold->program->per_event != NULL || has_used_quarters(fold, 2))
+	if (fold->program->per_event != NULL || has_used_quarters(fold, 2) || may_overrun_timeout(fold))
 		write_rows(fold);
 	return done;
 }
@@ -198,6 +210,8 @@ fold_open(Projection *projection)
 
 	fold->table = target_open(target, ACL_SELECT | ACL_INSERT | ACL_UPDATE, RowExclusiveLock);
 	fold->program = program = program_get(projection, fold->table);
+	if (program->deletes)
+		target_check_rights(program->target.relid, ACL_DELETE);
 	fold->base =
 		(Applier){.begin = begin,
 				  .apply = apply,
@@ -207,7 +221,7 @@ fold_open(Projection *projection)
 				  .is_race = is_race,
 				  .filter.fields = program->environment.fields,
 				  .first_chunk = program->per_event != NULL ? 1 : FIRST_CHUNK_EVENTS,
-				  .buffers = program->per_event == NULL,
+				  .buffers = program->per_event == NULL && !program->environment.has_volatile,
 				  .shared_keys = store_is_partitioned(projection->store) && !program->tenant_keyed};
 	return &fold->base;
 }
@@ -242,6 +256,13 @@ fold_preview(Applier *applier, Event *event)
 	error_context_stack = callback.previous;
 	MemoryContextSwitchTo(caller);
 	return fold->changes;
+}
+
+/* After an error in fold_preview(): had the event changed a row by then? */
+bool
+fold_preview_is_spoilt(const Applier *applier)
+{
+	return ((const Fold *) applier)->changes != NIL;
 }
 
 /* In a detached run, returns the event's Rows, for fold_note_keys() to mark. */

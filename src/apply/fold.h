@@ -13,6 +13,7 @@ extern const Program *fold_program(const Applier *applier);
 /* Instead of begin: a run that neither reads nor writes the target, and needs no finish. */
 extern void fold_begin_detached(Applier *applier);
 extern List *fold_preview(Applier *applier, Event *event);
+extern bool fold_preview_is_spoilt(const Applier *applier);
 extern List *fold_enter_keys(Applier *applier, Event *event);
 extern void fold_note_keys(Applier *applier, Event *event);
 

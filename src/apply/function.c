@@ -43,6 +43,10 @@ has_signature(Oid function, FunctionUse use)
 static void
 check_function(Oid function, FunctionUse use)
 {
+	if (get_func_prokind(function) != PROKIND_FUNCTION)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("%s is not a plain function", format_procedure(function)),
+				errhint("%s", expectations[use]));
 	if (!has_signature(function, use))
 		ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION),
 				errmsg("function %s has the wrong signature", format_procedure(function)),

@@ -12,6 +12,7 @@
 
 #include "apply/key.h"
 #include "apply/rules.h"
+#include "base/names.h"
 
 /* A key sees the event and nothing of the row. */
 static List *
@@ -30,6 +31,7 @@ default_tenant(Program *program)
 
 	if (tenant_key == NULL)
 		return expression_field(&program->environment, EVENT_TENANT_ID);
+	program->uses_tenant_key = true;
 	nodes = parse_key(&program->environment, tenant_key, "tenant_key");
 	if (list_length(nodes) != 1)
 		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("tenant_key must be one expression"));
@@ -73,6 +75,14 @@ plan_part(Program *program, Key *key, int part, Node *node, const char *label)
 	Node *value =
 		parse_coerce(node, fans_out ? get_array_type(column->type) : column->type, column->typmod);
 
+	if (type_is_array(exprType(node)) && !type_is_array(column->type) && !fans_out)
+		ereport(
+			ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+			errmsg("key column \"%s\" is of type %s but expression is an array", column->name,
+				   format_type_be(column->type)),
+			errhint("Only a document projection applies an event to many keys, for one column."),
+			errcontext("%s", label));
+
 	/* JSON converts to text with its quotes. */
 	if (value == NULL ||
 		(is_json(exprType(node)) && TypeCategory(column->type) == TYPCATEGORY_STRING))
@@ -86,9 +96,8 @@ plan_part(Program *program, Key *key, int part, Node *node, const char *label)
 	key->parts[part] = expression_plan(&program->environment, value);
 }
 
-/* The text is NULL for the default key.  It may leave out a tenant_id column. */
-const Key *
-key_compile(Program *program, const char *text, const char *label)
+static Key *
+compile(Program *program, const char *text, const char *label)
 {
 	Environment *environment = &program->environment;
 	const Target *target = &program->target;
@@ -120,6 +129,31 @@ key_compile(Program *program, const char *text, const char *label)
 	key->fan_out = -1;
 	for (int part = 0; part < target->nkeys; part++)
 		plan_part(program, key, part, list_nth(nodes, part), label);
+	return key;
+}
+
+/*
+ * The text is NULL for the default key.  It may leave out a tenant_id column.
+ * Rules with the same text get the same Key, and so take turns on each row.
+ */
+const Key *
+key_compile(Program *program, const char *text, const char *label)
+{
+	const char *trimmed;
+	ListCell *cell;
+	Key *key;
+
+	if (text == NULL)
+		return compile(program, NULL, label);
+	trimmed = names_trim(text);
+	foreach(cell, program->keys)
+	{
+		if (strcmp(((Key *) lfirst(cell))->text, trimmed) == 0)
+			return lfirst(cell);
+	}
+	key = compile(program, text, label);
+	key->text = trimmed;
+	program->keys = lappend(program->keys, key);
 	return key;
 }
 

@@ -187,6 +187,12 @@ pick_source(ParseState *state, const MultiAssignRef *ref)
 		probe->subLinkType = MULTIEXPR_SUBLINK;
 		probe = (SubLink *) transformExpr(state, (Node *) probe, EXPR_KIND_UPDATE_SOURCE);
 		width = count_nonjunk_tlist_entries(castNode(Query, probe->subselect)->targetList);
+		if (contain_volatile_functions(probe->subselect))
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("a sub-SELECT for a list of columns cannot call a volatile function"),
+					errdetail("It is run once for each column."),
+					errhint("Declare the function STABLE or IMMUTABLE, if it is."),
+					parser_errposition(state, link->location));
 	}
 	if (width != ref->ncolumns)
 		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
@@ -349,6 +355,12 @@ analyze_list(Fragment *fragment, const Scope *scope, const char *text, ParseExpr
 	{
 		ResTarget *target = lfirst_node(ResTarget, cell);
 
+		/* transformExpr() expects its caller to have expanded this. */
+		if (IsA(target->val, ColumnRef) &&
+			IsA(linitial(((ColumnRef *) target->val)->fields), A_Star))
+			ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+					errmsg("expected an SQL expression, found \"*\""),
+					parser_errposition(fragment->state, target->location));
 		if (target->name != NULL)
 			ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
 					errmsg("unexpected \"%s\" after the expression", target->name),
@@ -391,6 +403,9 @@ parse_values(const Scope *scope, const char *text)
 	if (list_length(nodes) == 1 && IsA(linitial(nodes), RowExpr) &&
 		linitial_node(RowExpr, nodes)->row_typeid == RECORDOID)
 		nodes = linitial_node(RowExpr, nodes)->args;
+	if (nodes == NIL)
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+				errmsg("expected an SQL expression, found an empty row"));
 	assign_list_collations(fragment.state, nodes);
 	end_fragment(&fragment);
 	return nodes;

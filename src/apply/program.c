@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -160,6 +161,10 @@ program_get(Projection *projection, Relation table)
 
 	if (generation == 0)
 		watch_catalogs();
+
+	/* Its attributes must not change under the rules.  Locking it brings in any change so far. */
+	if (program != NULL && OidIsValid(program->shape_relid))
+		LockRelationOid(program->shape_relid, AccessShareLock);
 	if (program != NULL && program->generation == generation && !program->environment.has_subquery)
 		return program;
 

@@ -15,6 +15,7 @@
 /* An expression for each column of the primary key. */
 typedef struct Key
 {
+	const char *text;
 	Expression *parts[INDEX_MAX_KEYS];
 	int fan_out; /* the part that yields an array, or -1 */
 } Key;
@@ -47,11 +48,14 @@ typedef struct Program
 	List *rule_lists;
 	RuleList *other_types;
 	struct Document *document; /* NULL for a table */
+	Oid shape_relid;
 	Expression *row_as_json;
 
 	const Key *key;	   /* of the rules that have none of their own */
+	List *keys;		   /* those that have a text */
 	bool stream_keyed; /* every rule finds its row by the stream's id */
 	bool tenant_keyed; /* and by the event's tenant */
+	bool uses_tenant_key;
 	bool deletes;
 	const char *per_event; /* why each event is written at once, or NULL */
 

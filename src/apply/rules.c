@@ -185,6 +185,28 @@ read_rule(const char *event_type, int number, const JsonbValue *value)
 	return rule;
 }
 
+static List *
+read_array(const char *event_type, JsonbContainer *array)
+{
+	List *rules = NIL;
+
+	for (uint32 i = 0; i < JsonContainerSize(array); i++)
+	{
+		RuleText *rule =
+			read_rule(event_type, (int) i + 1, getIthJsonbValueFromContainer(array, i));
+
+		if (rules != NIL && ((RuleText *) llast(rules))->where == NULL)
+			ereport(
+				ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("%s can never apply", rule->label),
+				errdetail(
+					"Only the first rule that holds is applied, and the one before it has no \"where\"."),
+				errhint("To make several assignments, separate them with commas in one rule."));
+		rules = lappend(rules, rule);
+	}
+	return rules;
+}
+
 /* RuleTexts, those of one event type together and in order. */
 List *
 rules_read(const char *json)
@@ -208,11 +230,7 @@ rules_read(const char *json)
 			refuse(&(RuleText){.label = psprintf("the array of rules for event type \"%s\"", type)},
 				   "is empty");
 		else
-		{
-			for (uint32 i = 0; i < JsonContainerSize(array); i++)
-				rules = lappend(
-					rules, read_rule(type, (int) i + 1, getIthJsonbValueFromContainer(array, i)));
-		}
+			rules = list_concat(rules, read_array(type, array));
 	}
 
 	if (list_length(rules) > MAX_RULES)

@@ -298,6 +298,9 @@ step_apply(Fold *fold, const Event *event, Match *match)
 
 		for (int r = 0; r < match->nrows; r++)
 		{
+			/* One event can have thousands of rows. */
+			if (r > 0)
+				start_event(fold, event);
 			if (!apply_rule(fold, rule, match->rows[r]))
 				match->rows[waiting++] = match->rows[r];
 		}

@@ -32,17 +32,23 @@ target_find(const char *name)
 	return relid;
 }
 
+void
+target_check_rights(Oid relid, AclMode rights)
+{
+	if (pg_class_aclmask(relid, GetUserId(), rights, ACLMASK_ALL) != rights)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for table %s", names_of_relation(relid)),
+				errhint("Grant role \"%s\" %s on it.", GetUserNameFromId(GetUserId(), false),
+						(rights & ACL_UPDATE) ? "SELECT, INSERT and UPDATE" : "DELETE"));
+}
+
 /* Rights come before the lock, so that a role without them can block nobody. */
 Relation
 target_open(const char *name, AclMode rights, LOCKMODE mode)
 {
 	Oid relid = target_find(name);
 
-	if (pg_class_aclmask(relid, GetUserId(), rights, ACLMASK_ALL) != rights)
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied for table %s", name),
-				errhint("Grant role \"%s\" %s on it.", GetUserNameFromId(GetUserId(), false),
-						(rights & ACL_UPDATE) ? "SELECT, INSERT and UPDATE" : "DELETE"));
+	target_check_rights(relid, rights);
 	return table_open(relid, mode);
 }
 
@@ -135,9 +141,10 @@ describe_indexes(Target *target, Environment *environment, Relation table)
 	foreach(cell, RelationGetIndexList(table))
 	{
 		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
-		List *tests = RelationGetIndexPredicate(index);
+		bool in_force = index->rd_index->indisready;
+		List *tests = in_force ? RelationGetIndexPredicate(index) : NIL;
 
-		foreach(item, RelationGetIndexExpressions(index))
+		foreach(item, in_force ? RelationGetIndexExpressions(index) : NIL)
 		{
 			NullTest *evaluated = makeNode(NullTest);
 
@@ -207,14 +214,24 @@ has_row_triggers(Relation table)
 	return false;
 }
 
+/* Computed indexes are among them. */
 static int
 count_constraints(Relation table)
 {
 	TupleDesc desc = RelationGetDescr(table);
 	int count = desc->constr != NULL ? desc->constr->num_check : 0;
+	ListCell *cell;
 
 	for (int i = 0; i < desc->natts; i++)
 		count += TupleDescAttr(desc, i)->attnotnull;
+	foreach(cell, RelationGetIndexList(table))
+	{
+		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+
+		count +=
+			RelationGetIndexExpressions(index) != NIL || RelationGetIndexPredicate(index) != NIL;
+		index_close(index, AccessShareLock);
+	}
 	return count;
 }
 
@@ -230,8 +247,8 @@ inspect_part(Target *target, Relation table, Relation part)
 		target->per_event = "has row-level security";
 	else if (part->rd_rules != NULL)
 		target->per_event = "has rewrite rules";
-	else if (count_constraints(part) != count_constraints(table))
-		target->per_event = "has a partition with constraints of its own";
+	else if (part->rd_id != table->rd_id && count_constraints(part) != count_constraints(table))
+		target->per_event = "has a partition with constraints or computed indexes of its own";
 
 	foreach(cell, RelationGetIndexList(part))
 	{

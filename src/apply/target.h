@@ -36,6 +36,7 @@ typedef struct Target
 } Target;
 
 extern Oid target_find(const char *name);
+extern void target_check_rights(Oid relid, AclMode rights);
 extern Relation target_open(const char *name, AclMode rights, LOCKMODE mode);
 extern void target_describe(Target *target, Environment *environment, Relation table,
 							int extra_columns);
