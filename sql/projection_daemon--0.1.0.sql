@@ -448,6 +448,16 @@ CREATE FUNCTION rebuild(
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_rebuild';
 COMMENT ON FUNCTION rebuild IS 'clear a projection''s rows and compute them again';
 
+-- A uuid stream has no default, here and below, or a call without one would be ambiguous.
+CREATE FUNCTION rebuild(
+	name text,
+	stream uuid,
+	tenant text DEFAULT NULL,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_rebuild';
+COMMENT ON FUNCTION rebuild(text, uuid, text, integer, text) IS 'compute one stream''s row again';
+
 CREATE FUNCTION wait_for_non_stale(
 	name text DEFAULT NULL,
 	tenant text DEFAULT NULL,
@@ -499,6 +509,16 @@ CREATE FUNCTION discard_dead_letters(
 RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pd_discard_dead_letters';
 COMMENT ON FUNCTION discard_dead_letters IS 'delete dead letters and return their number';
 
+CREATE FUNCTION discard_dead_letters(
+	name text,
+	stream uuid,
+	tenant text DEFAULT NULL,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL)
+RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pd_discard_dead_letters';
+COMMENT ON FUNCTION discard_dead_letters(text, uuid, text, integer, text)
+	IS 'delete one stream''s dead letters and return their number';
+
 CREATE FUNCTION preview(
 	name text,
 	stream text,
@@ -508,6 +528,16 @@ CREATE FUNCTION preview(
 RETURNS TABLE (seq_id bigint, stream_version bigint, event_type text, outcome text, "row" jsonb, error text)
 LANGUAGE c AS 'MODULE_PATHNAME', 'pd_preview';
 COMMENT ON FUNCTION preview IS 'the row after each event of one stream; writes nothing';
+
+CREATE FUNCTION preview(
+	name text,
+	stream uuid,
+	tenant text DEFAULT NULL,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL)
+RETURNS TABLE (seq_id bigint, stream_version bigint, event_type text, outcome text, "row" jsonb, error text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pd_preview';
+COMMENT ON FUNCTION preview(text, uuid, text, integer, text) IS 'the row after each event of one stream; writes nothing';
 
 /* Views.  Each function returns only the rows that its caller may see. */
 

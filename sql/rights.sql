@@ -131,4 +131,20 @@ CALL tick(1, 'a');
 CALL catch_up('Whose');
 SELECT who FROM whose;
 
+-- Replacing keeps the owner, unless the caller may not act as that role.
+SELECT create_subscription('Leave', 'note', replace => true);
+SELECT owner FROM projections WHERE name = 'Leave';
+SELECT owner AS store_owner FROM stores \gset
+SET ROLE :store_owner;
+SELECT create_subscription('Leave', 'leave', replace => true);
+SELECT owner FROM projections WHERE name = 'Leave';
+RESET ROLE;
+
+-- Rules that delete need that right from the start.
+CREATE TABLE kept (tenant_id text, id text, PRIMARY KEY (tenant_id, id));
+GRANT SELECT, INSERT, UPDATE ON kept TO regress_daemon_writer;
+SET ROLE regress_daemon_writer;
+SELECT create_table_projection('Kept', 'kept', '{"tick": "DELETE"}', paused => true) :refused
+RESET ROLE;
+
 \i :top/sql/include/teardown.psql

@@ -153,6 +153,27 @@ args_duration(const Args *args, const char *name)
 	return usecs;
 }
 
+/* Where it is text, it may be left out.  A NULL uuid must not stand for all streams. */
+char *
+args_optional_stream(const Args *args)
+{
+	if (args_value(args, "stream").type == UUIDOID)
+		(void) args_required(args, "stream");
+	return args_text(args, "stream");
+}
+
+/* A regtype, or InvalidOid for NULL.  Its input accepts any number. */
+Oid
+args_type(const Args *args, const char *name)
+{
+	Value value = args_value(args, name);
+
+	if (!value.isnull && !SearchSysCacheExists1(TYPEOID, value.datum))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("type with OID %u does not exist", DatumGetObjectId(value.datum)));
+	return value.isnull ? InvalidOid : DatumGetObjectId(value.datum);
+}
+
 void
 args_require_read_committed(const Args *args)
 {

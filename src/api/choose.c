@@ -227,9 +227,12 @@ static void
 check_rights(const Projection *projection, int flags)
 {
 	if (!is_permitted(projection, flags))
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied for projection \"%s\"", projection->name),
-				errdetail("Only its owner, its store's owner and superusers control it."));
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("permission denied for projection \"%s\"", projection->name),
+			(flags & CHOOSE_TO_READ)
+				? errdetail("Waiting for it needs SELECT on its store's table " EVENTS_TABLE ".")
+				: errdetail("Only its owner, its store's owner and superusers control it."));
 }
 
 static Lane *

@@ -91,7 +91,7 @@ Datum
 pd_rebuild(PG_FUNCTION_ARGS)
 {
 	Args args = args_of_command(fcinfo);
-	char *stream = args_text(&args, "stream");
+	char *stream = args_optional_stream(&args);
 	Choice choice = choose_shards(&args, CHOOSE_ANY_TENANT);
 
 	args_require_read_committed(&args);

@@ -8,6 +8,7 @@
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
+#include "utils/guc.h"
 
 #include "api/choose.h"
 #include "api/report.h"
@@ -22,6 +23,7 @@
 
 #define LONG_HOLD SECS(1)
 #define LONG_LAG_SECONDS 60
+#define LINT_LOCK_TIMEOUT "10ms"
 
 #define PREPARED_PREFIX "prepared "
 
@@ -235,6 +237,9 @@ lint_rules(Applier *applier, void *arg)
 static void
 open_and_lint(void *arg)
 {
+	/* A lock on the target may be the very problem.  The rollback undoes this. */
+	(void) set_config_option("lock_timeout", LINT_LOCK_TIMEOUT, PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_LOCAL, true, 0, false);
 	applier_run(((Lint *) arg)->projection, NULL, lint_rules, arg);
 }
 
@@ -266,7 +271,7 @@ check_rules(const Subject *subject, Lint *lint)
 static void
 check_store(Subject subject, Store *store, List *projections)
 {
-	List *lanes = report_lanes(store);
+	StoreReport *state = report_store(store);
 	Lint lint = {0};
 	ListCell *cell;
 
@@ -275,7 +280,7 @@ check_store(Subject subject, Store *store, List *projections)
 		report(&subject, "error", "restored",
 			   "the database was restored, and nothing runs until that is confirmed",
 			   "SELECT projection_daemon.resume_after_restore();");
-	foreach(cell, lanes)
+	foreach(cell, state->lanes)
 		check_lane(subject, lfirst(cell));
 
 	foreach(cell, store->problem == NULL ? projections : NIL)
@@ -284,7 +289,7 @@ check_store(Subject subject, Store *store, List *projections)
 
 		if (!rights_may_inspect(projection))
 			continue;
-		report_each_shard(projection, lanes, check_shard, &subject);
+		report_each_shard(projection, state, check_shard, &subject);
 		if (!projection->stopped && hot_cold_is_locked(store, projection->identity))
 			report_rival(
 				&subject,

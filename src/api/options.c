@@ -211,8 +211,7 @@ static char *
 read_document_table(const Args *args, const Projection *projection)
 {
 	RangeVar *table = name_document_table(args, projection);
-	Value id_type = args_value(args, "id_type");
-	Oid type = id_type.isnull ? InvalidOid : DatumGetObjectId(id_type.datum);
+	Oid type = args_type(args, "id_type");
 	Oid relid = RangeVarGetRelid(table, NoLock, true);
 
 	if (!OidIsValid(relid))
@@ -239,8 +238,8 @@ read_document(const Args *args, Projection *projection)
 		projection->handler = read_function(args, "evolve", FUNCTION_EVOLVE);
 	else
 	{
-		projection->shape =
-			format_type_be_qualified(DatumGetObjectId(args_required(args, "shape")));
+		(void) args_required(args, "shape");
+		projection->shape = format_type_be_qualified(args_type(args, "shape"));
 		projection->rules = rules_normalize(args_required_text(args, "rules"));
 	}
 	projection->columns = read_sql(args, "columns");

@@ -34,6 +34,7 @@ typedef struct Preview
 	Applier *applier;
 	Event *event;
 	List *changes;
+	List *applied; /* the numbers whose events have been applied */
 } Preview;
 
 static void
@@ -57,7 +58,8 @@ add_step(Preview *preview, const Event *event, const char *outcome)
 	return step;
 }
 
-static void
+/* False if the event has failed. */
+static bool
 preview_event(Preview *preview, const Event *event)
 {
 	ErrorData *error;
@@ -85,6 +87,23 @@ preview_event(Preview *preview, const Event *event)
 		add_step(preview, event, change->outcome)->change.row =
 			change->row != 0 ? datumCopy(change->row, false, -1) : 0;
 	}
+	return error == NULL;
+}
+
+/* Takes back what an event has done to some of its rows before it failed on another. */
+static void
+start_over(Preview *preview, EventReader *reader)
+{
+	ListCell *cell;
+
+	fold_begin_detached(preview->applier);
+	foreach(cell, preview->applied)
+	{
+		Event *event = reader_read_one(reader, ((SeqRange *) lfirst(cell))->first);
+
+		if (event != NULL)
+			(void) fold_preview(preview->applier, event);
+	}
 }
 
 static void
@@ -105,8 +124,12 @@ preview_stream(Applier *applier, void *arg)
 		Event *event = reader_read_one(all, seq_id);
 
 		preview->event = reader_read_one(taken, seq_id);
-		if (event != NULL)
-			preview_event(preview, event);
+		if (event == NULL)
+			continue;
+		if (preview_event(preview, event))
+			preview->applied = lappend(preview->applied, lfirst(cell));
+		else if (fold_preview_is_spoilt(applier))
+			start_over(preview, taken);
 	}
 	reader_close(taken);
 	reader_close(all);

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "utils/acl.h"
 #include "utils/syscache.h"
 
 #include "agent/claim.h"
@@ -40,6 +41,29 @@ add(Projection *projection, bool keep_rows)
 	definitions_save_projection(projection);
 }
 
+static bool
+is_orphaned(const Projection *projection)
+{
+	return !SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(projection->owner));
+}
+
+/*
+ * As with CREATE OR REPLACE, a superuser who changes an option must not come to
+ * run the owner's code.  But nobody may give code to a role that is not theirs.
+ */
+static Oid
+choose_owner(const Projection *existing)
+{
+	if (is_orphaned(existing))
+		return GetUserId();
+	if (has_privs_of_role(GetUserId(), existing->owner))
+		return existing->owner;
+	ereport(WARNING, errcode(ERRCODE_WARNING),
+			errmsg("projection \"%s\" now belongs to role \"%s\", and runs with its rights",
+				   existing->name, GetUserNameFromId(GetUserId(), false)));
+	return GetUserId();
+}
+
 /* The positions stay, and so does everything that the start has decided. */
 static void
 replace(Projection *projection)
@@ -51,6 +75,7 @@ replace(Projection *projection)
 	projection->not_before = existing->not_before;
 	projection->adopted = existing->adopted;
 	projection->stopped = existing->stopped;
+	projection->owner = choose_owner(existing);
 
 	validate_definition(projection);
 	definitions_save_projection(projection);
@@ -61,7 +86,6 @@ replace(Projection *projection)
 static bool
 may_replace(const Projection *existing, const Projection *projection, bool replace_wanted)
 {
-	bool orphaned = !SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(existing->owner));
 	List *changes;
 
 	if (!rights_may_control(existing))
@@ -70,7 +94,7 @@ may_replace(const Projection *existing, const Projection *projection, bool repla
 					   existing->name));
 	changes = definitions_list_changes(projection);
 	if (changes == NIL)
-		return replace_wanted && orphaned;
+		return replace_wanted && is_orphaned(existing);
 	if (!replace_wanted)
 		ereport(
 			ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
@@ -78,6 +102,11 @@ may_replace(const Projection *existing, const Projection *projection, bool repla
 			errdetail("It differs in %s.", names_join(changes)),
 			errhint(
 				"Pass replace => true to change it and keep its position, or give it a new version."));
+	if (names_contain(changes, "key") || names_contain(changes, "tenant_key"))
+		ereport(WARNING, errcode(ERRCODE_WARNING),
+				errmsg("the key of projection \"%s\" changes", existing->name),
+				errdetail("Its rows so far stay under their old keys."),
+				errhint("Call rebuild()."));
 	return true;
 }
 

@@ -167,6 +167,7 @@ explain_lock(const ShardReport *report)
 {
 	List *blockers = locks_list_blockers(report->pid);
 	List *controllers = holders_describe(holders_ids(claim_list_controllers(report->shard)));
+	int waiter = claim_find_waiting_controller(report->shard);
 
 	if (blockers != NIL)
 		return linitial_int(blockers) != 0
@@ -175,6 +176,8 @@ explain_lock(const ShardReport *report)
 	if (controllers != NIL)
 		return psprintf("the end of a transaction that has called a control function: %s",
 						(char *) linitial(controllers));
+	if (waiter != 0 && report->pid == 0)
+		return psprintf("process %d, whose control function waits for another shard", waiter);
 	return NULL;
 }
 
@@ -259,43 +262,46 @@ report_shard(Projection *projection, const LaneReport *lane)
 	return report;
 }
 
-typedef struct LetterLookup
-{
-	const Projection *projection;
-	List *letters;
-} LetterLookup;
-
 static void
-load_letters(void *arg)
+tally_letters(void *arg)
 {
-	LetterLookup *lookup = arg;
+	StoreReport *report = arg;
 
-	lookup->letters = dead_letters_read(lookup->projection);
+	report->tallies = letters_tally(report->store);
 }
 
-/* The lanes are LaneReports.  A shard's report lasts only as long as the visit. */
+StoreReport *
+report_store(Store *store)
+{
+	StoreReport *report = palloc(sizeof(StoreReport));
+
+	*report = (StoreReport){.store = store, .lanes = report_lanes(store)};
+	if (store->problem == NULL)
+		(void) guarded(tally_letters, report);
+	return report;
+}
+
+/* A shard's report lasts only as long as the visit. */
 void
-report_each_shard(Projection *projection, List *lanes, ShardVisitor visit, void *arg)
+report_each_shard(Projection *projection, const StoreReport *store, ShardVisitor visit, void *arg)
 {
 	MemoryContext projection_context = AllocSetContextCreate(
 		CurrentMemoryContext, "projection_daemon report", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext shard_context =
 		AllocSetContextCreate(projection_context, "projection_daemon row", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(projection_context);
-	LetterLookup lookup = {projection, NIL};
+	List *tallies = dead_letters_of_projection(store->tallies, projection);
 	ListCell *cell;
-
-	if (projection->store->problem == NULL)
-		(void) guarded(load_letters, &lookup);
+	ListCell *tally;
 
 	MemoryContextSwitchTo(shard_context);
-	foreach(cell, lanes)
+	foreach(cell, store->lanes)
 	{
 		LaneReport *lane = lfirst(cell);
 		ShardReport *report = report_shard(projection, lane);
 
-		report->dead_letters =
-			list_length(dead_letters_of_tenant(lookup.letters, lane->lane->tenant));
+		foreach(tally, dead_letters_of_tenant(tallies, lane->lane->tenant))
+			report->dead_letters += ((Letter *) lfirst(tally))->count;
 		visit(report, arg);
 		MemoryContextReset(shard_context);
 	}

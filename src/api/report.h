@@ -20,6 +20,13 @@ typedef struct LaneReport
 	const char *reason; /* why the mark is not, or may not get, as high as the events */
 } LaneReport;
 
+typedef struct StoreReport
+{
+	Store *store;
+	List *lanes;   /* LaneReports */
+	List *tallies; /* of its dead letters */
+} StoreReport;
+
 typedef struct ShardReport
 {
 	const LaneReport *lane;
@@ -41,7 +48,9 @@ typedef void (*ShardVisitor)(const ShardReport *report, void *arg);
 
 extern LaneReport *report_lane(Lane *lane);
 extern List *report_lanes(Store *store);
+extern StoreReport *report_store(Store *store);
 extern ShardReport *report_shard(Projection *projection, const LaneReport *lane);
-extern void report_each_shard(Projection *projection, List *lanes, ShardVisitor visit, void *arg);
+extern void report_each_shard(Projection *projection, const StoreReport *store, ShardVisitor visit,
+							  void *arg);
 
 #endif

@@ -49,7 +49,7 @@ is_infrastructure(Oid relid)
 }
 
 static void
-check_table(const char *name)
+check_table(const char *name, Oid owner)
 {
 	Oid relid = target_find(name);
 
@@ -61,7 +61,7 @@ check_table(const char *name)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a projection cannot own table %s", name),
 				errdetail("It belongs to an event store or to the system."));
-	if (pg_class_aclcheck(relid, GetUserId(), ACL_INSERT | ACL_UPDATE | ACL_DELETE) != ACLCHECK_OK)
+	if (pg_class_aclcheck(relid, owner, ACL_INSERT | ACL_UPDATE | ACL_DELETE) != ACLCHECK_OK)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied for table %s", name),
 				errhint("A projection's owner must be able to write its tables."));
@@ -155,6 +155,26 @@ check_no_cycle(const Projection *projection)
 	}
 }
 
+static void
+check_tenancy(const Program *program)
+{
+	const Store *store = program->projection->store;
+	int column = target_find_column(&program->target, "tenant_id");
+
+	if (program->projection->tenant_key != NULL && !program->uses_tenant_key)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("table %s has no key column tenant_id for tenant_key to fill",
+					   program->target.name));
+
+	/* Tenants are not likely to draw the same uuid. */
+	if (store->tenancy != TENANCY_SINGLE && store->text_streams && program->stream_keyed &&
+		(column < 0 || !program->environment.columns[column].is_key))
+		ereport(NOTICE,
+				errmsg("tenants that use the same stream id will share a row of table %s",
+					   program->target.name),
+				errhint("To keep them apart, put a column tenant_id into its primary key."));
+}
+
 /* The rules have compiled by now. */
 static void
 report_advice(Applier *applier, void *arg)
@@ -163,11 +183,8 @@ report_advice(Applier *applier, void *arg)
 	const Program *program = projection_is_fold(projection) ? fold_program(applier) : NULL;
 	ListCell *cell;
 
-	if (program != NULL && projection->tenant_key != NULL &&
-		target_find_column(&program->target, "tenant_id") < 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("table %s has no column tenant_id for tenant_key to fill",
-					   program->target.name));
+	if (program != NULL)
+		check_tenancy(program);
 	if (program != NULL && program->per_event != NULL)
 		ereport(NOTICE,
 				errmsg("projection \"%s\" writes its rows after each event, which is slower",
@@ -192,7 +209,7 @@ validate_definition(Projection *projection)
 	ListCell *cell;
 
 	foreach(cell, projection->tables)
-		check_table(lfirst(cell));
+		check_table(lfirst(cell), projection->owner);
 	foreach(cell, cache_get()->projections)
 		check_against(projection, lfirst(cell));
 	check_no_cycle(projection);

@@ -143,8 +143,7 @@ return_shard(const ShardReport *report, void *fcinfo)
 Datum
 pd_list_shards(PG_FUNCTION_ARGS)
 {
-	Store *store = NULL;
-	List *lanes = NIL;
+	StoreReport *store = NULL;
 	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
@@ -154,9 +153,9 @@ pd_list_shards(PG_FUNCTION_ARGS)
 
 		if (!rights_may_inspect(projection))
 			continue;
-		if (projection->store != store)
-			lanes = report_lanes(store = projection->store);
-		report_each_shard(projection, lanes, return_shard, fcinfo);
+		if (store == NULL || store->store != projection->store)
+			store = report_store(projection->store);
+		report_each_shard(projection, store, return_shard, fcinfo);
 	}
 	return (Datum) 0;
 }

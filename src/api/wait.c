@@ -131,8 +131,8 @@ report_timeout(const Shard *shard, int64 seq_id)
 	ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
 			errmsg("timed out waiting for shard \"%s\" to reach " INT64_FORMAT, shard->identity,
 				   seq_id),
-			errdetail("It is at " INT64_FORMAT ", waiting for %s%s%s.", shard->progress.position,
-					  waiting_for, explain ? "; it failed with: " : "",
+			errdetail("It is at " INT64_FORMAT ", waiting for %s.%s%s", shard->progress.position,
+					  waiting_for, explain ? " It failed with: " : "",
 					  explain ? shard->failure.message : ""),
 			errhint("See projection_daemon.shards and projection_daemon.health()."));
 }

@@ -55,6 +55,26 @@ role_make_constraints_immediate(void)
 	AfterTriggerSetState(&all_immediate);
 }
 
+/*
+ * The other settings that change what an expression gives, which a session may
+ * have SET.  A recorded locale might be missing after a restore.
+ */
+static void
+pin_settings(void)
+{
+	static const char *const fixed[][2] = {{"array_nulls", "on"},
+										   {"bytea_output", "hex"},
+										   {"extra_float_digits", "1"},
+										   {"standard_conforming_strings", "on"},
+										   {"transform_null_equals", "off"}};
+	static const char *const locales[] = {"lc_monetary", "lc_numeric", "lc_time"};
+
+	for (size_t i = 0; i < lengthof(fixed); i++)
+		set_option(fixed[i][0], fixed[i][1]);
+	for (size_t i = 0; i < lengthof(locales); i++)
+		set_option(locales[i], GetConfigOptionResetString(locales[i]));
+}
+
 /* For handlers and rules, under the settings that role_capture_settings() gave. */
 void
 role_enter_user_code(RoleScope *scope, Oid role, List *settings)
@@ -67,7 +87,7 @@ role_enter_user_code(RoleScope *scope, Oid role, List *settings)
 				errhint("Create the projection again with replace => true."));
 
 	switch_user(scope, role);
-
+	pin_settings();
 	foreach(cell, settings)
 	{
 		char *name;
@@ -101,7 +121,8 @@ role_leave(const RoleScope *scope)
 List *
 role_capture_settings(void)
 {
-	static const char *const names[] = {"search_path", "TimeZone", "DateStyle"};
+	static const char *const names[] = {"search_path", "TimeZone", "DateStyle", "IntervalStyle",
+										"default_text_search_config"};
 	List *settings = NIL;
 
 	for (size_t i = 0; i < lengthof(names); i++)

@@ -140,20 +140,36 @@ number_member(const char *key, int digits)
 					member(key), digits);
 }
 
+/* The columns that read_address() reads. */
+static char *
+address_columns(void)
+{
+	return psprintf("coalesce(%s, ''), %s, coalesce(%s, ''), %s", member("ProjectionName"),
+					number_member("ProjectionVersion", 9), member("ShardName"), member("TenantId"));
+}
+
+static Letter *
+read_address(SqlResult *rows)
+{
+	Letter *letter = palloc0(sizeof(Letter));
+
+	letter->projection = sql_text(rows);
+	letter->version = (int) sql_int8(rows);
+	letter->shard = sql_text(rows);
+	letter->tenant = sql_text(rows);
+	return letter;
+}
+
 static Letter *
 read_letter(SqlResult *rows)
 {
-	Letter *letter = palloc0(sizeof(Letter));
+	Letter *letter = read_address(rows);
 	char *type;
 	char *message;
 	char *context;
 
 	letter->id = *DatumGetUUIDP(sql_value(rows).datum);
 	letter->seq_id = sql_int8(rows);
-	letter->projection = sql_text(rows);
-	letter->version = (int) sql_int8(rows);
-	letter->shard = sql_text(rows);
-	letter->tenant = sql_text(rows);
 	type = sql_text(rows);
 	letter->message = message = sql_text(rows);
 	letter->failed_at = sql_time(rows);
@@ -186,16 +202,38 @@ letters_read(const Store *store, const char *projection)
 	rows = sql_run_once(
 		table.owner,
 		psprintf(
-			"SELECT id::uuid, %1$s, coalesce(%2$s, ''), %3$s, coalesce(%4$s, ''), %5$s, %6$s, %7$s,"
-			" mt_last_modified::timestamptz FROM %8$s"
-			" WHERE id IS NOT NULL AND ($1 IS NULL OR lower(%2$s) = lower($1)) ORDER BY 2, 1",
-			number_member("EventSequence", 18), member("ProjectionName"),
-			number_member("ProjectionVersion", 9), member("ShardName"), member("TenantId"),
-			member("ExceptionType"), member("ExceptionMessage"), table.name),
+			"SELECT %s, id::uuid, %s AS seq_id, %s, %s, mt_last_modified::timestamptz FROM %s"
+			" WHERE id IS NOT NULL AND ($1 IS NULL OR lower(%s) = lower($1)) ORDER BY seq_id, id",
+			address_columns(), number_member("EventSequence", 18), member("ExceptionType"),
+			member("ExceptionMessage"), table.name, member("ProjectionName")),
 		VALUES(value_text(projection)));
 	while (sql_next(&rows))
 		letters = lappend(letters, read_letter(&rows));
 	return letters;
+}
+
+/* A Letter with a count, and without an event, for each projection and tenant that has any. */
+List *
+letters_tally(const Store *store)
+{
+	StoreTable table = store_find_table(store, LETTERS_TABLE);
+	List *tallies = NIL;
+	SqlResult rows;
+
+	if (!OidIsValid(table.relid))
+		return NIL;
+	rows = sql_run_once(
+		table.owner,
+		psprintf("SELECT %s, count(id) FROM %s GROUP BY 1, 2, 3, 4", address_columns(), table.name),
+		NULL);
+	while (sql_next(&rows))
+	{
+		Letter *tally = read_address(&rows);
+
+		tally->count = sql_int8(&rows);
+		tallies = lappend(tallies, tally);
+	}
+	return tallies;
 }
 
 /* Returns how many of them were still there. */

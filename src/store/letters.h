@@ -20,6 +20,7 @@ typedef struct Letter
 	const char *message;
 	const char *context;
 	TimestampTz failed_at;
+	int64 count; /* only from letters_tally() */
 } Letter;
 
 extern Letter *letters_new(const char *projection, int version, const char *tenant, int64 seq_id);
@@ -27,6 +28,7 @@ extern void letters_set_error(Letter *letter, const ErrorData *error);
 extern Value letters_to_json(const Store *store, const Letter *letter);
 extern void letters_write(const Store *store, const pg_uuid_t *id, Value json, bool replace);
 extern List *letters_read(const Store *store, const char *projection);
+extern List *letters_tally(const Store *store);
 extern int64 letters_delete(const Store *store, List *letters);
 
 #endif

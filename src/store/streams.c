@@ -91,6 +91,16 @@ streams_list_tenants(const Store *store, Value stream)
 	return tenants;
 }
 
+bool
+streams_exist_for(const Store *store, const char *tenant)
+{
+	return streams_run_for_tenant(
+			   store, store->streams.owner,
+			   psprintf("SELECT FROM %s WHERE tenant_id = $1 LIMIT 1", store->streams.name),
+			   VALUES(value_text(tenant)))
+			   .count > 0;
+}
+
 void
 streams_report_unknown(const Store *store, const char *stream)
 {

@@ -43,7 +43,9 @@ tenants_sequence(const Store *store, const char *tenant)
 	if (!OidIsValid(sequence))
 		ereport(ERROR, errcode(ERRCODE_UNKNOWN_TENANT),
 				errmsg("store \"%s\" has no tenant \"%s\"", store->name, tenant),
-				errhint("Call add_tenant() first."));
+				strcmp(tenant, DEFAULT_TENANT) == 0
+					? errhint("The store is partitioned, so pass tenant.")
+					: errhint("Call add_tenant() first."));
 	return sequence;
 }
 
