@@ -11,19 +11,15 @@
 #include "utils/snapmgr.h"
 
 #include "agent/batch.h"
+#include "agent/claim.h"
 #include "agent/dead_letters.h"
 #include "agent/deadline.h"
 #include "agent/failure.h"
 #include "agent/tracker.h"
-#include "base/clock.h"
-#include "base/locks.h"
 #include "catalog/cache.h"
 #include "catalog/holes.h"
 #include "catalog/marks.h"
 #include "store/scan.h"
-
-/* How long a worker waits for its turn among shards that share keys. */
-#define SHARED_KEYS_PATIENCE MSECS(20)
 
 typedef struct Work
 {
@@ -137,26 +133,6 @@ reconcile(Work *work)
 	return true;
 }
 
-static bool
-take_turn(const Work *work)
-{
-	uint64 id = work->shard->projection->id;
-	TimestampTz started = GetCurrentTimestamp();
-
-	if (work->batch->manual)
-	{
-		locks_take(LOCK_SHARED_KEYS, id, ExclusiveLock);
-		return true;
-	}
-	while (!locks_try(LOCK_SHARED_KEYS, id, ExclusiveLock))
-	{
-		if (GetCurrentTimestamp() - started >= SHARED_KEYS_PATIENCE)
-			return false;
-		clock_poll_pause(started);
-	}
-	return true;
-}
-
 static void
 set_mode(Work *work, bool replaying, bool rebuilding)
 {
@@ -260,7 +236,7 @@ apply_all(Applier *applier, void *arg)
 {
 	Work *work = arg;
 
-	if (applier->shared_keys && !take_turn(work))
+	if (applier->shared_keys && !claim_turn(applier->projection->id, work->batch->manual))
 	{
 		work->busy = true;
 		return;
@@ -396,7 +372,7 @@ batch_run(Batch *batch, Projection *projection, Lane *lane)
 			changed = true;
 			batch->moved = work.position != shard->progress.position ||
 						   shard->replay_seq_id != replayed_from ||
-						   (replaying && shard->replay_tenants == NIL) ||
+						   (replaying && shard->replay_tenants == NIL) || work.filled != NIL ||
 						   work.spans.applied + work.spans.letters > 0;
 		}
 	}

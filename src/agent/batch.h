@@ -11,7 +11,7 @@ typedef enum BatchOutcome
 {
 	BATCH_DONE,		  /* nothing more to do for now */
 	BATCH_MORE,		  /* there is more */
-	BATCH_BUSY,		  /* someone else has a lock that it needs */
+	BATCH_BUSY,		  /* other shards with its keys have not let it have a turn */
 	BATCH_NEEDS_MARK, /* the stored mark cannot be trusted */
 	BATCH_PAUSED	  /* see the shard's failure and next_retry_at */
 } BatchOutcome;

@@ -7,9 +7,15 @@
  */
 #include "postgres.h"
 
+#include "utils/guc.h"
+
 #include "agent/claim.h"
+#include "base/attempt.h"
 #include "base/compat.h"
 #include "base/locks.h"
+
+/* Less than the launcher lets a batch wait for a lock. */
+#define TURN_PATIENCE "200ms"
 
 static void
 take(uint64 projection_id, const Lane *lane, LOCKMODE mode)
@@ -41,12 +47,58 @@ claim_for_control(uint64 projection_id, const Lane *lane)
 		locks_take(LOCK_PROJECTION, projection_id, ExclusiveLock);
 }
 
+static void
+await_turn(void *id)
+{
+	int level = NewGUCNestLevel();
+
+	(void) set_config_option("lock_timeout", TURN_PATIENCE, PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_SAVE, true, 0, false);
+	locks_take(LOCK_SHARED_KEYS, *(uint64 *) id, ExclusiveLock);
+	AtEOXact_GUC(false, level);
+}
+
+/*
+ * For a batch whose rows other tenants' shards can meet.  Waiting in the lock
+ * manager makes the holder give way, and serves the waiters in order.
+ */
+bool
+claim_turn(uint64 projection_id, bool wait_for_ever)
+{
+	ErrorData *error = NULL;
+
+	if (wait_for_ever)
+		locks_take(LOCK_SHARED_KEYS, projection_id, ExclusiveLock);
+	else if (!locks_try(LOCK_SHARED_KEYS, projection_id, ExclusiveLock))
+		error = attempt_run(await_turn, &projection_id);
+	if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+		ReThrowError(error);
+	return error == NULL;
+}
+
+void
+claim_turn_for_control(uint64 projection_id)
+{
+	locks_take(LOCK_SHARED_KEYS, projection_id, AccessExclusiveLock);
+}
+
 /* The other transactions that have claimed the shard for control, as holders. */
 List *
 claim_list_controllers(const Shard *shard)
 {
-	return list_concat(locks_list_holders(LOCK_PROJECTION, shard->projection->id, ShareLock),
-					   locks_list_holders(LOCK_SHARD, shard->id, AccessShareLock));
+	uint64 projection_id = shard->projection->id;
+	List *holders = locks_list_holders(LOCK_PROJECTION, projection_id, ShareLock);
+
+	holders = list_concat(holders, locks_list_holders(LOCK_SHARD, shard->id, AccessShareLock));
+	return list_concat(holders,
+					   locks_list_holders(LOCK_SHARED_KEYS, projection_id, AccessShareLock));
+}
+
+/* The pid of a process that waits to control all shards, behind which no batch starts, or 0. */
+int
+claim_find_waiting_controller(const Shard *shard)
+{
+	return locks_find_waiter(LOCK_PROJECTION, shard->projection->id, ExclusiveLock);
 }
 
 /* The pid of the other process that runs a batch of the shard, or 0. */

@@ -61,9 +61,9 @@ compare_by_tenant(const ListCell *left, const ListCell *right)
 	return order != 0 ? order : compare_by_number(left, right);
 }
 
-/* A projection's letters, by tenant and then by number. */
+/* The projection's among its store's letters, by tenant and then by number. */
 List *
-dead_letters_read(const Projection *projection)
+dead_letters_of_projection(List *all, const Projection *projection)
 {
 	List *versions = NIL;
 	List *letters = NIL;
@@ -74,7 +74,7 @@ dead_letters_read(const Projection *projection)
 		if (names_match(((Projection *) lfirst(cell))->name, projection->name))
 			versions = lappend(versions, lfirst(cell));
 	}
-	foreach(cell, letters_read(projection->store, projection->name))
+	foreach(cell, all)
 	{
 		Projection *owner = dead_letters_owner(versions, lfirst(cell));
 
@@ -86,7 +86,14 @@ dead_letters_read(const Projection *projection)
 	return letters;
 }
 
-/* From what dead_letters_read() gave, one tenant's or, given NULL, all; by number. */
+List *
+dead_letters_read(const Projection *projection)
+{
+	return dead_letters_of_projection(letters_read(projection->store, projection->name),
+									  projection);
+}
+
+/* From what one of those gave, one tenant's or, given NULL, all; by number. */
 List *
 dead_letters_of_tenant(List *letters, const char *tenant)
 {

@@ -10,6 +10,7 @@
 #include "store/letters.h"
 
 extern Projection *dead_letters_owner(List *projections, const Letter *letter);
+extern List *dead_letters_of_projection(List *all, const Projection *projection);
 extern List *dead_letters_read(const Projection *projection);
 extern List *dead_letters_of_tenant(List *letters, const char *tenant);
 extern List *dead_letters_in_ranges(List *letters, List *ranges);

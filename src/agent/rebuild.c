@@ -11,13 +11,13 @@
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
+#include "agent/claim.h"
 #include "agent/dead_letters.h"
 #include "agent/position.h"
 #include "agent/rebuild.h"
 #include "agent/tracker.h"
 #include "apply/fold.h"
 #include "base/compat.h"
-#include "base/locks.h"
 #include "base/names.h"
 #include "base/role.h"
 #include "catalog/holes.h"
@@ -137,6 +137,11 @@ rebuild_tenant(Projection *projection, Lane *lane, const char *tenant)
 	if (projection_is_fold(projection))
 		applier_run(projection, NULL, check_tenant_keyed, NULL);
 
+	/* Its rows may have outlived its events, so this is no error. */
+	if (lane->tenant == NULL && !streams_exist_for(lane->store, tenant))
+		ereport(WARNING, errcode(ERRCODE_WARNING),
+				errmsg("tenant \"%s\" has no streams in store \"%s\"", tenant, lane->store->name));
+
 	/* Those that are under way start again, since they share the cursor. */
 	if (!names_contain(tenants, tenant))
 		tenants = lappend(tenants, pstrdup(tenant));
@@ -206,7 +211,7 @@ replay_stream(Applier *applier, void *arg)
 
 	check_stream_keyed(applier, stream);
 	if (applier->shared_keys)
-		locks_take(LOCK_SHARED_KEYS, shard->projection->id, ExclusiveLock);
+		claim_turn_for_control(shard->projection->id);
 	letters_delete(
 		store, dead_letters_in_ranges(dead_letters_of_tenant(dead_letters_read(shard->projection),
 															 shard->lane->tenant),

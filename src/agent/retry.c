@@ -10,12 +10,12 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "agent/claim.h"
 #include "agent/dead_letters.h"
 #include "agent/retry.h"
 #include "agent/tracker.h"
 #include "apply/fold.h"
 #include "base/attempt.h"
-#include "base/locks.h"
 #include "base/names.h"
 #include "catalog/holes.h"
 #include "catalog/skips.h"
@@ -29,6 +29,7 @@ typedef struct Retries
 	List *all; /* the shard's letters, by number */
 	int next;  /* the first of those that no retry has passed */
 	List *holes;
+	List *skips;
 	bool out_of_order;
 
 	/* Arguments and results of the functions that attempt_run() calls. */
@@ -117,7 +118,7 @@ survey_keys(Retries *retries)
 		unapplied = lappend(unapplied, event_range(((Letter *) lfirst(cell))->seq_id,
 												   ((Letter *) lfirst(cell))->seq_id));
 	applied.excluded =
-		event_merge_ranges(event_merge_ranges(retries->holes, skips_read(shard)), unapplied);
+		event_merge_ranges(event_merge_ranges(retries->holes, retries->skips), unapplied);
 	letters.fields |= FIELD(EVENT_STREAM_KEY) | FIELD(EVENT_TENANT_ID);
 	letter_reader = reader_open(shard->lane, &letters);
 	applied_reader = reader_open(shard->lane, &applied);
@@ -139,6 +140,12 @@ survey_keys(Retries *retries)
 	reader_close(letter_reader);
 }
 
+static bool
+is_among(Letter *letter, List *ranges)
+{
+	return dead_letters_in_ranges(list_make1(letter), ranges) != NIL;
+}
+
 static const char *
 find_refusal(const Retries *retries, const Retry *retry)
 {
@@ -148,7 +155,7 @@ find_refusal(const Retries *retries, const Retry *retry)
 	ListCell *cell;
 
 	if (letter->seq_id > (replaying ? shard->replay_seq_id : shard->progress.position) ||
-		dead_letters_in_ranges(list_make1(retry->letter), retries->holes) != NIL)
+		is_among(retry->letter, retries->holes))
 		return "the shard has not passed this event yet";
 	if (shard->progress.position > shard->valid_until)
 		return "the store has been reset";
@@ -158,10 +165,12 @@ find_refusal(const Retries *retries, const Retry *retry)
 		const Row *row = lfirst(cell);
 
 		if (row->last_seq_id > letter->seq_id)
-			return psprintf("event " INT64_FORMAT
-							" has been applied to the same key since; call rebuild() "
-							"with the stream, or pass out_of_order => true",
-							row->last_seq_id);
+			return psprintf(
+				"event " INT64_FORMAT " has been applied to the same key since; %s",
+				row->last_seq_id,
+				is_among(retry->letter, retries->skips)
+					? "a rebuild skips this one too, so pass out_of_order => true and then call rebuild()"
+					: "call rebuild() with the stream, or pass out_of_order => true");
 		if (row->held)
 			return "an earlier dead letter of the same key is still waiting";
 	}
@@ -257,7 +266,7 @@ retry_all(Applier *applier, void *arg)
 	retries->applier = applier;
 	applier->filter.include_archived = true;
 	if (applier->shared_keys)
-		locks_take(LOCK_SHARED_KEYS, applier->projection->id, ExclusiveLock);
+		claim_turn_for_control(applier->projection->id);
 	if (projection_is_fold(applier->projection) && !retries->out_of_order)
 		survey_keys(retries);
 
@@ -284,8 +293,11 @@ retry_all(Applier *applier, void *arg)
 List *
 retry_letters(Shard *shard, List *chosen, List *all, bool out_of_order)
 {
-	Retries retries = {
-		.shard = shard, .all = all, .holes = holes_read(shard), .out_of_order = out_of_order};
+	Retries retries = {.shard = shard,
+					   .all = all,
+					   .holes = holes_read(shard),
+					   .skips = skips_read(shard),
+					   .out_of_order = out_of_order};
 	ListCell *cell;
 
 	foreach(cell, chosen)

@@ -29,6 +29,9 @@
 /* The longer such a batch is, the less often it writes a row. */
 #define BUFFERED_BATCH_DURATION SECS(2)
 
+/* Among shards that share keys. */
+#define TURN_DURATION MSECS(50)
+
 /* Looking for processes that wait for us takes a pass over all of them. */
 #define WAITER_CHECK_INTERVAL MSECS(2)
 
@@ -84,7 +87,7 @@ is_in_the_way(Spans *spans, TimestampTz now)
 	if (now - spans->waiters_checked_at < WAITER_CHECK_INTERVAL)
 		return false;
 	spans->waiters_checked_at = now;
-	return locks_are_wanted();
+	return locks_are_wanted(now - spans->started >= TURN_DURATION);
 }
 
 static bool
@@ -93,7 +96,9 @@ is_time_up(Spans *spans, TimestampTz now)
 	int64 timeout = spans->shard->projection->timeout;
 	int64 elapsed = now - spans->started;
 
-	return elapsed >= (spans->applier->buffers ? BUFFERED_BATCH_DURATION : BATCH_DURATION) ||
+	/* A batch that ended in the middle of narrowing would leave the next to begin it again. */
+	return (spans->suspects == 0 &&
+			elapsed >= (spans->applier->buffers ? BUFFERED_BATCH_DURATION : BATCH_DURATION)) ||
 		   (timeout > 0 && elapsed >= timeout / 4) || is_in_the_way(spans, now) ||
 		   (spans->should_yield != NULL && spans->should_yield(elapsed));
 }
@@ -240,8 +245,9 @@ try_run(Spans *spans, int64 after, int64 upto, MemoryContext context, List **gap
 		spans->since_fault += run.count;
 		spans->bytes += run.reader->bytes_read;
 		spans->runs++;
-		spans->run_limit = spans->suspect_next ? 1 : Min(spans->run_limit * 2, MAX_BATCH_EVENTS);
-		spans->suspect_next = false;
+		spans->suspects = Max(spans->suspects - run.count, 0);
+		spans->run_limit = spans->suspects > 0 ? Max(spans->suspects / 2, 1)
+											   : Min(spans->run_limit * 2, MAX_BATCH_EVENTS);
 		return run.reader->position;
 	}
 
@@ -254,12 +260,12 @@ try_run(Spans *spans, int64 after, int64 upto, MemoryContext context, List **gap
 		culprit = run.before_chunk + (applier->current - run.chunk);
 	if (culprit != 0)
 	{
-		spans->suspect_next = culprit > 0;
+		spans->suspects = culprit > 0 ? culprit + 1 : run.count;
 		spans->run_limit = culprit > 0 ? culprit : run.count / 2;
 		return after;
 	}
 
-	spans->suspect_next = false;
+	spans->suspects = 0;
 	keep_gaps(&run, run.first_seq_id, gaps);
 	MemoryContextSwitchTo(context);
 	after = handle_fault(spans, run.first_seq_id, error);

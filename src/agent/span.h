@@ -27,7 +27,7 @@ typedef struct Spans
 	int chunk;		   /* events per call of the applier */
 	int64 run_limit;   /* events per subtransaction */
 	int64 since_fault; /* events applied since the last bad one */
-	bool suspect_next; /* the run stops just before an event that failed */
+	int64 suspects;	   /* one of the next so many events has failed */
 	int runs;
 	Size bytes;
 

@@ -98,25 +98,57 @@ locks_is_waiting(const PGPROC *proc)
 }
 
 /*
+ * The mode in which a process waits for the lock that is put into *tag, or
+ * NoLock.  This takes no lock itself, so the answer is only a hint.
+ */
+static LOCKMODE
+peek_at_wait(const volatile PGPROC *proc, LOCKTAG *tag)
+{
+	const LOCK *awaited = proc->waitLock;
+
+	if (awaited == NULL)
+		return NoLock;
+	*tag = awaited->tag;
+	return proc->waitLockMode;
+}
+
+/* The pid of a process that waits for a lock of ours in this mode, or 0. */
+int
+locks_find_waiter(LockKind kind, uint64 id, LOCKMODE mode)
+{
+	LOCKTAG ours = make_tag(kind, id);
+
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		LOCKTAG tag;
+
+		if (peek_at_wait(GetPGProcByNumber(i), &tag) == mode &&
+			memcmp(&tag, &ours, sizeof(tag)) == 0)
+			return GetPGProcByNumber(i)->pid;
+	}
+	return 0;
+}
+
+/*
  * Does anyone wait for a lock that we hold, of whatever kind?  LockHasWaiters()
- * cannot tell for a table that was locked by the fast path.  This reads other
- * processes' state without a lock, so the answer is only a hint.
+ * cannot tell for a table that was locked by the fast path.  Batches that wait
+ * for their turn on shared keys count only if the turn is over.
  */
 bool
-locks_are_wanted(void)
+locks_are_wanted(bool turn_is_over)
 {
 	for (int i = 0; i < MaxBackends; i++)
 	{
-		const volatile PGPROC *proc = GetPGProcByNumber(i);
-		const LOCK *awaited = proc->waitLock;
 		LOCKTAG tag;
+		LOCKMODE wanted = peek_at_wait(GetPGProcByNumber(i), &tag);
 
-		if (awaited == NULL)
+		if (wanted == NoLock ||
+			(!turn_is_over && wanted == ExclusiveLock && tag.locktag_type == LOCKTAG_ADVISORY &&
+			 tag.locktag_field4 == LOCK_CLASS + LOCK_SHARED_KEYS))
 			continue;
-		tag = awaited->tag;
 		for (LOCKMODE mode = AccessShareLock; mode <= AccessExclusiveLock; mode++)
 		{
-			if (DoLockModesConflict(proc->waitLockMode, mode) && compat_lock_held(&tag, mode))
+			if (DoLockModesConflict(wanted, mode) && compat_lock_held(&tag, mode))
 				return true;
 		}
 	}

@@ -15,19 +15,20 @@ typedef enum LockKind
 	LOCK_TENANTS,	  /* adding a tenant to a store */
 	LOCK_PROJECTION,  /* shared for one shard, exclusive for all */
 	LOCK_SHARD,		  /* ExclusiveLock for a batch, AccessExclusiveLock for control */
-	LOCK_SHARED_KEYS, /* the shards of a projection that must run one at a time */
+	LOCK_SHARED_KEYS, /* likewise; for shards that must run one at a time */
 	LOCK_MARK
 } LockKind;
 
 extern void locks_take(LockKind kind, uint64 id, LOCKMODE mode);
 extern bool locks_try(LockKind kind, uint64 id, LOCKMODE mode);
 extern List *locks_list_holders(LockKind kind, uint64 id, LOCKMODE mode);
+extern int locks_find_waiter(LockKind kind, uint64 id, LOCKMODE mode);
 
 /* About any lock. */
 extern List *locks_list_conflicts(const LOCKTAG *tag, LOCKMODE mode);
 extern List *locks_list_blockers(int pid);
 extern bool locks_is_waiting(const PGPROC *proc);
-extern bool locks_are_wanted(void);
+extern bool locks_are_wanted(bool turn_is_over);
 extern bool locks_hold_for_writing(Oid relid);
 
 #endif

@@ -7,9 +7,11 @@
  */
 #include "postgres.h"
 
+#include "catalog/partition.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/lock.h"
+#include "utils/lsyscache.h"
 
 #include "agent/batch.h"
 #include "agent/claim.h"
@@ -21,8 +23,12 @@
 #include "daemon/jobs.h"
 #include "daemon/transaction.h"
 
-/* After finding a lock taken.  Whoever has it wakes the shard on letting go. */
+/* After finding a shard claimed.  Whoever has it wakes the shard on letting go. */
 #define BUSY_DELAY SECS(1)
+
+/* After waiting in vain for its turn among shards that share keys. */
+#define TURN_DELAY MSECS(100)
+
 #define ERROR_DELAY MSECS(250)
 
 typedef struct JobContext
@@ -81,9 +87,12 @@ jobs_warm_up(void)
 	(void) transaction_run(load_tenants, NULL);
 }
 
+/* The store is found without reading any other's tenants, which may fail or block. */
 static List *
 find_lanes(List *stores, const Job *job)
 {
+	Oid relid = job->key.relid;
+	List *parents = get_rel_relispartition(relid) ? get_partition_ancestors(relid) : NIL;
 	ListCell *cell;
 	ListCell *lane;
 
@@ -91,11 +100,11 @@ find_lanes(List *stores, const Job *job)
 	{
 		Store *store = lfirst(cell);
 
-		if (!store_is_partitioned(store) && store->events.relid != job->key.relid)
+		if (store->events.relid != relid && !list_member_oid(parents, store->events.relid))
 			continue;
 
 		/* An append shows that the tenant has been completed. */
-		foreach(lane, lane_list_on(store, job->key.relid))
+		foreach(lane, lane_list_on(store, relid))
 		{
 			if (((Lane *) lfirst(lane))->problem != NULL && !(job->flags & WAKE_BULK))
 			{
@@ -103,8 +112,7 @@ find_lanes(List *stores, const Job *job)
 				break;
 			}
 		}
-		if (lane_list_on(store, job->key.relid) != NIL)
-			return lane_list_on(store, job->key.relid);
+		return lane_list_on(store, relid);
 	}
 	return NIL;
 }
@@ -250,8 +258,10 @@ run_batch(JobContext *context, Projection *projection, Lane *lane)
 		case BATCH_DONE:
 			break;
 		case BATCH_MORE:
-		case BATCH_BUSY:
 			job->again = true;
+			break;
+		case BATCH_BUSY:
+			job->due = GetCurrentTimestamp() + TURN_DELAY;
 			break;
 		case BATCH_NEEDS_MARK:
 			queue_collect(context->followers, queue_mark_key(lane->relid),

@@ -165,4 +165,20 @@ scenario 'a hole from before a server start is waited for' => sub {
 	becomes(delivered('audit'), '1 2 3', 'its event arrives in order');
 };
 
+scenario 'a rewind watches no hole that the mark passed over an hour ago' => sub {
+	new_store();
+	subscribe('Audit');
+	my $hole = 'BEGIN;' . append_sql(1) . 'ROLLBACK;' . append_sql(1);
+	sql($hole);
+	settle();
+
+	# The history has pairs of a number and a time in microseconds.
+	sql(q{UPDATE mark_state SET history[2] = history[2] - 2 * 3600e6});
+	sql($hole);
+	settle();
+	sql(q{SELECT rewind('Audit')});
+	settle();
+	is_sql('SELECT first_seq_id FROM shard_hole', '3', 'only the recent one');
+};
+
 done_testing();

@@ -71,4 +71,17 @@ scenario 'a heartbeat skips a locked row' => sub {
 	becomes(row('Audit:All', "heartbeat > '$locked_at'"), 't', 'the row beats again once it is free');
 };
 
+scenario 'a store without the columns for it shows node and heartbeat all the same' => sub {
+	configure('projection_daemon.heartbeat_interval', '100ms');
+	new_store();
+	sql('ALTER TABLE es.mt_event_progression DROP heartbeat, DROP running_on_node');
+	subscribe('Audit');
+	await('heartbeat IS NOT NULL FROM shards');
+
+	configure('projection_daemon.node_number', '12');
+	becomes('SELECT running_on_node FROM shards', '12', 'the node');
+	my $first = sql('SELECT heartbeat FROM shards');
+	becomes("SELECT heartbeat > '$first' FROM shards", 't', 'and a heartbeat that goes on');
+};
+
 done_testing();
