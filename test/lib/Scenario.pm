@@ -21,7 +21,7 @@ our @EXPORT = qw(
   recorder subscribe set_trap clear_traps close_gate await_gate
   delivered shard progression letters settle exact
   begin_transaction end_transaction launch await_waiting
-  restart_workers log_offset log_since);
+  stop_polling restart_workers log_offset log_since);
 
 my ($node, $client);
 my (@sessions, @launched);
@@ -79,7 +79,7 @@ sub _clean_up
 {
 	$_->{run}->kill_kill for grep { !$_->{ended} } splice @sessions;
 	$_->kill_kill for splice @launched;
-	sql("ROLLBACK PREPARED '$_'") for split /\n/, sql('SELECT gid FROM pg_prepared_xacts');
+	sql("ROLLBACK PREPARED $_") for split /\n/, sql('SELECT quote_literal(gid) FROM pg_prepared_xacts');
 	clear_traps();
 	sql(q{
 		SELECT detach_store(store) FROM stores;
@@ -384,6 +384,16 @@ sub await_waiting
 #
 # The server
 #
+
+# From here on, only a wake-up brings a delivery.
+sub stop_polling
+{
+	configure('projection_daemon.poll_interval', '10min');
+	configure('projection_daemon.heartbeat_interval', '0');
+	await(q{bool_and(state = 'idle' AND state_change < now() - interval '1.5 s') FROM pg_stat_activity
+		WHERE backend_type = 'projection_daemon worker'});
+	return;
+}
 
 # Terminates the workers and waits until they have gone.
 sub restart_workers

@@ -123,7 +123,7 @@ scenario 'a commit wakes a worker without waiting for a poll' => sub {
 	subscribe('Audit');
 	append_events(1);
 	settle();
-	configure('projection_daemon.poll_interval', '10min');
+	stop_polling();
 	for my $count (2 .. 4)
 	{
 		append_events(1);

@@ -155,7 +155,7 @@ scenario 'an agent goes on by itself after a rewind that is rolled back' => sub 
 	subscribe('Audit');
 	append_events(1);
 	settle();
-	configure('projection_daemon.poll_interval', '10min');
+	stop_polling();
 	subscribe('Witness');
 	my $rewind = begin_transaction(q{SELECT rewind('Audit')});
 	append_events(1);

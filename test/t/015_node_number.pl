@@ -80,8 +80,8 @@ scenario 'a store without the columns for it shows node and heartbeat all the sa
 
 	configure('projection_daemon.node_number', '12');
 	becomes('SELECT running_on_node FROM shards', '12', 'the node');
-	my $first = sql('SELECT heartbeat FROM shards');
-	becomes("SELECT heartbeat > '$first' FROM shards", 't', 'and a heartbeat that goes on');
+	my $now = sql('SELECT now()');
+	becomes("SELECT heartbeat > timestamptz '$now' + '1 s' FROM shards", 't', 'and a heartbeat that goes on');
 };
 
 done_testing();

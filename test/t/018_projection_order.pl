@@ -40,7 +40,7 @@ scenario 'a follower is woken by its leader' => sub {
 	reader_after_audit();
 	append_events(3);
 	becomes(shard('Reader:All', 'last_seq_id, lag'), '0|3', 'it waits for a stopped leader');
-	configure('projection_daemon.poll_interval', '10min');
+	stop_polling();
 	sql(q{CALL catch_up('Audit')});
 	becomes(delivered('reader'), '1 2 3', 'and follows its catch_up');
 };

@@ -9,16 +9,6 @@ use Test::More;
 
 start_server();
 
-# From here on, only a wake-up brings a delivery.
-sub stop_polling
-{
-	configure('projection_daemon.poll_interval', '10min');
-	configure('projection_daemon.heartbeat_interval', '0');
-	await(q{bool_and(state = 'idle' AND state_change < now() - interval '1.5 s') FROM pg_stat_activity
-		WHERE backend_type = 'projection_daemon worker'});
-	return;
-}
-
 sub copy_event
 {
 	my ($table, $sequence, $tenant) = @_;
