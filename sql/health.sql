@@ -27,6 +27,14 @@ SELECT create_table_projection('Slips', 'slips', $${"paid": "n = (e.data->>'amou
 TABLE problems;
 SELECT drop_projection('Slips');
 
+-- The same for a stream type that is spelt as in .NET.
+UPDATE es.mt_streams SET type = 'bank_account';
+SELECT create_subscription('Accounts', 'note', stream_type => 'BankAccount', paused => true);
+TABLE problems;
+SELECT create_subscription('Accounts', 'note', stream_type => 'bank_account', replace => true);
+TABLE problems;
+SELECT drop_projection('Accounts');
+
 -- A shard that is paused on an event.  The remedy can be pasted, and then a dead letter waits.
 INSERT INTO poison VALUES (2);
 SELECT create_subscription('Audit', 'note', on_error => 'pause', paused => true);

@@ -243,6 +243,14 @@ open_and_lint(void *arg)
 	applier_run(((Lint *) arg)->projection, NULL, lint_rules, arg);
 }
 
+static const char *
+lint_code(const LintFinding *finding)
+{
+	if (finding->of_streams)
+		return "unmatched_stream_type";
+	return finding->key != NULL ? "unmatched_json_key" : "unmatched_event_type";
+}
+
 /* Compiling locks the target, which a standby cannot, and the findings quote events. */
 static void
 check_rules(const Subject *subject, Lint *lint)
@@ -262,8 +270,7 @@ check_rules(const Subject *subject, Lint *lint)
 	{
 		const LintFinding *finding = lfirst(cell);
 
-		report(subject, finding->intended != NULL ? "warning" : "info",
-			   finding->key != NULL ? "unmatched_json_key" : "unmatched_event_type",
+		report(subject, finding->intended != NULL ? "warning" : "info", lint_code(finding),
 			   lint_describe(finding), lint_advise(finding));
 	}
 }
@@ -294,7 +301,7 @@ check_store(Subject subject, Store *store, List *projections)
 			report_rival(
 				&subject,
 				"another session holds the lock under which Marten's daemon runs this shard");
-		if (projection_is_fold(projection) || projection->event_types != NIL)
+		if (lint_applies(projection))
 			check_rules(&subject, &lint);
 	}
 }

@@ -191,7 +191,7 @@ report_advice(Applier *applier, void *arg)
 					   projection->name),
 				errdetail("%s", program->per_event));
 
-	if (program == NULL && projection->event_types == NIL)
+	if (!lint_applies(projection))
 		return;
 	foreach(cell, lint_check(applier, lint_sample(projection->store), true))
 	{

@@ -1,6 +1,6 @@
 /*
  * lint.c
- *		Finds event types and JSON keys that match nothing in recent events.
+ *		Finds event types, stream types and JSON keys that match nothing in the store.
  *
  * A rule for "AccountOpened" never meets Marten's "account_opened", and
  * e.data->'amount' is NULL where the key is "Amount".  Neither is an error.
@@ -15,10 +15,13 @@
 #include "base/json.h"
 #include "base/names.h"
 #include "store/scan.h"
+#include "store/streams.h"
 
 #define SAMPLE_EVENTS 1000
 #define MIN_LANE_SAMPLE 50
 #define MAX_KEYS_PER_TYPE 500
+#define SAMPLE_STREAMS 1000
+#define SAMPLE_TENANTS 10
 
 /* In fewer events than this, a rare type is simply not there yet. */
 #define TELLING_SAMPLE 100
@@ -150,7 +153,8 @@ add_finding(List *findings, const char *type, const char *key, const char *inten
 {
 	LintFinding *finding = palloc(sizeof(LintFinding));
 
-	*finding = (LintFinding){pstrdup(type), key != NULL ? pstrdup(key) : NULL, intended, false};
+	*finding = (LintFinding){
+		.type = pstrdup(type), .key = key != NULL ? pstrdup(key) : NULL, .intended = intended};
 	return lappend(findings, finding);
 }
 
@@ -271,6 +275,35 @@ check_types(List *findings, List *types, List *sample, bool guess)
 	return findings;
 }
 
+/* The sample is not of the latest streams, so only a near miss tells anything. */
+static List *
+check_stream_type(List *findings, const Projection *projection)
+{
+	List *lanes = lane_list(projection->store);
+	List *types = NIL;
+	const char *intended;
+
+	for (int i = 0; i < Min(list_length(lanes), SAMPLE_TENANTS); i++)
+		types = list_concat(types, streams_sample_types(projection->store,
+														((Lane *) list_nth(lanes, i))->tenant,
+														SAMPLE_STREAMS));
+	intended = find_near(projection->stream_type, types);
+	if (intended == NULL || names_contain(types, projection->stream_type))
+		return findings;
+
+	findings = add_finding(findings, projection->stream_type, NULL, intended);
+	((LintFinding *) llast(findings))->of_streams = true;
+	return findings;
+}
+
+/* Has it anything that lint_check() looks at? */
+bool
+lint_applies(const Projection *projection)
+{
+	return projection_is_fold(projection) || projection->event_types != NIL ||
+		   projection->stream_type != NULL;
+}
+
 /* Returns LintFindings.  With "guess", also for types that only look wrong. */
 List *
 lint_check(const Applier *applier, List *sample, bool guess)
@@ -293,17 +326,21 @@ lint_check(const Applier *applier, List *sample, bool guess)
 		if (program->other_types != NULL)
 			findings = check_keys(findings, program, program->other_types, sample);
 	}
+	if (applier->projection->stream_type != NULL)
+		findings = check_stream_type(findings, applier->projection);
 	return check_types(findings, types, sample, guess);
 }
 
 char *
 lint_describe(const LintFinding *finding)
 {
+	if (finding->of_streams)
+		return psprintf("no sampled stream has the type \"%s\"", finding->type);
 	if (finding->key == NULL)
-		return psprintf("no recent event has the type \"%s\"", finding->event_type);
-	if (strcmp(finding->event_type, "*") == 0)
+		return psprintf("no recent event has the type \"%s\"", finding->type);
+	if (strcmp(finding->type, "*") == 0)
 		return psprintf("no recent event has the key \"%s\"", finding->key);
-	return psprintf("no recent event of type \"%s\" has the key \"%s\"", finding->event_type,
+	return psprintf("no recent event of type \"%s\" has the key \"%s\"", finding->type,
 					finding->key);
 }
 
@@ -315,9 +352,8 @@ lint_advise(const LintFinding *finding)
 			"If that is a .NET type's name, use the alias that Marten stores, such as \"%s\".",
 			finding->intended);
 	if (finding->intended != NULL)
-		return psprintf(
-			"Recent events have \"%s\". Spell it so, with replace => true, and rebuild.",
-			finding->intended);
+		return psprintf("%s have \"%s\". Spell it so, with replace => true, and rebuild.",
+						finding->of_streams ? "Streams" : "Recent events", finding->intended);
 	return pstrdup(
 		"Check the spelling against mt_events; there is nothing to do if it is merely rare.");
 }

@@ -91,6 +91,20 @@ streams_list_tenants(const Store *store, Value stream)
 	return tenants;
 }
 
+/* The types among so many of the tenant's streams.  The tenant is NULL for all. */
+List *
+streams_sample_types(const Store *store, const char *tenant, int count)
+{
+	SqlResult row = sql_run_once(
+		store->streams.owner,
+		psprintf("SELECT array_agg(DISTINCT type::text) FROM (SELECT type FROM %s"
+				 " WHERE $1 IS NULL OR tenant_id = $1 LIMIT $2) s WHERE type IS NOT NULL",
+				 store->streams.name),
+		VALUES(value_text(tenant), value_int8(count)));
+
+	return sql_next(&row) ? sql_text_list(&row) : NIL;
+}
+
 bool
 streams_exist_for(const Store *store, const char *tenant)
 {

@@ -13,6 +13,7 @@ extern Value streams_parse_id(const Store *store, const char *stream);
 extern char *streams_format_id(const Store *store, Datum stream);
 extern List *streams_list_events(const Store *store, Value stream, const char *tenant);
 extern List *streams_list_tenants(const Store *store, Value stream);
+extern List *streams_sample_types(const Store *store, const char *tenant, int count);
 extern bool streams_exist_for(const Store *store, const char *tenant);
 COMPAT_NORETURN extern void streams_report_unknown(const Store *store, const char *stream);
 
