@@ -12,12 +12,13 @@ SELECT count(create_document_projection('Null' || size, shape => 'holder', batch
 										rules => $${"put": "x = e.data->'X', was_null = x IS NULL"}$$))
 FROM unnest('{1,9}'::int[]) size;
 
--- So is one in a json attribute, and an array loses its bounds, also inside a composite.
+-- So is one in a json attribute, an array loses its bounds, also inside a composite, and a zero its sign.
 CREATE TYPE inner_holder AS (list text[]);
-CREATE TYPE lossy AS (j json, list text[], nested inner_holder);
+CREATE TYPE lossy AS (j json, list text[], nested inner_holder, x float8, sign text);
 SELECT count(create_document_projection(kind || size, shape => 'lossy', batch_size => size, paused => true,
 										rules => jsonb_build_object('put', rule)))
 FROM (VALUES ('Json', $$j = coalesce(j, (e.data->'X')::json)$$),
+			 ('Zero', 'x = -(0::float8), sign = x'),
 			 ('Bounds', $$list[e.version - 2] = e.data->>'N'$$),
 			 ('Nested', $$nested.list[e.version - 2] = e.data->>'N'$$)) v(kind, rule), unnest('{1,9}'::int[]) size;
 
@@ -61,6 +62,7 @@ FROM unnest('{parted1,parted9,unready1}'::text[]) name;
 
 CALL catch_up();
 SELECT data->'j' FROM es.mt_doc_json1 UNION ALL SELECT data->'j' FROM es.mt_doc_json9;
+SELECT data->'sign' FROM es.mt_doc_zero1 UNION ALL SELECT data->'sign' FROM es.mt_doc_zero9;
 SELECT data->'list' FROM es.mt_doc_bounds1 UNION ALL SELECT data->'list' FROM es.mt_doc_bounds9;
 SELECT data->'nested' FROM es.mt_doc_nested1 UNION ALL SELECT data->'nested' FROM es.mt_doc_nested9;
 SELECT data FROM es.mt_doc_null1 UNION ALL SELECT data FROM es.mt_doc_null9;

@@ -22,6 +22,15 @@ CALL catch_up('Whole');
 SELECT id, data->'n' FROM es.mt_doc_whole ORDER BY 1;
 SELECT seq_id, outcome, "row" FROM preview('Whole', 's');
 
+-- An array is one key where the column holds arrays, and none where its type has no arrays.
+CREATE DOMAIN route AS text[];
+CREATE TABLE routes (id route PRIMARY KEY, n integer DEFAULT 0);
+SELECT create_table_projection('Routes', 'routes', '{"*": "n = n + 1"}', key => 'ARRAY[e.stream_id, e.type]', paused => true);
+CALL catch_up('Routes');
+TABLE routes;
+CREATE TABLE trees (id pg_node_tree PRIMARY KEY, data jsonb, mt_version bigint);
+SELECT create_document_projection('Trees', shape => 'tag', rules => '{"*": "n = 1"}', target => 'trees', key => 'ARRAY[e.type]') :refused
+
 -- A NULL among the keys is a fault of the event.
 SELECT append('s', 'tagged', '{"Tags": ["a", null]}');
 CALL catch_up('Whole');

@@ -448,7 +448,7 @@ CREATE FUNCTION rebuild(
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_rebuild';
 COMMENT ON FUNCTION rebuild IS 'clear a projection''s rows and compute them again';
 
--- A uuid stream has no default, here and below, or a call without one would be ambiguous.
+-- The stream has no default, or a call without one would be ambiguous.
 CREATE FUNCTION rebuild(
 	name text,
 	stream uuid,
@@ -508,16 +508,6 @@ CREATE FUNCTION discard_dead_letters(
 	store text DEFAULT NULL)
 RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pd_discard_dead_letters';
 COMMENT ON FUNCTION discard_dead_letters IS 'delete dead letters and return their number';
-
-CREATE FUNCTION discard_dead_letters(
-	name text,
-	stream uuid,
-	tenant text DEFAULT NULL,
-	version integer DEFAULT NULL,
-	store text DEFAULT NULL)
-RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pd_discard_dead_letters';
-COMMENT ON FUNCTION discard_dead_letters(text, uuid, text, integer, text)
-	IS 'delete one stream''s dead letters and return their number';
 
 CREATE FUNCTION preview(
 	name text,

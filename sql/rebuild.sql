@@ -87,6 +87,9 @@ SELECT rebuild('Late');
 CALL catch_up('Late');
 TABLE totals;
 
+-- A tenant without streams is probably a slip.
+SELECT rebuild('Counts', tenant => 'nobody');
+
 -- Owned tables that refer to each other are cleared together.
 CREATE TABLE parent (id integer PRIMARY KEY);
 CREATE TABLE child (parent integer REFERENCES parent);

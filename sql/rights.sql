@@ -131,13 +131,12 @@ CALL tick(1, 'a');
 CALL catch_up('Whose');
 SELECT who FROM whose;
 
--- Replacing keeps the owner, unless the caller may not act as that role.
+-- Replacing keeps the owner, and needs its rights.
 SELECT create_subscription('Leave', 'note', replace => true);
 SELECT owner FROM projections WHERE name = 'Leave';
 SELECT owner AS store_owner FROM stores \gset
 SET ROLE :store_owner;
-SELECT create_subscription('Leave', 'leave', replace => true);
-SELECT owner FROM projections WHERE name = 'Leave';
+SELECT create_subscription('Leave', 'leave', replace => true) :refused
 RESET ROLE;
 
 -- Rules that delete need that right from the start.

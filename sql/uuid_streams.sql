@@ -1,4 +1,4 @@
--- Functions that take a stream accept it as a uuid too.
+-- preview() and rebuild() accept a stream as a uuid too.
 \getenv top PG_ABS_SRCDIR
 \i :top/sql/include/setup.psql
 
@@ -9,7 +9,6 @@ CALL tick(2, stream => '00000000-0000-0000-0000-000000000001');
 CALL catch_up();
 
 SELECT p.seq_id, p.outcome FROM counts, preview('Counts', id) p;
-SELECT discard_dead_letters('Counts', stream => id) FROM counts;
 ALTER TABLE counts DROP CONSTRAINT counts_n_check;
 SELECT rebuild('Counts', stream => id) FROM counts;
 TABLE counts;

@@ -236,7 +236,7 @@ apply_all(Applier *applier, void *arg)
 {
 	Work *work = arg;
 
-	if (applier->shared_keys && !claim_turn(applier->projection->id, work->batch->manual))
+	if (applier->shared_keys && !claim_turn(applier->projection, work->batch->manual))
 	{
 		work->busy = true;
 		return;

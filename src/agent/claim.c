@@ -11,11 +11,12 @@
 
 #include "agent/claim.h"
 #include "base/attempt.h"
+#include "base/clock.h"
 #include "base/compat.h"
 #include "base/locks.h"
 
 /* Less than the launcher lets a batch wait for a lock. */
-#define TURN_PATIENCE "200ms"
+#define TURN_PATIENCE MSECS(200)
 
 static void
 take(uint64 projection_id, const Lane *lane, LOCKMODE mode)
@@ -48,29 +49,35 @@ claim_for_control(uint64 projection_id, const Lane *lane)
 }
 
 static void
-await_turn(void *id)
+await_turn(void *arg)
 {
+	const Projection *projection = arg;
+	int64 patience =
+		projection->timeout > 0 ? Min(TURN_PATIENCE, projection->timeout / 4) : TURN_PATIENCE;
 	int level = NewGUCNestLevel();
 
-	(void) set_config_option("lock_timeout", TURN_PATIENCE, PGC_USERSET, PGC_S_SESSION,
-							 GUC_ACTION_SAVE, true, 0, false);
-	locks_take(LOCK_SHARED_KEYS, *(uint64 *) id, ExclusiveLock);
+	(void) set_config_option("lock_timeout", psprintf("%d", (int) Max(patience / MSECS(1), 1)),
+							 PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	locks_take(LOCK_SHARED_KEYS, projection->id, ExclusiveLock);
 	AtEOXact_GUC(false, level);
 }
 
 /*
  * For a batch whose rows other tenants' shards can meet.  Waiting in the lock
- * manager makes the holder give way, and serves the waiters in order.
+ * manager makes another batch give way, and serves the waiters in order.  A
+ * control function does not give way, so it is not worth a worker's time.
  */
 bool
-claim_turn(uint64 projection_id, bool wait_for_ever)
+claim_turn(Projection *projection, bool wait_for_ever)
 {
 	ErrorData *error = NULL;
 
 	if (wait_for_ever)
-		locks_take(LOCK_SHARED_KEYS, projection_id, ExclusiveLock);
-	else if (!locks_try(LOCK_SHARED_KEYS, projection_id, ExclusiveLock))
-		error = attempt_run(await_turn, &projection_id);
+		locks_take(LOCK_SHARED_KEYS, projection->id, ExclusiveLock);
+	else if (locks_list_holders(LOCK_SHARED_KEYS, projection->id, AccessShareLock) != NIL)
+		return false;
+	else if (!locks_try(LOCK_SHARED_KEYS, projection->id, ExclusiveLock))
+		error = attempt_run(await_turn, projection);
 	if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 		ReThrowError(error);
 	return error == NULL;

@@ -10,7 +10,7 @@
 extern bool claim_try_for_batch(uint64 projection_id, const Lane *lane);
 extern void claim_for_batch(uint64 projection_id, const Lane *lane);
 extern void claim_for_control(uint64 projection_id, const Lane *lane);
-extern bool claim_turn(uint64 projection_id, bool wait_for_ever);
+extern bool claim_turn(Projection *projection, bool wait_for_ever);
 extern void claim_turn_for_control(uint64 projection_id);
 
 extern int claim_find_waiting_controller(const Shard *shard);

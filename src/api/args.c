@@ -153,15 +153,6 @@ args_duration(const Args *args, const char *name)
 	return usecs;
 }
 
-/* Where it is text, it may be left out.  A NULL uuid must not stand for all streams. */
-char *
-args_optional_stream(const Args *args)
-{
-	if (args_value(args, "stream").type == UUIDOID)
-		(void) args_required(args, "stream");
-	return args_text(args, "stream");
-}
-
 /* A regtype, or InvalidOid for NULL.  Its input accepts any number. */
 Oid
 args_type(const Args *args, const char *name)

@@ -23,7 +23,6 @@ extern Args args_of_command(FunctionCallInfo call);
 extern Value args_value(const Args *args, const char *name);
 extern char *args_text(const Args *args, const char *name);
 extern List *args_text_list(const Args *args, const char *name);
-extern char *args_optional_stream(const Args *args);
 extern Oid args_type(const Args *args, const char *name);
 extern int64 args_number(const Args *args, const char *name, int64 min, int64 max, int64 if_null);
 

@@ -91,9 +91,12 @@ Datum
 pd_rebuild(PG_FUNCTION_ARGS)
 {
 	Args args = args_of_command(fcinfo);
-	char *stream = args_optional_stream(&args);
+	char *stream = args_text(&args, "stream");
 	Choice choice = choose_shards(&args, CHOOSE_ANY_TENANT);
 
+	/* A look-up that has found no uuid must not stand for all streams. */
+	if (args_value(&args, "stream").type == UUIDOID)
+		(void) args_required(&args, "stream");
 	args_require_read_committed(&args);
 	if (choice.projection->tables == NIL)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),

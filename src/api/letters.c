@@ -83,7 +83,7 @@ Datum
 pd_discard_dead_letters(PG_FUNCTION_ARGS)
 {
 	Args args = args_of_command(fcinfo);
-	char *stream = args_optional_stream(&args);
+	char *stream = args_text(&args, "stream");
 	Choice choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_LOCK);
 	Store *store = choice.projection->store;
 	List *letters = dead_letters_read(choice.projection);

@@ -55,13 +55,18 @@ static Oid
 choose_owner(const Projection *existing)
 {
 	if (is_orphaned(existing))
+	{
+		ereport(WARNING, errcode(ERRCODE_WARNING),
+				errmsg("projection \"%s\" now belongs to role \"%s\", and runs with its rights",
+					   existing->name, GetUserNameFromId(GetUserId(), false)));
 		return GetUserId();
-	if (has_privs_of_role(GetUserId(), existing->owner))
-		return existing->owner;
-	ereport(WARNING, errcode(ERRCODE_WARNING),
-			errmsg("projection \"%s\" now belongs to role \"%s\", and runs with its rights",
-				   existing->name, GetUserNameFromId(GetUserId(), false)));
-	return GetUserId();
+	}
+	if (!has_privs_of_role(GetUserId(), existing->owner))
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("must be owner of projection \"%s\" to replace it", existing->name),
+			errhint("To take it over, drop it with keep_progress => true and create it again."));
+	return existing->owner;
 }
 
 /* The positions stay, and so does everything that the start has decided. */

@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "access/transam.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
@@ -48,6 +50,8 @@ fidelity_of_type(Oid type, const char *attribute)
 	type = getBaseType(type);
 	if (type == JSONBOID)
 		return FIDELITY_JSONB;
+	if (type == FLOAT4OID || type == FLOAT8OID)
+		return type == FLOAT4OID ? FIDELITY_FLOAT4 : FIDELITY_FLOAT8;
 	if (type == JSONOID)
 		return FIDELITY_UNKNOWN;
 	if (type_is_array(type))
@@ -97,5 +101,11 @@ fidelity_holds(Fidelity fidelity, Datum value)
 		return !JsonbExtractScalar(&DatumGetJsonbP(value)->root, &scalar) || scalar.type != jbvNull;
 	if (fidelity == FIDELITY_ARRAY)
 		return has_default_bounds(value);
+	if (fidelity == FIDELITY_FLOAT4 || fidelity == FIDELITY_FLOAT8)
+	{
+		double number = fidelity == FIDELITY_FLOAT4 ? DatumGetFloat4(value) : DatumGetFloat8(value);
+
+		return number != 0 || !signbit(number);
+	}
 	return fidelity == FIDELITY_EXACT;
 }

@@ -10,8 +10,10 @@
 typedef enum Fidelity
 {
 	FIDELITY_EXACT,
-	FIDELITY_JSONB, /* but for a JSON null, which comes back as NULL */
-	FIDELITY_ARRAY, /* but for its bounds */
+	FIDELITY_JSONB,	 /* but for a JSON null, which comes back as NULL */
+	FIDELITY_ARRAY,	 /* but for its bounds */
+	FIDELITY_FLOAT4, /* but for the sign of zero */
+	FIDELITY_FLOAT8,
 	FIDELITY_UNKNOWN
 } Fidelity;
 

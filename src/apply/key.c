@@ -70,12 +70,12 @@ static void
 plan_part(Program *program, Key *key, int part, Node *node, const char *label)
 {
 	const Column *column = &program->environment.columns[program->target.keys[part].column];
-	bool fans_out = program->projection->kind == KIND_DOCUMENT && key->fan_out < 0 &&
-					type_is_array(exprType(node)) && !type_is_array(column->type);
-	Node *value =
-		parse_coerce(node, fans_out ? get_array_type(column->type) : column->type, column->typmod);
+	bool fans_out = type_is_array_domain(exprType(node)) && !type_is_array_domain(column->type);
+	Oid type = fans_out ? get_array_type(column->type) : column->type;
+	Node *value;
 
-	if (type_is_array(exprType(node)) && !type_is_array(column->type) && !fans_out)
+	if (fans_out &&
+		(program->projection->kind != KIND_DOCUMENT || key->fan_out >= 0 || !OidIsValid(type)))
 		ereport(
 			ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 			errmsg("key column \"%s\" is of type %s but expression is an array", column->name,
@@ -84,6 +84,7 @@ plan_part(Program *program, Key *key, int part, Node *node, const char *label)
 			errcontext("%s", label));
 
 	/* JSON converts to text with its quotes. */
+	value = parse_coerce(node, type, column->typmod);
 	if (value == NULL ||
 		(is_json(exprType(node)) && TypeCategory(column->type) == TYPCATEGORY_STRING))
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
@@ -172,7 +173,7 @@ key_document_type(const Projection *projection)
 		return environment.stream_key_type;
 
 	type = exprType(llast(parse_key(&environment, text, "key")));
-	if (type_is_array(type))
-		type = get_element_type(type);
+	if (type_is_array_domain(type))
+		type = get_base_element_type(type);
 	return type == UNKNOWNOID || is_json(type) ? TEXTOID : type;
 }

@@ -65,8 +65,11 @@ pin_settings(void)
 	static const char *const fixed[][2] = {{"array_nulls", "on"},
 										   {"bytea_output", "hex"},
 										   {"extra_float_digits", "1"},
+										   {"quote_all_identifiers", "off"},
 										   {"standard_conforming_strings", "on"},
-										   {"transform_null_equals", "off"}};
+										   {"transform_null_equals", "off"},
+										   {"xmlbinary", "base64"},
+										   {"xmloption", "content"}};
 	static const char *const locales[] = {"lc_monetary", "lc_numeric", "lc_time"};
 
 	for (size_t i = 0; i < lengthof(fixed); i++)
@@ -121,8 +124,12 @@ role_leave(const RoleScope *scope)
 List *
 role_capture_settings(void)
 {
-	static const char *const names[] = {"search_path", "TimeZone", "DateStyle", "IntervalStyle",
-										"default_text_search_config"};
+	static const char *const names[] = {"search_path",
+										"TimeZone",
+										"DateStyle",
+										"IntervalStyle",
+										"default_text_search_config",
+										"timezone_abbreviations"};
 	List *settings = NIL;
 
 	for (size_t i = 0; i < lengthof(names); i++)

@@ -27,7 +27,7 @@
 #define BUSY_DELAY SECS(1)
 
 /* After waiting in vain for its turn among shards that share keys. */
-#define TURN_DELAY MSECS(100)
+#define TURN_DELAY MSECS(250)
 
 #define ERROR_DELAY MSECS(250)
 

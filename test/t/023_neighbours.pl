@@ -48,12 +48,15 @@ scenario 'a control call that keeps the shared keys shows, and pauses nobody' =>
 	append_events(1, 'b', 'of b');
 	settle();
 
+	configure('log_lock_waits', 'on');
+	configure('deadlock_timeout', '1ms');
+	my $offset = log_offset();
 	my $control = begin_transaction(q{SELECT rebuild('Counts', 'b', 'of b')});
 	append_events(1, 'a');
-	becomes(shard('Counts:All:a', "waiting_for ~ ' $control->{pid}\$'"), 't', 'as what another tenant waits for');
-	becomes(shard('Counts:All:a', q{waiting_for ~ 'control function'}), 't', 'also once its worker has given up');
+	becomes(shard('Counts:All:a', "waiting_for ~ 'control function: $control->{pid}\$'"), 't', 'as what another tenant waits for');
 	end_transaction($control);
 	becomes(shard('Counts:All:a', 'last_seq_id, errors_total'), '1|0', 'which then goes on');
+	unlike(log_since($offset), qr/still waiting/, 'and no worker has waited for the lock');
 };
 
 scenario 'a control call that waits shows as what the other tenants wait for' => sub {
