@@ -148,6 +148,12 @@ assess(Database *database, TimestampTz now, Demand *demand)
 	if (!queue_has_ready(database))
 		return database->has_stores && !has_worker ? NEED_RESIDENT : NEED_NONE;
 
+	if (has_worker && !queue_wants_help(database, now))
+	{
+		demand->look_again_at = Min(demand->look_again_at, now + HELP_PATIENCE);
+		return NEED_NONE;
+	}
+
 	/* We look again by ourselves, so commits need not tell us. */
 	database->launcher_told = true;
 	return has_worker ? NEED_HELP : NEED_WORKER;

@@ -55,11 +55,19 @@ queue_has_ready(const Database *database)
 		   !dlist_is_empty(unconstify(dlist_head *, &database->backlog));
 }
 
+/* A sweep's few tasks are done sooner than another worker has started. */
+bool
+queue_wants_help(const Database *database, TimestampTz now)
+{
+	return !dlist_is_empty(unconstify(dlist_head *, &database->live)) ||
+		   (queue_has_ready(database) && now - database->busy_since >= BACKLOG_PATIENCE);
+}
+
 static void
 make_ready(Database *database, Task *task, bool live)
 {
 	if (!queue_has_ready(database))
-		database->ready_since = GetCurrentTimestamp();
+		database->busy_since = database->ready_since = GetCurrentTimestamp();
 	task->state = live && !task->behind ? TASK_LIVE : TASK_BACKLOG;
 	dlist_push_tail(task->state == TASK_LIVE ? &database->live : &database->backlog, &task->link);
 }
@@ -360,7 +368,8 @@ queue_take(WorkerSlot *slot, Job *job, TimestampTz *sleep_until)
 		if (!(job->flags & WAKE_BULK) && OidIsValid(job->key.relid))
 			slot->needed_at = now;
 		database->ready_since = now;
-		queue_notify(database);
+		if (queue_wants_help(database, now))
+			queue_notify(database);
 	}
 	LWLockRelease(&shared->lock);
 	return task != NULL;

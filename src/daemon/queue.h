@@ -57,6 +57,7 @@ extern Task *queue_wake_locked(Database *database, const TaskKey *key, uint8 fla
 extern void queue_abandon(WorkerSlot *slot);
 extern TimestampTz queue_promote_due(Database *database, TimestampTz now);
 extern bool queue_has_ready(const Database *database);
+extern bool queue_wants_help(const Database *database, TimestampTz now);
 extern void queue_notify(Database *database);
 
 #endif

@@ -82,6 +82,7 @@ typedef struct Database
 	dlist_head live;
 	dlist_head backlog;
 	dlist_head waiting;		 /* by due time */
+	TimestampTz busy_since;	 /* some task has been ready ever since */
 	TimestampTz ready_since; /* tasks have been ready, and none taken, since then */
 	TimestampTz backlog_served_at;
 	bool launcher_told;

@@ -190,10 +190,11 @@ progression_beat(const Store *store, List *names, bool are_marks, const Telemetr
 		return true;
 	row = sql_run(
 		store->progression.owner,
-		psprintf("WITH beaten AS (UPDATE %s SET last_updated = %s%s WHERE name = ANY (ARRAY("
-				 "  SELECT name FROM %s WHERE name = ANY ($1) FOR NO KEY UPDATE SKIP LOCKED))"
+		psprintf("WITH beaten AS (UPDATE %s SET last_updated = %s%s WHERE ctid = ANY (ARRAY("
+				 "  SELECT ctid FROM %s WHERE name = ANY ($1) FOR NO KEY UPDATE SKIP LOCKED))"
 				 "  RETURNING 1)"
-				 " SELECT (SELECT count(*) FROM beaten) >= count(*) FROM %s WHERE name = ANY ($1)",
+				 " SELECT count(*) = cardinality($1)"
+				 " OR count(*) >= (SELECT count(*) FROM %s WHERE name = ANY ($1)) FROM beaten",
 				 table, are_marks ? "now()" : "last_updated",
 				 store->has_telemetry ? ", running_on_node = $2, heartbeat = $3" : "", table,
 				 table),

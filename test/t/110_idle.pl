@@ -50,6 +50,17 @@ is($cost->{xids}, 0, 'without heartbeats it takes no transaction id');
 is($cost->{writes}, 0, 'writes no row');
 cmp_ok($cost->{wal}, '<', 1000, 'and no WAL beyond the records of the server itself');
 
+# A sweep that the machine holds up may call in help, but not each one.
+set_setting($node, poll_interval => '100ms');
+my $alone = grep {
+	$node->safe_psql('postgres', qq{
+		SELECT FROM (SELECT pid $workers ORDER BY backend_start OFFSET 1) AS spare, pg_terminate_backend(pid, 20000);
+		SELECT FROM pg_sleep(0.25);
+		SELECT count(*) $workers}) == 1
+} 1 .. 12;
+cmp_ok($alone, '>', 2, 'sweeps start no second worker');
+set_setting($node, poll_interval => '1s');
+
 set_setting($node, heartbeat_interval => '1s');
 $cost = cost_of_idling();
 cmp_ok($cost->{writes}, '>', 0, 'heartbeats are written');

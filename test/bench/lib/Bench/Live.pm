@@ -155,8 +155,8 @@ sub measure_idle
 		SELECT pg_current_wal_insert_lsn() - '0/0', pg_snapshot_xmax(pg_current_snapshot()),
 			sum(seq_scan + idx_scan) FROM pg_stat_user_tables WHERE relname ~ '^mt_events'};
 
-	# Leaves out the catch-up's aftermath: its statistics, and the compiling of .NET code.
-	$bench->sql('VACUUM (ANALYZE) seen, mt_event_progression');
+	# Leaves out the set-up's aftermath: autovacuum of the catalogs, and the compiling of .NET code.
+	$server->connect_anew->run('VACUUM (ANALYZE)');
 	sleep 3;
 
 	my @before = $server->session->row($counters);
