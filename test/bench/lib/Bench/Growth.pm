@@ -6,7 +6,7 @@ use strict;
 use warnings;
 
 use Bench::Model qw(projection);
-use Bench::Util qw(thousands timed);
+use Bench::Util qw(median thousands timed);
 use Bench::Writer qw(start_pgbench await_writer finish_pgbench delays percentiles);
 use List::Util qw(max);
 
@@ -24,14 +24,23 @@ sub cost_per_event
 {
 	my ($bench, $projection) = @_;
 
-	return 1e6 * $bench->time_ours($projection) / $bench->{store}->size;
+	return 1e6 * $bench->catch_up_ours($projection) / $bench->{store}->size;
 }
 
+# The machine's speed drifts, so each catch-up stands between two on the reference, another server.
 sub report_cost
 {
-	my ($bench, %row) = @_;
+	my ($bench, $reference, $projection, %row) = @_;
+	my (@ours, @theirs);
 
-	$bench->{report}->compare(unit => 'us/event', %row);
+	for (1 .. $bench->{runs})
+	{
+		push @theirs, cost_per_event($reference, $projection);
+		push @ours, cost_per_event($bench, $projection);
+		push @theirs, cost_per_event($reference, $projection);
+	}
+	$_->{store}->check($projection) for $bench, $reference;
+	$bench->{report}->compare(unit => 'us/event', ours => median(@ours), theirs => median(@theirs), %row);
 	return;
 }
 
@@ -43,28 +52,18 @@ sub catch_up_memory
 	return $bench->peak_memory(sub { $bench->catch_up_ours($projection, $_[0]) });
 }
 
-sub standard_cost
-{
-	my ($bench) = @_;
-
-	$bench->standard_store if !$bench->{standard_cost};
-	return $bench->{standard_cost} //= cost_per_event($bench, projection('table'));
-}
-
 sub volume
 {
 	my ($bench) = @_;
 	my $projection = projection('table');
-	my $small = standard_cost($bench);
-	my $events = $bench->scaled(1_000_000, 20);
+	my $reference = $bench->with_another_server;
+	my $events = $reference->standard_store->size;
 	my $work = thousands($bench->store(events => 10 * $events)->size) . ' events';
 
 	report_cost(
-		$bench,
+		$bench, $reference, $projection,
 		work => "table projection, $work",
-		ours => cost_per_event($bench, $projection),
 		against => thousands($events) . ' events',
-		theirs => $small,
 		at_most => 1.3);
 	report_memory($bench, $work, catch_up_memory($bench, $projection));
 	return;
@@ -74,23 +73,23 @@ sub random_order
 {
 	my ($bench) = @_;
 	my $projection = projection('table');
-	my %standard = (against => 'a thousand streams at a time', theirs => standard_cost($bench));
-	my $events = $bench->scaled(1_000_000, 20);
+	my $reference = $bench->with_another_server;
+	my $events = $reference->standard_store->size;
 	my $buffers = max(2, $bench->scaled(16));
+	my @against = (against => 'a thousand streams at a time');
 
 	$bench->store(events => $events, shuffled => 1);
-	report_cost($bench, work => 'streams in random order', ours => cost_per_event($bench, $projection), %standard);
+	report_cost($bench, $reference, $projection, work => 'streams in random order', @against);
 
 	$bench->store(events => $events, shuffled => 1, stream_length => 2);
 	$bench->{server}->configure(shared_buffers => "${buffers}MB");
+	$bench->catch_up_ours($projection);
 
-	my $cost = cost_per_event($bench, $projection);
 	my $size = $bench->sql(q{SELECT pg_total_relation_size('balances') >> 20});
 	report_cost(
-		$bench,
+		$bench, $reference, $projection,
 		work => thousands($events / 2) . " streams in random order, a target of $size MB, `shared_buffers` $buffers MB",
-		ours => $cost,
-		%standard);
+		@against);
 	return;
 }
 
@@ -150,16 +149,14 @@ sub many_tenants
 {
 	my ($bench) = @_;
 	my $projection = projection('table', tenanted => 1);
-	my $few = tenant_store($bench, 1)->{tenants};
-	my $small = cost_per_event($bench, $projection);
+	my $reference = $bench->with_another_server;
+	my $few = tenant_store($reference, 1)->{tenants};
 	my $work = thousands(tenant_store($bench, 10)->{tenants}) . ' tenants';
 
 	report_cost(
-		$bench,
+		$bench, $reference, $projection,
 		work => "table projection, $work of 200 events",
-		ours => cost_per_event($bench, $projection),
 		against => "$few tenants",
-		theirs => $small,
 		at_most => 1.3);
 	report_memory($bench, $work, catch_up_memory($bench, $projection));
 	return;
@@ -192,7 +189,9 @@ sub fairness
 	$bench->await_ours;
 	$store->check($_) for @projections;
 
-	$bench->sql(q{CREATE TABLE batches AS SELECT DISTINCT handled_at AS began_at FROM seen WHERE tenant_id = 'large'});
+	# A batch calls its handler many times, in one subtransaction.
+	$bench->sql(q{
+		CREATE TABLE batches AS SELECT min(handled_at) AS began_at FROM seen WHERE tenant_id = 'large' GROUP BY xmin::text});
 	my $delays = delays('live', 'mt_events_t1') . " WHERE handled_at > '$began' AND committed_at < '$ended'";
 	my $work = sprintf 'a small tenant of %s beside a backlog of %s', map { thousands($_) } $store->{tenants}, $backlog;
 	$bench->{report}->observe(work => "$work, p99", ours => (percentiles($bench, $delays))[1], unit => 'ms');
