@@ -162,6 +162,18 @@ explain_idle_server(void)
 	return pool_has_worker(MyDatabaseId) ? NULL : "a worker";
 }
 
+/* gap_grace runs out only for a process that is there to wait for it. */
+static const char *
+explain_mark(const LaneReport *lane)
+{
+	bool in_grace = lane->blocked_since != 0 && lane->blocked_by == NIL;
+	const char *idle = in_grace ? explain_idle_server() : NULL;
+
+	if (idle != NULL)
+		return idle;
+	return lane->reason != NULL ? psprintf("the mark: %s", lane->reason) : NULL;
+}
+
 static const char *
 explain_lock(const ShardReport *report)
 {
@@ -191,9 +203,7 @@ explain_wait(const ShardReport *report)
 	if (report->above_mark)
 		return "the mark to reach its position, which is above it";
 	if (report->remaining == 0)
-		return report->lane->highest > shard->progress.position && report->lane->reason != NULL
-				   ? psprintf("the mark: %s", report->lane->reason)
-				   : NULL;
+		return report->lane->highest > shard->progress.position ? explain_mark(report->lane) : NULL;
 
 	if (!shard->lane->store->armed)
 		return "resume_after_restore()";

@@ -31,6 +31,9 @@ $node->start;
 
 set_setting($node, enabled => 'off');
 eventually($node, $workers, '0', 'enabled = off sends the workers away');
+
+# No worker is there to wait out gap_grace at this hole, so that is not the reason.
+$node->safe_psql('postgres', q{SELECT nextval('mt_events_sequence')});
 append_events($node, 3);
 for my $when ('after a reload', 'after a restart')
 {
