@@ -93,10 +93,11 @@ role_enter_user_code(RoleScope *scope, Oid role, List *settings)
 	pin_settings();
 	foreach(cell, settings)
 	{
-		char *name;
-		char *value;
-
-		ParseLongOption(lfirst(cell), &name, &value);
+		/* Not ParseLongOption(), which before PostgreSQL 16 allocates with malloc(). */
+		const char *setting = lfirst(cell);
+		size_t length = strcspn(setting, "=");
+		const char *name = pnstrdup(setting, length);
+		const char *value = setting + length + (setting[length] == '=' ? 1 : 0);
 
 		/* Unless it is listed, the session's temporary schema is searched first. */
 		if (strcmp(name, "search_path") == 0)

@@ -66,6 +66,24 @@ my $replacement = qq{
 	$wait;};
 levels_off(sub { $node->safe_psql('postgres', $replacement x 150) }, 128_000, '150 replacements of a handler and changes of a target');
 
+# What is allocated outside the memory contexts shows only in the process's size.
+sub kilobytes_after_batches
+{
+	$node->safe_psql('postgres', qq{SELECT projection_daemon.append('s', 'noted', '{}'); $wait;} x 600);
+
+	my ($pid) = measure();
+	return (PostgreSQL::Test::Utils::slurp_file("/proc/$pid/status") =~ /^RssAnon:\s*(\d+)/m)[0];
+}
+
+SKIP:
+{
+	skip 'needs /proc', 1 unless -e '/proc/self/status';
+	$node->restart;
+
+	my @sizes = map { kilobytes_after_batches() } 1 .. 3;
+	cmp_ok($sizes[2] - $sizes[0], '<', 500, '1,200 rounds of batches: the process levels off too');
+}
+
 # Ten megabytes that compress well, so that the stored size gives no warning.
 levels_off(sub { load_events($node, 6, type => 'large', data => q{jsonb_build_object('Text', repeat('x', 10000000))}) },
 	1_000_000, 'payloads of 10 MB');
