@@ -74,10 +74,12 @@ claim_turn(Projection *projection, bool wait_for_ever)
 
 	if (wait_for_ever)
 		locks_take(LOCK_SHARED_KEYS, projection->id, ExclusiveLock);
-	else if (locks_list_holders(LOCK_SHARED_KEYS, projection->id, AccessShareLock) != NIL)
-		return false;
 	else if (!locks_try(LOCK_SHARED_KEYS, projection->id, ExclusiveLock))
+	{
+		if (locks_list_holders(LOCK_SHARED_KEYS, projection->id, AccessShareLock) != NIL)
+			return false;
 		error = attempt_run(await_turn, projection);
+	}
 	if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 		ReThrowError(error);
 	return error == NULL;

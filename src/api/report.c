@@ -178,17 +178,19 @@ static const char *
 explain_lock(const ShardReport *report)
 {
 	List *blockers = locks_list_blockers(report->pid);
-	List *controllers = holders_describe(holders_ids(claim_list_controllers(report->shard)));
-	int waiter = claim_find_waiting_controller(report->shard);
+	List *controllers;
+	int waiter;
 
 	if (blockers != NIL)
 		return linitial_int(blockers) != 0
 				   ? psprintf("a lock of process %d", linitial_int(blockers))
 				   : "a lock of a prepared transaction";
+	controllers = holders_describe(holders_ids(claim_list_controllers(report->shard)));
 	if (controllers != NIL)
 		return psprintf("the end of a transaction that has called a control function: %s",
 						(char *) linitial(controllers));
-	if (waiter != 0 && report->pid == 0)
+	waiter = report->pid == 0 ? claim_find_waiting_controller(report->shard) : 0;
+	if (waiter != 0)
 		return psprintf("process %d, whose control function waits for another shard", waiter);
 	return NULL;
 }
