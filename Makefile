@@ -7,13 +7,11 @@ DATA = $(wildcard sql/$(EXTENSION)--*.sql)
 PG_CPPFLAGS = -Isrc -DEXTENSION_VERSION='"$(EXTVERSION)"'
 EXTRA_CLEAN = exports.map
 
-REGRESS = $(basename $(notdir $(filter-out $(DATA),$(sort $(wildcard sql/*.sql)))))
-REGRESS_OPTS = --encoding=UTF8 --no-locale
+REGRESS = $(basename $(notdir $(sort $(wildcard test/sql/*.sql))))
+REGRESS_OPTS = --encoding=UTF8 --no-locale --inputdir=test
 
-# The isolation tester reads specs/ from its input directory, and looks for
-# expected/ in its output directory first.
 ISOLATION = $(basename $(notdir $(sort $(wildcard test/specs/*.spec))))
-ISOLATION_OPTS = --encoding=UTF8 --no-locale --inputdir=test --outputdir=.
+ISOLATION_OPTS = $(REGRESS_OPTS) --outputdir=.
 
 # These goals find or install PostgreSQL themselves, so they work without PGXS.
 STANDALONE = demo test coverage bench torture fuzz dist deb
