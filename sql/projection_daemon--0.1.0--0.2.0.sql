@@ -1,0 +1,1 @@
+\echo Use "ALTER EXTENSION projection_daemon UPDATE" to load this file. \quit
