@@ -1,1 +1,52 @@
 \echo Use "ALTER EXTENSION projection_daemon UPDATE" to load this file. \quit
+
+CREATE TABLE table_note (
+	store text COLLATE "C" NOT NULL,
+	projection text COLLATE "C" NOT NULL,
+	name text COLLATE "C" NOT NULL,
+	relid oid NOT NULL,
+	file oid NOT NULL,
+	lost boolean NOT NULL
+);
+CREATE INDEX ON table_note (store, projection, name);
+COMMENT ON TABLE table_note IS 'private: owned tables that were seen with rows; dumped only if they have lost them';
+
+CREATE TABLE installation ();
+INSERT INTO installation DEFAULT VALUES;
+COMMENT ON TABLE installation IS 'private: has a row unless these tables have been emptied';
+
+SELECT pg_catalog.pg_extension_config_dump('table_note', 'WHERE lost');
+
+INSERT INTO table_note
+SELECT d.store, d.name || CASE WHEN d.version > 1 THEN ':V' || d.version ELSE '' END || ':All',
+	format('%I.%I', n.nspname, c.relname), c.oid, c.relfilenode, false
+FROM projection_definition d, unnest(d.tables) owned, to_regclass(owned) root,
+	LATERAL (SELECT root UNION SELECT relid FROM pg_partition_tree(root) WHERE isleaf) parts (relid)
+	JOIN pg_class c ON c.oid = parts.relid JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind = 'p' OR pg_relation_size(c.oid) > 0;
+
+/*
+ * Gives a function further arguments or result columns, at the end.  It is
+ * changed in place: dropping it would lose its privileges, and fail where an
+ * application's view or function calls it.  Stored calls get the defaults when
+ * they are planned, and ignore columns that they do not know.
+ */
+CREATE PROCEDURE extend_function(existing regprocedure, arguments text, result text DEFAULT NULL)
+LANGUAGE plpgsql AS $$
+DECLARE
+	old_result text := pg_get_function_result(existing);
+BEGIN
+	EXECUTE format('CREATE FUNCTION extended(%s) RETURNS %s LANGUAGE plpgsql AS $body$ BEGIN END $body$',
+		concat_ws(', ', nullif(pg_get_function_arguments(existing), ''), arguments),
+		coalesce(left(old_result, -1) || ', ' || result || ')', old_result));
+	UPDATE pg_proc f
+	SET (pronargs, pronargdefaults, proargtypes, proallargtypes, proargmodes, proargnames, proargdefaults) =
+		(e.pronargs, e.pronargdefaults, e.proargtypes, e.proallargtypes, e.proargmodes, e.proargnames, e.proargdefaults)
+	FROM pg_proc e WHERE f.oid = existing AND e.oid = 'projection_daemon.extended'::regproc;
+	DROP FUNCTION extended;
+END
+$$;
+
+CALL extend_function('drop_projection(text, integer, boolean, text)', 'if_exists boolean DEFAULT false');
+
+DROP PROCEDURE extend_function;

@@ -154,11 +154,27 @@ CREATE TABLE shard_skip (
 );
 COMMENT ON TABLE shard_skip IS 'private: events passed over by skip_event()';
 
+CREATE TABLE table_note (
+	store text COLLATE "C" NOT NULL,
+	projection text COLLATE "C" NOT NULL,
+	name text COLLATE "C" NOT NULL,
+	relid oid NOT NULL,
+	file oid NOT NULL,
+	lost boolean NOT NULL
+);
+CREATE INDEX ON table_note (store, projection, name);
+COMMENT ON TABLE table_note IS 'private: owned tables that were seen with rows; dumped only if they have lost them';
+
+CREATE TABLE installation ();
+INSERT INTO installation DEFAULT VALUES;
+COMMENT ON TABLE installation IS 'private: has a row unless these tables have been emptied';
+
 SELECT pg_catalog.pg_extension_config_dump('store_definition', '');
 SELECT pg_catalog.pg_extension_config_dump('projection_definition', '');
 SELECT pg_catalog.pg_extension_config_dump('shard_state', '');
 SELECT pg_catalog.pg_extension_config_dump('shard_hole', '');
 SELECT pg_catalog.pg_extension_config_dump('shard_skip', '');
+SELECT pg_catalog.pg_extension_config_dump('table_note', 'WHERE lost');
 
 /* Stores */
 
@@ -401,7 +417,8 @@ CREATE FUNCTION drop_projection(
 	name text,
 	version integer DEFAULT NULL,
 	keep_progress boolean DEFAULT NULL,
-	store text DEFAULT NULL)
+	store text DEFAULT NULL,
+	if_exists boolean DEFAULT false)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_drop_projection';
 COMMENT ON FUNCTION drop_projection IS 'remove a projection and its shards, leaving its tables';
 

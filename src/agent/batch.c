@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/losses.h"
 #include "utils/snapmgr.h"
 
 #include "agent/batch.h"
@@ -16,6 +17,8 @@
 #include "agent/deadline.h"
 #include "agent/failure.h"
 #include "agent/tracker.h"
+#include "base/names.h"
+#include "base/relations.h"
 #include "catalog/cache.h"
 #include "catalog/holes.h"
 #include "catalog/marks.h"
@@ -96,6 +99,35 @@ check_identity(const Shard *shard)
 	}
 }
 
+/*
+ * Someone has lowered or deleted the progression row.  That is a way to start
+ * afresh, provided that the events or their effects have gone too.
+ */
+static void
+check_going_back(const Shard *shard)
+{
+	int64 applied = shard_applied_upto(shard);
+	ListCell *cell;
+
+	if (scan_last_event(shard->lane, applied, NULL) > shard->progress.position)
+	{
+		foreach(cell, shard->projection->tables)
+		{
+			if (relations_has_rows(names_find_relation(lfirst(cell), false), "tenant_id",
+								   shard->lane->tenant))
+				ereport(
+					ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("the progression row has gone back from " INT64_FORMAT
+						   " to " INT64_FORMAT
+						   ", and table %s would get those events twice; rewind to " INT64_FORMAT
+						   " or rebuild the projection",
+						   applied, shard->progress.position, (char *) lfirst(cell), applied));
+		}
+	}
+	if (shard->progress.position == 0 && shard->projection->tables != NIL)
+		losses_forget(shard->projection);
+}
+
 /* Deals with what has happened to the position since we wrote it.  True if anything has. */
 static bool
 reconcile(Work *work)
@@ -111,6 +143,8 @@ reconcile(Work *work)
 				errmsg("the store was reset, and position " INT64_FORMAT
 					   " belongs to events that are gone; rewind or rebuild the projection",
 					   position));
+	if (position < shard->last_position)
+		check_going_back(shard);
 	if (was_reset)
 	{
 		/* Their numbers now belong to other events, which a retry would apply twice. */
@@ -241,6 +275,7 @@ apply_all(Applier *applier, void *arg)
 		work->busy = true;
 		return;
 	}
+	losses_watch(applier->projection, true);
 	span_begin(&work->spans, work->shard, applier, work->batch->should_yield);
 	applier->filter.excluded = work->spans.skips;
 	applier->filter.snapshot = work->snapshot;
@@ -253,6 +288,7 @@ apply_all(Applier *applier, void *arg)
 	else
 		work->finished =
 			work->shard->replay_tenants != NIL && work->shard->replay_seq_id >= work->upto;
+	losses_watch(applier->projection, false);
 }
 
 static void

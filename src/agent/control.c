@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/losses.h"
 #include "miscadmin.h"
 
 #include "agent/control.h"
@@ -42,6 +43,11 @@ control_set_stopped(Projection *projection, List *lanes, bool one_tenant, bool s
 		tracker_publish_shard(shard, TRACK_STATUS, shard->progress.position);
 	}
 
+	if (!one_tenant && !stopped)
+	{
+		losses_forget(projection);
+		losses_look(projection);
+	}
 	if (changed.stopped != projection->stopped)
 		definitions_save_projection(&changed);
 	if (was_news)
@@ -93,19 +99,25 @@ control_skip_event(Shard *shard)
 	tracker_publish_shard(shard, TRACK_STATUS, shard->progress.position);
 }
 
-/* Removes what is left of a tenant that the store no longer has. */
+/*
+ * Removes what is left of a tenant that the store no longer has.  Its dead
+ * letters stay, and with them a row which says that their numbers are void,
+ * should the id be used again.
+ */
 void
 control_forget_tenant(Lane *lane, List *projections)
 {
 	ListCell *cell;
 
+	shard_delete(lane->store, NULL, lane->tenant);
 	foreach(cell, store_is_partitioned(lane->store) ? projections : NIL)
 	{
 		tracker_publish_shard(shard_read(lfirst(cell), lane), TRACK_POSITION, 0);
-		dead_letters_delete_above(lfirst(cell), lane->tenant, 0);
+		if (dead_letters_of_tenant(dead_letters_read(lfirst(cell)), lane->tenant) == NIL)
+			shard_delete(lane->store, lfirst(cell), lane->tenant);
 	}
+	shard_invalidate(lane, 0);
 	tracker_publish_mark(lane, &(Mark){.stored = true}, TRACK_MARK_RESET);
-	shard_delete(lane->store, NULL, lane->tenant);
 	marks_delete(lane->store, lane->tenant);
 }
 
@@ -136,5 +148,6 @@ control_drop(Projection *projection, bool keep_progress)
 	if (!keep_progress && store->problem == NULL)
 		letters_delete(store, dead_letters_read(projection));
 	shard_delete(store, projection, NULL);
+	losses_forget(projection);
 	definitions_delete_projection(projection);
 }

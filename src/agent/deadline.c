@@ -4,12 +4,17 @@
  *
  * It arrives as a cancel.  PL/pgSQL can trap that, so it is repeated, and a
  * worker whose handler still does not give way exits.
+ *
+ * The victim of a deadlock is whoever looks for it first, and the server looks
+ * once for each wait.  User code may wait long, so a worker looks again and
+ * again, and finds the deadlock before a migration or an append does.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
 #include "storage/latch.h"
+#include "storage/proc.h"
 #include "utils/timeout.h"
 
 #include "agent/deadline.h"
@@ -17,8 +22,11 @@
 
 #define REPEAT_MSECS 250
 #define MAX_CANCELS 8
+#define DEADLOCK_CHECK_MSECS 50
 
 static volatile sig_atomic_t cancels = 0;
+static TimeoutId deadline_timer = MAX_TIMEOUTS;
+static TimeoutId deadlock_timer;
 
 static void
 handle_timeout(void)
@@ -32,9 +40,18 @@ handle_timeout(void)
 }
 
 static void
-disarm(TimeoutId id)
+look_for_deadlock(void)
 {
-	disable_timeout(id, false);
+	if (MyProc->waitLock != NULL)
+		CheckDeadLockAlert();
+}
+
+static void
+disarm(void)
+{
+	DisableTimeoutParams timers[] = {{deadline_timer, false}, {deadlock_timer, false}};
+
+	disable_timeouts(timers, lengthof(timers));
 
 	/* It may have struck just as the function returned. */
 	if (cancels > 0)
@@ -55,14 +72,20 @@ deadline_expired(void)
 void
 deadline_run(int64 timeout, AttemptFunction function, void *arg)
 {
-	static TimeoutId id = MAX_TIMEOUTS;
 	MemoryContext context = CurrentMemoryContext;
+	TimestampTz now = GetCurrentTimestamp();
 
-	if (id == MAX_TIMEOUTS)
-		id = RegisterTimeout(USER_TIMEOUT, handle_timeout);
+	if (deadline_timer == MAX_TIMEOUTS)
+	{
+		deadline_timer = RegisterTimeout(USER_TIMEOUT, handle_timeout);
+		deadlock_timer = RegisterTimeout(USER_TIMEOUT, look_for_deadlock);
+	}
+	if (MyBgworkerEntry != NULL)
+		enable_timeout_every(deadlock_timer, now + MSECS(DEADLOCK_CHECK_MSECS),
+							 DEADLOCK_CHECK_MSECS);
 	cancels = 0;
 	if (timeout > 0)
-		enable_timeout_every(id, GetCurrentTimestamp() + timeout, REPEAT_MSECS);
+		enable_timeout_every(deadline_timer, now + timeout, REPEAT_MSECS);
 
 	PG_TRY();
 	{
@@ -72,7 +95,7 @@ deadline_run(int64 timeout, AttemptFunction function, void *arg)
 	{
 		ErrorData *error;
 
-		disarm(id);
+		disarm();
 		if (cancels == 0 || geterrcode() != ERRCODE_QUERY_CANCELED)
 			PG_RE_THROW();
 
@@ -85,6 +108,6 @@ deadline_run(int64 timeout, AttemptFunction function, void *arg)
 		ReThrowError(error);
 	}
 	PG_END_TRY();
-	disarm(id);
+	disarm();
 	cancels = 0;
 }

@@ -49,6 +49,19 @@ failure_classify(const ErrorData *error)
 	return FAILURE_EVENT;
 }
 
+/*
+ * Is an error that failure_classify() puts down to an event that of a table
+ * which has no place for it?  The server gives a missing partition the code of
+ * a failed CHECK.
+ */
+bool
+failure_is_of_table(const ErrorData *error)
+{
+	return error->sqlerrcode == ERRCODE_SEQUENCE_GENERATOR_LIMIT_EXCEEDED ||
+		   (error->sqlerrcode == ERRCODE_CHECK_VIOLATION && error->funcname != NULL &&
+			strcmp(error->funcname, "ExecFindPartition") == 0);
+}
+
 Failure
 failure_from_error(const ErrorData *error, FailureKind kind, int64 seq_id)
 {

@@ -8,6 +8,7 @@
 #include "catalog/shard.h"
 
 extern FailureKind failure_classify(const ErrorData *error);
+extern bool failure_is_of_table(const ErrorData *error);
 extern Failure failure_from_error(const ErrorData *error, FailureKind kind, int64 seq_id);
 extern Failure failure_of_batch(const ErrorData *error, int64 seq_id);
 extern Failure failure_of_exit(int64 seq_id);

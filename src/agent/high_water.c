@@ -138,7 +138,7 @@ advance(Lane *lane, Peek *peek)
 	/* A standby does not know the primary's locks. */
 	if (!RecoveryInProgress())
 		peek->outcome = mark_advance(lane, &peek->state, &peek->mark, peek->probe);
-	lane_unlock(lane);
+	lane_unlock(peek->state.leaves);
 }
 
 /* Publishes nothing and waits for nobody.  The caller's own events count as committed. */

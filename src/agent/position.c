@@ -111,6 +111,23 @@ report_nothing_to_adopt(const Projection *projection)
 			errhint("Name and version must be spelt as in .NET, in the same case."));
 }
 
+/* Is there a row that the projection would adopt if its name were in another case? */
+static bool
+has_misspelt_row(const Projection *projection)
+{
+	char *prefix = names_fold(psprintf("%s:", projection->identity));
+	ListCell *cell;
+
+	foreach(cell, progression_list_names(projection->store))
+	{
+		if (strncmp(names_fold(psprintf("%s:", (char *) lfirst(cell))), prefix, strlen(prefix)) ==
+				0 &&
+			strncmp(lfirst(cell), projection->identity, strlen(projection->identity)) != 0)
+			return true;
+	}
+	return false;
+}
+
 /*
  * Applies a new projection's start to each of its shards, once and for all.
  * Returns whether any shard starts above 0.
@@ -147,7 +164,9 @@ position_seed(Projection *projection)
 			tracker_publish_shard(shard, TRACK_STATUS, shard->progress.position);
 	}
 
-	if (projection->start_from == START_EXISTING && !projection->adopted)
+	if (!projection->adopted &&
+		(projection->start_from == START_EXISTING ||
+		 (projection->start_from == START_EXISTING_OR_BEGINNING && has_misspelt_row(projection))))
 		report_nothing_to_adopt(projection);
 	return started;
 }
@@ -171,11 +190,11 @@ rewind_floor(const Shard *shard, const Rewind *rewind)
 					errhint("The mark is at " INT64_FORMAT ".", mark));
 	}
 
-	if (floor < shard->progress.position && shard->projection->tables != NIL && !rewind->keep_rows)
+	if (floor < shard_applied_upto(shard) && shard->projection->tables != NIL && !rewind->keep_rows)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("cannot move \"%s\" back from " INT64_FORMAT " to " INT64_FORMAT,
-				   shard->identity, shard->progress.position, floor),
+				   shard->identity, shard_applied_upto(shard), floor),
 			errdetail("Its tables hold the effects of those events, which would be applied twice."),
 			errhint("Call rebuild(), or pass keep_rows => true."));
 	return floor;

@@ -8,8 +8,10 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/losses.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
+#include "utils/rls.h"
 
 #include "agent/claim.h"
 #include "agent/dead_letters.h"
@@ -17,8 +19,10 @@
 #include "agent/rebuild.h"
 #include "agent/tracker.h"
 #include "apply/fold.h"
+#include "apply/row_security.h"
 #include "base/compat.h"
 #include "base/names.h"
+#include "base/relations.h"
 #include "base/role.h"
 #include "catalog/holes.h"
 #include "catalog/skips.h"
@@ -54,30 +58,91 @@ append_tenant_condition(StringInfo sql, const Projection *projection, Relation t
 		format_type_extended(type, -1, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
 }
 
-/* One statement for all tables, so that foreign keys among them do not matter. */
 static void
-clear_tables(const Projection *projection, List *tenants)
+delete_rows(const Projection *projection, List *tables, List *tenants)
 {
 	StringInfoData sql;
-	RoleScope scope;
 	ListCell *cell;
 
-	role_make_constraints_immediate();
-	role_enter_user_code(&scope, projection->owner, projection->settings);
+	if (tables == NIL)
+		return;
 	initStringInfo(&sql);
-	foreach(cell, projection->tables)
+	foreach(cell, tables)
 	{
-		Relation table = target_open(lfirst(cell), ACL_DELETE, RowExclusiveLock);
-
 		appendStringInfo(&sql, "%s t%d AS (DELETE FROM %s", sql.len == 0 ? "WITH" : ",",
-						 foreach_current_index(cell), (char *) lfirst(cell));
+						 foreach_current_index(cell),
+						 names_of_relation(RelationGetRelid((Relation) lfirst(cell))));
 		if (tenants != NIL)
-			append_tenant_condition(&sql, projection, table);
+			append_tenant_condition(&sql, projection, lfirst(cell));
 		appendStringInfoChar(&sql, ')');
-		table_close(table, NoLock);
 	}
 	appendStringInfoString(&sql, " SELECT");
 	sql_run_once(SQL_AS_CALLER, sql.data, VALUES(value_text_list(tenants)));
+}
+
+/* Events would be applied on top of the rows that a policy has kept from DELETE. */
+static void
+check_cleared(const Projection *projection, Relation table, List *tenants)
+{
+	Oid relid = RelationGetRelid(table);
+	bool remain;
+	ListCell *cell;
+
+	if (check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED)
+		return;
+	remain = tenants == NIL && relations_has_rows(relid, NULL, NULL);
+	foreach(cell, tenants)
+		remain |= names_contain(relations_list_values(relid, "tenant_id"), lfirst(cell));
+	if (remain)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("cannot clear table %s to rebuild \"%s\"", names_of_relation(relid),
+					   projection->name),
+				errdetail("Row-level security keeps role \"%s\" from deleting some of its rows.",
+						  GetUserNameFromId(GetUserId(), false)),
+				errhint("Delete them first, or give that role a policy for all rows."));
+}
+
+/*
+ * One statement for all tables, so that foreign keys among them do not matter.
+ * A table that shows one tenant at a time needs one for each.
+ */
+static void
+clear_tables(const Projection *projection, List *tenants)
+{
+	List *tables = NIL;
+	List *together = NIL;
+	RoleScope scope;
+	ListCell *cell;
+	ListCell *tenant;
+
+	role_make_constraints_immediate();
+	role_enter_user_code(&scope, projection->owner, projection->settings);
+	foreach(cell, projection->tables)
+	{
+		Relation table = target_open(lfirst(cell), ACL_DELETE, RowExclusiveLock);
+		char *setting = row_security_tenant_setting(table);
+
+		tables = lappend(tables, table);
+		if (setting == NULL ||
+			check_enable_rls(RelationGetRelid(table), InvalidOid, true) != RLS_ENABLED)
+		{
+			together = lappend(together, table);
+			continue;
+		}
+		foreach(tenant, tenants != NIL
+							? tenants
+							: relations_list_values(RelationGetRelid(table), "tenant_id"))
+		{
+			row_security_set_tenant(setting, lfirst(tenant));
+			delete_rows(projection, list_make1(table), list_make1(lfirst(tenant)));
+		}
+	}
+	delete_rows(projection, together, tenants);
+	foreach(cell, tables)
+	{
+		check_cleared(projection, lfirst(cell), tenants);
+		table_close(lfirst(cell), NoLock);
+	}
 	role_leave(&scope);
 }
 
@@ -94,7 +159,7 @@ restart(Shard *shard)
 
 	/* A rebuild that is itself begun again still has to go over all of the past. */
 	shard->replay_until =
-		Min(Max(shard->replay_until, shard->progress.position), shard->valid_until);
+		Min(Max(shard->replay_until, shard_applied_upto(shard)), shard->valid_until);
 	shard->rebuilding = shard->replay_until > floor;
 	shard->replay_tenants = NIL;
 	position_set(shard, floor);
@@ -106,6 +171,7 @@ rebuild_all(Projection *projection, List *lanes)
 	ListCell *cell;
 
 	clear_tables(projection, NIL);
+	losses_forget(projection);
 	letters_delete(projection->store, dead_letters_read(projection));
 	foreach(cell, lanes)
 	{

@@ -199,14 +199,17 @@ handle_fault(Spans *spans, int64 seq_id, const ErrorData *error)
 	Shard *shard = spans->shard;
 	Event *event = reader_fetch(shard->lane, seq_id, FIELD(EVENT_TYPE) | FIELD(EVENT_TENANT_ID));
 	const char *tenant = event != NULL ? event_text(event, EVENT_TENANT_ID) : shard->lane->tenant;
+	bool of_setup =
+		failure_is_of_table(error) || (spans->applier->is_setup_fault != NULL &&
+									   spans->applier->is_setup_fault(spans->applier, error));
 	Letter *letter;
 
 	*applier_last_seq_id = 0;
-	if (spans->pause_on_fault)
+	if (spans->pause_on_fault || of_setup)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(shard));
 
-		spans->fault = failure_from_error(error, FAILURE_EVENT, seq_id);
+		spans->fault = failure_from_error(error, of_setup ? FAILURE_SETUP : FAILURE_EVENT, seq_id);
 		spans->fault.event_type = event != NULL ? event_text(event, EVENT_TYPE) : NULL;
 		spans->fault.tenant = tenant != NULL ? pstrdup(tenant) : NULL;
 		spans->over = true;

@@ -46,6 +46,14 @@ list_stores(const Catalog *catalog)
 	return names_join(names);
 }
 
+static Store *
+find_store(const Catalog *catalog, const char *name)
+{
+	Store *store = cache_find_store(catalog, name);
+
+	return store != NULL ? store : cache_find_store(catalog, choose_schema_name(name));
+}
+
 /* NULL if the call names none. */
 static Store *
 named_store(const Catalog *catalog, const Args *args)
@@ -55,9 +63,7 @@ named_store(const Catalog *catalog, const Args *args)
 
 	if (name == NULL)
 		return NULL;
-	store = cache_find_store(catalog, name);
-	if (store == NULL)
-		store = cache_find_store(catalog, choose_schema_name(name));
+	store = find_store(catalog, name);
 	if (store == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("store \"%s\" is not attached", name),
@@ -179,7 +185,7 @@ describe_projections(List *projections, bool with_store)
 
 /* *tenant, if that is given, is set where the name is a tenant's identity. */
 static Projection *
-resolve(const Store *store, const char *name, int version, const char **tenant)
+resolve(const Store *store, const char *name, int version, const char **tenant, bool missing_ok)
 {
 	Catalog *catalog = cache_get();
 	List *candidates = candidates_in(catalog, store, version);
@@ -191,6 +197,8 @@ resolve(const Store *store, const char *name, int version, const char **tenant)
 	if (matches == NIL && tenant != NULL)
 		matches = match_tenant_identity(candidates, name, tenant);
 
+	if (matches == NIL && missing_ok)
+		return NULL;
 	if (matches == NIL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				version == 0
@@ -214,7 +222,7 @@ resolve(const Store *store, const char *name, int version, const char **tenant)
 Projection *
 choose_by_name(const Store *store, const char *name)
 {
-	return resolve(store, name, 0, NULL);
+	return resolve(store, name, 0, NULL, false);
 }
 
 static bool
@@ -258,6 +266,9 @@ choose_lanes(Choice *choice, int flags)
 
 	store_check_usable(store);
 	lane_recheck(store, true);
+	if ((flags & CHOOSE_PAST_TENANT) && choice->tenant != NULL && store_is_partitioned(store) &&
+		lane_find(store, choice->tenant) == NULL)
+		return;
 	choice->one_tenant = choice->tenant != NULL && store_is_partitioned(store);
 	choice->lanes =
 		choice->one_tenant ? list_make1(find_tenant(store, choice->tenant)) : lane_list(store);
@@ -280,7 +291,13 @@ choose_once(const Args *args, int flags)
 	const char *named_tenant = NULL;
 	Choice choice = {.tenant = args_text(args, "tenant")};
 
-	choice.projection = resolve(named_store(cache_get(), args), name, version, &named_tenant);
+	if ((flags & CHOOSE_IF_EXISTS) && args_text(args, "store") != NULL &&
+		find_store(cache_get(), args_text(args, "store")) == NULL)
+		return choice;
+	choice.projection = resolve(named_store(cache_get(), args), name, version, &named_tenant,
+								(flags & CHOOSE_IF_EXISTS) != 0);
+	if (choice.projection == NULL)
+		return choice;
 	check_rights(choice.projection, flags);
 
 	if (named_tenant != NULL && (flags & CHOOSE_WHOLE))
@@ -296,7 +313,7 @@ choose_once(const Args *args, int flags)
 	/* Such a store has no tenant identities: this raises that the name is unknown. */
 	if (named_tenant != NULL && choice.projection->store->problem == NULL &&
 		!store_is_partitioned(choice.projection->store))
-		(void) resolve(choice.projection->store, name, version, NULL);
+		(void) resolve(choice.projection->store, name, version, NULL, false);
 
 	if (named_tenant != NULL)
 		choice.tenant = named_tenant;
@@ -312,12 +329,14 @@ choose_shards(const Args *args, int flags)
 	Choice choice = choose_once(args, flags);
 
 	/* While we wait for the lock, the name may come to mean something else. */
-	while (flags & CHOOSE_LOCK)
+	while ((flags & CHOOSE_LOCK) && choice.projection != NULL)
 	{
 		Choice locked = choice;
 
 		claim_for_control(choice.projection->id, choice.one_tenant ? linitial(choice.lanes) : NULL);
 		choice = choose_once(args, flags);
+		if (choice.projection == NULL)
+			break;
 		wake_shards(choice.projection, choice.lanes);
 		if (choice.projection->id == locked.projection->id &&
 			choice.one_tenant == locked.one_tenant)
@@ -369,6 +388,10 @@ choose_all(const Args *args, int flags)
 		check_rights(passed_over, flags);
 		choose_lanes(&(Choice){.projection = passed_over, .tenant = tenant}, flags);
 	}
+	if (catalog->stores == NIL)
+		(void) choose_store(args);
+	if (choices == NIL)
+		ereport(WARNING, errcode(ERRCODE_WARNING), errmsg("no projection is registered"));
 	return choices;
 }
 

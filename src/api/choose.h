@@ -9,10 +9,12 @@
 #include "catalog/cache.h"
 #include "store/lane.h"
 
-#define CHOOSE_LOCK 0x01	   /* lock the shards, and wake them at the end */
-#define CHOOSE_ANY_TENANT 0x02 /* a tenant of a store that is not partitioned is allowed */
-#define CHOOSE_TO_READ 0x04	   /* the caller need not control the projection */
-#define CHOOSE_WHOLE 0x08	   /* no tenant is allowed, and the store may be broken */
+#define CHOOSE_LOCK 0x01		/* lock the shards, and wake them at the end */
+#define CHOOSE_ANY_TENANT 0x02	/* a tenant of a store that is not partitioned is allowed */
+#define CHOOSE_TO_READ 0x04		/* the caller need not control the projection */
+#define CHOOSE_WHOLE 0x08		/* no tenant is allowed, and the store may be broken */
+#define CHOOSE_IF_EXISTS 0x10	/* an unknown name or store gives no projection */
+#define CHOOSE_PAST_TENANT 0x20 /* an unknown tenant gives no lanes */
 
 typedef struct Choice
 {

@@ -18,6 +18,8 @@
 #include "base/clock.h"
 #include "base/names.h"
 #include "base/settings.h"
+#include "catalog/definitions.h"
+#include "catalog/losses.h"
 #include "daemon/pool.h"
 #include "store/hot_cold.h"
 
@@ -36,6 +38,7 @@ typedef struct Subject
 	const Store *store;
 	Projection *projection;
 	const char *tenant;
+	bool *has_applied; /* set if a shard of the projection has a position */
 } Subject;
 
 typedef struct Lint
@@ -159,6 +162,11 @@ check_failure(const Subject *subject, const Shard *shard)
 
 	if (shard->progress.position > shard->valid_until)
 		remedy = start_over(subject);
+	else if (shard->progress.position < shard_applied_upto(shard) &&
+			 shard->projection->tables != NIL)
+		remedy = psprintf("%s -- or rebuild(), if the rows have changed too",
+						  command(subject, ROWS("rewind"),
+								  psprintf(", " INT64_FORMAT, shard_applied_upto(shard))));
 	else if (failure->seq_id != 0 &&
 			 (failure->kind == FAILURE_EVENT || failure->kind == FAILURE_EXIT))
 		remedy =
@@ -188,7 +196,7 @@ check_shard(const ShardReport *state, void *arg)
 	subject.tenant = shard->lane->tenant;
 	if (state->lane->problem != NULL)
 		return;
-
+	*subject.has_applied |= shard->progress.position > 0;
 	if (shard->failure.kind != FAILURE_NONE)
 		check_failure(&subject, shard);
 	else if (state->problem != NULL)
@@ -276,6 +284,41 @@ check_rules(const Subject *subject, Lint *lint)
 }
 
 static void
+check_tables(const Subject *subject)
+{
+	List *lost = losses_list(subject->projection);
+
+	if (lost != NIL)
+		report(subject, "warning", "table_emptied",
+			   psprintf("truncated or replaced, so the earlier events may be missing from: %s",
+						names_join(lost)),
+			   psprintf("%s -- or resume(), if that was meant", start_over(subject)));
+}
+
+/* No row must not pass for no problem. */
+static void
+check_sight(const Subject *subject, const Catalog *catalog)
+{
+	const char *role = GetUserNameFromId(GetUserId(), false);
+	int stores = 0;
+	int projections = 0;
+	ListCell *cell;
+
+	foreach(cell, catalog->stores)
+		stores += !rights_may_read(lfirst(cell));
+	foreach(cell, catalog->projections)
+		projections += !rights_may_inspect(lfirst(cell)) ||
+					   !rights_may_read(((Projection *) lfirst(cell))->store);
+	if (stores + projections > 0)
+		report(subject, projections < list_length(catalog->projections) ? "info" : "warning",
+			   "not_permitted",
+			   psprintf("role \"%s\" cannot see %d of %d stores and %d of %d projections", role,
+						stores, list_length(catalog->stores), projections,
+						list_length(catalog->projections)),
+			   psprintf("GRANT pg_monitor TO %s;", quote_identifier(role)));
+}
+
+static void
 check_store(Subject subject, Store *store, List *projections)
 {
 	StoreReport *state = report_store(store);
@@ -293,10 +336,14 @@ check_store(Subject subject, Store *store, List *projections)
 	foreach(cell, store->problem == NULL ? projections : NIL)
 	{
 		Projection *projection = subject.projection = lfirst(cell);
+		bool has_applied = false;
 
 		if (!rights_may_inspect(projection))
 			continue;
+		subject.has_applied = &has_applied;
 		report_each_shard(projection, state, check_shard, &subject);
+		if (has_applied)
+			check_tables(&subject);
 		if (!projection->stopped && hot_cold_is_locked(store, projection->identity))
 			report_rival(
 				&subject,
@@ -315,6 +362,12 @@ pd_health(PG_FUNCTION_ARGS)
 
 	InitMaterializedSRF(fcinfo, 0);
 	check_server(&subject);
+	check_sight(&subject, catalog);
+	if (definitions_are_lost())
+		report(
+			&subject, "error", "definitions_lost",
+			"the extension's own tables have been emptied, so nothing runs",
+			"Attach the stores and create the projections again, and keep schema projection_daemon out of such resets.");
 	foreach(cell, catalog->stores)
 	{
 		if (rights_may_read(lfirst(cell)))

@@ -84,10 +84,14 @@ pd_discard_dead_letters(PG_FUNCTION_ARGS)
 {
 	Args args = args_of_command(fcinfo);
 	char *stream = args_text(&args, "stream");
-	Choice choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_LOCK);
+	Choice choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_LOCK |
+											 (stream == NULL ? CHOOSE_PAST_TENANT : 0));
 	Store *store = choice.projection->store;
 	List *letters = dead_letters_read(choice.projection);
 
+	/* A tenant that has left no letters either is a mistake, which this raises. */
+	if (choice.lanes == NIL && dead_letters_of_tenant(letters, choice.tenant) == NIL)
+		(void) choose_shards(&args, CHOOSE_ANY_TENANT);
 	if (stream == NULL)
 		letters = dead_letters_of_tenant(letters, choice.tenant);
 	else

@@ -208,7 +208,7 @@ name_document_table(const Args *args, const Projection *projection)
 
 /* Creates it if it is absent. */
 static char *
-read_document_table(const Args *args, const Projection *projection)
+read_document_table(const Args *args, Projection *projection)
 {
 	RangeVar *table = name_document_table(args, projection);
 	Oid type = args_type(args, "id_type");
@@ -221,6 +221,16 @@ read_document_table(const Args *args, const Projection *projection)
 								  projection->store->tenancy != TENANCY_SINGLE ||
 									  projection->tenant_key != NULL);
 		relid = RangeVarGetRelid(table, NoLock, false);
+		projection->has_new_table = true;
+
+		/* For the application's queries and cleaners.  With TRIGGER, it could run code as us. */
+		if (projection->store->events.owner != GetUserId())
+			sql_run_once(
+				GetUserId(),
+				psprintf(
+					"GRANT SELECT, DELETE, TRUNCATE ON %s TO %s", names_of_relation(relid),
+					quote_identifier(GetUserNameFromId(projection->store->events.owner, false))),
+				NULL);
 	}
 	else if (OidIsValid(type) &&
 			 !event_column_fits(get_atttype(relid, get_attnum(relid, "id")), type))

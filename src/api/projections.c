@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/losses.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/syscache.h"
@@ -32,13 +33,20 @@ PG_FUNCTION_INFO_V1(pd_is_replay);
 static void
 add(Projection *projection, bool keep_rows)
 {
-	bool from_beginning =
-		projection->start_from == START_BEGINNING && projection->start_time == NO_START_TIME;
+	bool from_beginning = (projection->start_from == START_BEGINNING ||
+						   projection->start_from == START_EXISTING_OR_BEGINNING) &&
+						  projection->start_time == NO_START_TIME;
+	bool started;
 
 	validate_definition(projection);
-	if (!position_seed(projection) && from_beginning && !keep_rows)
+	started = position_seed(projection);
+	if (!started && from_beginning && !keep_rows)
 		validate_tables_are_empty(projection);
+	if (started && projection->has_new_table &&
+		(projection->adopted || projection->start_from == START_INLINE_TO_ASYNC))
+		validate_report_missing_documents(projection);
 	definitions_save_projection(projection);
+	losses_look(projection);
 }
 
 static bool
@@ -112,6 +120,12 @@ may_replace(const Projection *existing, const Projection *projection, bool repla
 				errmsg("the key of projection \"%s\" changes", existing->name),
 				errdetail("Its rows so far stay under their old keys."),
 				errhint("Call rebuild()."));
+	if (names_contain(changes, "tables") && projection_is_fold(projection))
+		ereport(WARNING, errcode(ERRCODE_WARNING),
+				errmsg("the target of projection \"%s\" changes", existing->name),
+				errdetail("It keeps its position, so table %s gets only the later events.",
+						  (char *) linitial(projection->tables)),
+				errhint("Call rebuild(), unless that table has the rows so far."));
 	return true;
 }
 
@@ -173,12 +187,22 @@ pd_drop_projection(PG_FUNCTION_ARGS)
 {
 	Args args = args_of_command(fcinfo);
 	Value keep_progress = args_value(&args, "keep_progress");
+	int flags = CHOOSE_WHOLE | (args_flag(&args, "if_exists") ? CHOOSE_IF_EXISTS : 0);
 	Projection *projection;
 	ListCell *cell;
 
-	(void) choose_shards(&args, CHOOSE_WHOLE);
-	locks_take(LOCK_DEFINITIONS, 0, ExclusiveLock);
-	projection = choose_shards(&args, CHOOSE_WHOLE | CHOOSE_LOCK).projection;
+	projection = choose_shards(&args, flags).projection;
+	if (projection != NULL)
+	{
+		locks_take(LOCK_DEFINITIONS, 0, ExclusiveLock);
+		projection = choose_shards(&args, flags | CHOOSE_LOCK).projection;
+	}
+	if (projection == NULL)
+	{
+		ereport(NOTICE,
+				errmsg("projection \"%s\" does not exist, skipping", args_text(&args, "name")));
+		PG_RETURN_VOID();
+	}
 
 	foreach(cell, cache_list_projections(cache_get(), projection->store))
 	{

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/losses.h"
 #include "catalog/namespace.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
@@ -15,6 +16,7 @@
 #include "base/clock.h"
 #include "base/locks.h"
 #include "base/names.h"
+#include "base/relations.h"
 #include "base/settings.h"
 #include "catalog/definitions.h"
 #include "catalog/marks.h"
@@ -58,7 +60,23 @@ check_lanes(Store *store)
 		state = lane_lock(lane);
 		sequence_check_safe(&state.sequence);
 		scan_close(scan_open(lane, ForwardScanDirection));
-		lane_unlock(lane);
+		lane_unlock(state.leaves);
+	}
+}
+
+/* Each table is reached as its own owner, which must give the caller nothing new. */
+static void
+check_table_rights(const Store *store)
+{
+	const AclMode all = ACL_SELECT | ACL_INSERT | ACL_UPDATE | ACL_DELETE;
+	const Oid relids[] = {store->progression.relid, store_find_table(store, LETTERS_TABLE).relid,
+						  store->streams.relid, store_find_table(store, FLOORS_TABLE).relid};
+	const AclMode rights[] = {all, all, ACL_SELECT, ACL_SELECT};
+
+	for (size_t i = 0; i < lengthof(relids); i++)
+	{
+		if (OidIsValid(relids[i]))
+			relations_check_rights(relids[i], GetUserId(), rights[i]);
 	}
 }
 
@@ -74,6 +92,7 @@ attach(Store *store)
 	if (isAnyTempNamespace(store->namespace))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a temporary schema cannot be a store"));
+	check_table_rights(store);
 	check_lanes(store);
 
 	if (!OidIsValid(store_find_table(store, LETTERS_TABLE).relid))
@@ -181,6 +200,7 @@ pd_resume_after_restore(PG_FUNCTION_ARGS)
 	Store *refused = NULL;
 	bool armed = false;
 	ListCell *cell;
+	ListCell *projection;
 
 	(void) args_of_command(fcinfo);
 	foreach(cell, cache_get()->stores)
@@ -195,6 +215,8 @@ pd_resume_after_restore(PG_FUNCTION_ARGS)
 			continue;
 		}
 		definitions_arm_store(store);
+		foreach(projection, cache_list_projections(cache_get(), store))
+			losses_look(lfirst(projection));
 		armed = true;
 	}
 

@@ -16,6 +16,7 @@
 #include "apply/fold.h"
 #include "apply/lint.h"
 #include "base/names.h"
+#include "base/relations.h"
 #include "base/settings.h"
 #include "base/sql.h"
 #include "catalog/cache.h"
@@ -224,16 +225,47 @@ validate_tables_are_empty(const Projection *projection)
 	foreach(cell, projection->tables)
 	{
 		char *name = lfirst(cell);
-		Relation table = table_open(names_find_relation(name, false), AccessShareLock);
 
-		/* A handler's owner need not be able to read what it writes. */
-		if (sql_run_once(table->rd_rel->relowner, psprintf("SELECT FROM %s LIMIT 1", name), NULL)
-				.count > 0)
+		if (relations_has_rows(relations_lock(name, AccessShareLock, NULL, NULL), NULL, NULL))
 			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("table %s is not empty", name),
 					errdetail(
 						"Starting from the beginning would apply every event on top of its rows."),
 					errhint("Empty it, choose another start, or pass keep_rows => true."));
-		table_close(table, NoLock);
 	}
+}
+
+/* For a projection that goes on from documents which .NET has kept, and whose table we had to create. */
+void
+validate_report_missing_documents(const Projection *projection)
+{
+	const char *name = linitial(projection->tables);
+	List *candidates = NIL;
+	List *owned = NIL;
+	ListCell *cell;
+	SqlResult rows;
+
+	foreach(cell, cache_get()->projections)
+		owned = list_concat(owned, ((Projection *) lfirst(cell))->tables);
+	rows = sql_run_once(
+		GetUserId(),
+		"SELECT format('%I.%I', n.nspname, c.relname) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
+		" WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND starts_with(c.relname, 'mt_doc_')"
+		" AND c.relname <> '" LETTERS_TABLE "' ORDER BY c.relname <> $1, 1",
+		VALUES(value_text(get_rel_name(names_find_relation(name, false)))));
+	while (sql_next(&rows))
+	{
+		char *candidate = sql_text(&rows);
+
+		if (strcmp(candidate, name) != 0 && !names_contain(owned, candidate))
+			candidates = lappend(candidates, candidate);
+	}
+	ereport(
+		ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+		errmsg("\"%s\" goes on from a position, but table %s does not exist", projection->name,
+			   name),
+		errdetail(
+			"A new table would lack the documents so far. Document tables that no projection owns: %s.",
+			names_join(candidates)),
+		errhint("Pass the table that Marten has filled as target, or let Marten create it."));
 }

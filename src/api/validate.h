@@ -9,5 +9,6 @@
 
 extern void validate_definition(Projection *projection);
 extern void validate_tables_are_empty(const Projection *projection);
+extern void validate_report_missing_documents(const Projection *projection);
 
 #endif

@@ -92,7 +92,7 @@ has_reached(const Shard *shard, const Mark *mark, int64 seq_id)
 		return false;
 	state = lane_lock(shard->lane);
 	trusted = mark_verify(shard->lane, &state, mark) == mark->value;
-	lane_unlock(shard->lane);
+	lane_unlock(state.leaves);
 	return trusted;
 }
 

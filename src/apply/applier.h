@@ -27,6 +27,9 @@ struct Applier
 	/* Did the error come from another writer, whatever its SQLSTATE suggests? */
 	bool (*is_race)(const Applier *self, const ErrorData *error);
 
+	/* Would every event meet it, likewise?  May be unset. */
+	bool (*is_setup_fault)(const Applier *self, const ErrorData *error);
+
 	Projection *projection;
 	Lane *lane;
 	EventFilter filter;

@@ -10,8 +10,10 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/namespace.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -21,6 +23,7 @@
 #include "apply/storage.h"
 #include "base/compat.h"
 #include "base/names.h"
+#include "base/relations.h"
 #include "base/settings.h"
 
 #define FIRST_CHUNK_EVENTS 256
@@ -201,6 +204,26 @@ is_race(const Applier *applier, const ErrorData *error)
 						 error->constraint_name);
 }
 
+/* Is a column NOT NULL although neither a rule nor a default can ever give it a value? */
+static bool
+is_setup_fault(const Applier *applier, const ErrorData *error)
+{
+	const Program *program = ((const Fold *) applier)->program;
+	const Column *column;
+	int index;
+
+	if (error->sqlerrcode != ERRCODE_NOT_NULL_VIOLATION || error->column_name == NULL ||
+		error->table_name == NULL ||
+		!list_member_oid(
+			program->target.relids,
+			get_relname_relid(error->table_name, get_namespace_oid(error->schema_name, true))))
+		return false;
+	index = target_find_column(&program->target, error->column_name);
+	column = index >= 0 ? &program->environment.columns[index] : NULL;
+	return column != NULL && !column->assigned && column->default_expr == NULL &&
+		   ((const Fold *) applier)->table->trigdesc == NULL;
+}
+
 Applier *
 fold_open(Projection *projection)
 {
@@ -211,7 +234,7 @@ fold_open(Projection *projection)
 	fold->table = target_open(target, ACL_SELECT | ACL_INSERT | ACL_UPDATE, RowExclusiveLock);
 	fold->program = program = program_get(projection, fold->table);
 	if (program->deletes)
-		target_check_rights(program->target.relid, ACL_DELETE);
+		relations_check_rights(program->target.relid, GetUserId(), ACL_DELETE);
 	fold->base =
 		(Applier){.begin = begin,
 				  .apply = apply,
@@ -219,6 +242,7 @@ fold_open(Projection *projection)
 				  .close = close_table,
 				  .classify = classify,
 				  .is_race = is_race,
+				  .is_setup_fault = is_setup_fault,
 				  .filter.fields = program->environment.fields,
 				  .first_chunk = program->per_event != NULL ? 1 : FIRST_CHUNK_EVENTS,
 				  .buffers = program->per_event == NULL && !program->environment.has_volatile,

@@ -6,45 +6,14 @@
 
 #include "miscadmin.h"
 #include "storage/lmgr.h"
-#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/syscache.h"
 
 #include "apply/document.h"
 #include "apply/key.h"
 #include "apply/rules.h"
+#include "base/changes.h"
 #include "base/compat.h"
-
-/*
- * Compiling takes well under a millisecond, so any change to a table, type,
- * function or role outdates every program.
- */
-static uint64 generation = 0;
-
-static void
-relation_changed(Datum arg, Oid relid)
-{
-	generation++;
-}
-
-static void
-catalog_changed(Datum arg, int cache, uint32 hash)
-{
-	generation++;
-}
-
-static void
-watch_catalogs(void)
-{
-	static const int caches[] = {PROCOID,		   TYPEOID, OPEROID,	   NAMESPACEOID,
-								 CASTSOURCETARGET, AUTHOID, AUTHMEMROLEMEM};
-
-	CacheRegisterRelcacheCallback(relation_changed, (Datum) 0);
-	for (size_t i = 0; i < lengthof(caches); i++)
-		CacheRegisterSyscacheCallback(caches[i], catalog_changed, (Datum) 0);
-	generation++;
-}
 
 static Rule *
 compile_rule(Program *program, const RuleText *text)
@@ -159,13 +128,12 @@ program_get(Projection *projection, Relation table)
 	MemoryContext context;
 	MemoryContext caller;
 
-	if (generation == 0)
-		watch_catalogs();
-
 	/* Its attributes must not change under the rules.  Locking it brings in any change so far. */
 	if (program != NULL && OidIsValid(program->shape_relid))
 		LockRelationOid(program->shape_relid, AccessShareLock);
-	if (program != NULL && program->generation == generation && !program->environment.has_subquery)
+	/* Compiling takes well under a millisecond, so any change outdates every program. */
+	if (program != NULL && program->generation == changes_count() &&
+		program->target.relid == RelationGetRelid(table) && !program->environment.has_subquery)
 		return program;
 
 	projection->program = NULL;
@@ -178,7 +146,7 @@ program_get(Projection *projection, Relation table)
 	program = palloc0(sizeof(Program));
 	program->projection = projection;
 	program->context = context;
-	program->generation = generation;
+	program->generation = changes_count();
 	compile(program, table);
 	MemoryContextSwitchTo(caller);
 

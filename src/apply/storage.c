@@ -13,6 +13,7 @@
 #include "utils/array.h"
 #include "utils/memutils.h"
 
+#include "apply/row_security.h"
 #include "apply/storage.h"
 #include "base/sql.h"
 
@@ -127,6 +128,31 @@ build_sql(const Program *program, Operation operation)
 	return sql.data;
 }
 
+/* NULL unless the target's policy needs it. */
+static char *
+tenant_of(const Program *program, const Row *row)
+{
+	int column = program->target.tenant_setting != NULL
+					 ? target_find_column(&program->target, "tenant_id")
+					 : -1;
+
+	return column >= 0 && !row->nulls[column] ? TextDatumGetCString(row->values[column]) : NULL;
+}
+
+static int
+compare_tenants(const void *left, const void *right, void *program)
+{
+	char *a = tenant_of(program, lfirst((const ListCell *) left));
+	char *b = tenant_of(program, lfirst((const ListCell *) right));
+	int order = a != NULL && b != NULL ? strcmp(a, b) : (a != NULL) - (b != NULL);
+
+	if (a != NULL)
+		pfree(a);
+	if (b != NULL)
+		pfree(b);
+	return order;
+}
+
 /* Makes an array of the rows from *next on, as many as fit one statement. */
 static Value
 pack_rows(const Program *program, Operation operation, List *rows, int *next)
@@ -138,7 +164,10 @@ pack_rows(const Program *program, Operation operation, List *rows, int *next)
 	int count = 0;
 
 	while (*next < list_length(rows) && count < MAX_STATEMENT_ROWS &&
-		   bytes < (Size) MAX_STATEMENT_BYTES)
+		   bytes < (Size) MAX_STATEMENT_BYTES &&
+		   (count == 0 || program->target.tenant_setting == NULL ||
+			compare_tenants(list_nth_cell(rows, *next - 1), list_nth_cell(rows, *next),
+							unconstify(Program *, program)) == 0))
 	{
 		Row *row = list_nth(rows, (*next)++);
 
@@ -190,12 +219,19 @@ run(RowSet *set, Operation operation, List *rows)
 	context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon statement",
 									ALLOCSET_DEFAULT_SIZES);
 	caller = MemoryContextSwitchTo(context);
+	if (set->program->target.tenant_setting != NULL)
+		qsort_arg(rows->elements, list_length(rows), sizeof(ListCell), compare_tenants,
+				  unconstify(Program *, set->program));
 	while (next < list_length(rows))
 	{
 		int first = next;
+		char *tenant = tenant_of(set->program, list_nth(rows, first));
 		Value array = pack_rows(set->program, operation, rows, &next);
-		SqlResult result =
-			sql_run(SQL_AS_CALLER, build_sql(set->program, operation), VALUES(array));
+		SqlResult result;
+
+		if (tenant != NULL)
+			row_security_set_tenant(set->program->target.tenant_setting, tenant);
+		result = sql_run(SQL_AS_CALLER, build_sql(set->program, operation), VALUES(array));
 
 		if (operation == OP_LOAD)
 			take_loaded(set, rows, first, &result);

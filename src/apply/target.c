@@ -6,6 +6,7 @@
 
 #include "access/nbtree.h"
 #include "access/table.h"
+#include "apply/row_security.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
@@ -20,36 +21,43 @@
 #include "apply/target.h"
 #include "base/compat.h"
 #include "base/names.h"
+#include "base/relations.h"
+
+static void
+check_kind(Oid relid)
+{
+	char kind = get_rel_relkind(relid);
+
+	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("%s is not a table", names_of_relation(relid)));
+}
 
 Oid
 target_find(const char *name)
 {
 	Oid relid = names_find_relation(name, false);
-	char kind = get_rel_relkind(relid);
 
-	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
-		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("%s is not a table", name));
+	check_kind(relid);
 	return relid;
 }
 
-void
-target_check_rights(Oid relid, AclMode rights)
+static void
+check_target(Oid relid, void *rights)
 {
-	if (pg_class_aclmask(relid, GetUserId(), rights, ACLMASK_ALL) != rights)
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied for table %s", names_of_relation(relid)),
-				errhint("Grant role \"%s\" %s on it.", GetUserNameFromId(GetUserId(), false),
-						(rights & ACL_UPDATE) ? "SELECT, INSERT and UPDATE" : "DELETE"));
+	check_kind(relid);
+	relations_check_rights(relid, GetUserId(), *(AclMode *) rights);
 }
 
 /* Rights come before the lock, so that a role without them can block nobody. */
 Relation
 target_open(const char *name, AclMode rights, LOCKMODE mode)
 {
-	Oid relid = target_find(name);
+	Oid relid = relations_lock(name, mode, check_target, &rights);
 
-	target_check_rights(relid, rights);
-	return table_open(relid, mode);
+	if (!OidIsValid(relid))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE), errmsg("table %s does not exist", name));
+	return table_open(relid, NoLock);
 }
 
 void
@@ -203,12 +211,14 @@ describe_key(Target *target, Environment *environment, Relation table)
 	index_close(index, AccessShareLock);
 }
 
+/* A statement's trigger sees the rows too, in the table or in a transition table. */
 static bool
-has_row_triggers(Relation table)
+has_triggers(Relation table)
 {
 	for (int i = 0; table->trigdesc != NULL && i < table->trigdesc->numtriggers; i++)
 	{
-		if (TRIGGER_FOR_ROW(table->trigdesc->triggers[i].tgtype))
+		if (table->trigdesc->triggers[i].tgtype &
+			(TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE))
 			return true;
 	}
 	return false;
@@ -241,9 +251,9 @@ inspect_part(Target *target, Relation table, Relation part)
 {
 	ListCell *cell;
 
-	if (has_row_triggers(part))
-		target->per_event = "has row triggers or foreign keys";
-	else if (part->rd_rel->relrowsecurity)
+	if (has_triggers(part))
+		target->per_event = "has triggers or foreign keys";
+	else if (part->rd_rel->relrowsecurity && !row_security_is_by_tenant_only(part))
 		target->per_event = "has row-level security";
 	else if (part->rd_rules != NULL)
 		target->per_event = "has rewrite rules";
@@ -277,6 +287,8 @@ target_describe(Target *target, Environment *environment, Relation table, int ex
 	target->has_checks = desc->constr != NULL && desc->constr->num_check > 0;
 	target->relids = target->partitioned ? find_all_inheritors(target->relid, NoLock, NULL)
 										 : list_make1_oid(target->relid);
+
+	target->tenant_setting = row_security_tenant_setting(table);
 
 	environment->ncolumns = desc->natts + extra_columns;
 	environment->columns = palloc0(environment->ncolumns * sizeof(Column));

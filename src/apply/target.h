@@ -32,11 +32,11 @@ typedef struct Target
 	List *key_names;		 /* of their primary key constraints */
 	int nkeys;
 	KeyColumn keys[INDEX_MAX_KEYS];
-	const char *per_event; /* why each event must be written at once, or NULL */
+	const char *tenant_setting; /* that must name a row's tenant, or NULL */
+	const char *per_event;		/* why each event must be written at once, or NULL */
 } Target;
 
 extern Oid target_find(const char *name);
-extern void target_check_rights(Oid relid, AclMode rights);
 extern Relation target_open(const char *name, AclMode rights, LOCKMODE mode);
 extern void target_describe(Target *target, Environment *environment, Relation table,
 							int extra_columns);

@@ -24,6 +24,14 @@
 #error "projection_daemon needs PostgreSQL 15 or later"
 #endif
 
+/* Sequence numbers and times are handled as values, never through a pointer. */
+#if SIZEOF_VOID_P < 8
+#error "projection_daemon needs a 64-bit platform"
+#endif
+
+/* Before 16, RESET makes a read-only transaction writable at any time. */
+#define COMPAT_READ_ONLY_IS_FINAL (PG_VERSION_NUM >= 160000)
+
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
 #define compat_function_aclcheck(oid, role)                                                        \
@@ -44,12 +52,12 @@
 #if PG_VERSION_NUM >= 170000
 #define compat_lock_held(tag, mode) LockHeldByMe(tag, mode, false)
 #define compat_vxid_process(vxid) ((vxid).procNumber)
-#define compat_my_vxid() ((VirtualTransactionId){MyProc->vxid.procNumber, MyProc->vxid.lxid})
+#define compat_proc_vxid(proc) ((VirtualTransactionId){(proc)->vxid.procNumber, (proc)->vxid.lxid})
 #define compat_vxid_proc(vxid) ProcNumberGetProc((vxid).procNumber)
 #else
 #define compat_lock_held(tag, mode) LockHeldByMe(tag, mode)
 #define compat_vxid_process(vxid) ((vxid).backendId)
-#define compat_my_vxid() ((VirtualTransactionId){MyProc->backendId, MyProc->lxid})
+#define compat_proc_vxid(proc) ((VirtualTransactionId){(proc)->backendId, (proc)->lxid})
 #define compat_vxid_proc(vxid) BackendIdGetProc((vxid).backendId)
 #endif
 

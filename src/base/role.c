@@ -12,6 +12,7 @@
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
+#include "storage/proc.h"
 #include "utils/guc.h"
 #include "utils/syscache.h"
 
@@ -21,7 +22,7 @@ static void
 set_option(const char *name, const char *value)
 {
 	if (strcmp(GetConfigOption(name, false, false), value) != 0)
-		(void) set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
+		(void) set_config_option(name, value, PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
 								 false);
 }
 
@@ -32,6 +33,10 @@ switch_user(RoleScope *scope, Oid role)
 	SetUserIdAndSecContext(role, scope->security_context | SECURITY_LOCAL_USERID_CHANGE |
 									 SECURITY_RESTRICTED_OPERATION);
 	scope->guc_level = NewGUCNestLevel();
+
+	/* Triggers and foreign keys work whatever the session has turned off. */
+	if (SessionReplicationRole != SESSION_REPLICATION_ROLE_ORIGIN)
+		set_option("session_replication_role", "origin");
 }
 
 /* For the extension's own SQL. */
@@ -40,6 +45,10 @@ role_enter(RoleScope *scope, Oid role)
 {
 	switch_user(scope, role);
 	set_option("search_path", "pg_catalog, pg_temp");
+
+	/* It may be called from within user code, which has no lock timeout. */
+	if (MyBgworkerEntry != NULL && LockTimeout == 0)
+		set_option("lock_timeout", GetConfigOptionResetString("lock_timeout"));
 }
 
 /*
@@ -63,9 +72,12 @@ static void
 pin_settings(void)
 {
 	static const char *const fixed[][2] = {{"array_nulls", "on"},
+										   {"backslash_quote", "safe_encoding"},
 										   {"bytea_output", "hex"},
 										   {"extra_float_digits", "1"},
+										   {"gin_fuzzy_search_limit", "0"},
 										   {"quote_all_identifiers", "off"},
+										   {"row_security", "on"},
 										   {"standard_conforming_strings", "on"},
 										   {"transform_null_equals", "off"},
 										   {"xmlbinary", "base64"},

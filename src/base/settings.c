@@ -6,6 +6,7 @@
 
 #include <limits.h>
 
+#include "access/xact.h"
 #include "miscadmin.h"
 #include "utils/guc.h"
 
@@ -17,7 +18,18 @@ int settings_max_workers = 4;
 int settings_heartbeat_interval = 10000;
 int settings_poll_interval = 1000;
 int settings_batch_memory = 64 * 1024;
+int settings_synchronous_commit = SYNCHRONOUS_COMMIT_OFF;
 bool settings_preloaded = false;
+
+static const struct config_enum_entry synchronous_commit_levels[] = {
+	{"off", SYNCHRONOUS_COMMIT_OFF, false},
+	{"local", SYNCHRONOUS_COMMIT_LOCAL_FLUSH, false},
+	{"remote_write", SYNCHRONOUS_COMMIT_REMOTE_WRITE, false},
+	{"on", SYNCHRONOUS_COMMIT_ON, false},
+	{"remote_apply", SYNCHRONOUS_COMMIT_REMOTE_APPLY, false},
+	{"false", SYNCHRONOUS_COMMIT_OFF, true},
+	{"true", SYNCHRONOUS_COMMIT_ON, true},
+	{NULL, 0, false}};
 
 void
 settings_define(void)
@@ -40,6 +52,10 @@ settings_define(void)
 							"Memory that one batch may use for events and rows.", NULL,
 							&settings_batch_memory, 64 * 1024, 64, 1024 * 1024, PGC_SIGHUP,
 							GUC_UNIT_KB, NULL, NULL, NULL);
+	DefineCustomEnumVariable(
+		"projection_daemon.synchronous_commit", "Synchronization level of the workers' batches.",
+		"The levels are those of synchronous_commit.", &settings_synchronous_commit,
+		SYNCHRONOUS_COMMIT_OFF, synchronous_commit_levels, PGC_SIGHUP, 0, NULL, NULL, NULL);
 
 	/* The server accepts a setting of this kind only while it preloads. */
 	if (process_shared_preload_libraries_in_progress)

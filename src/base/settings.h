@@ -14,6 +14,7 @@ extern int settings_max_workers;
 extern int settings_heartbeat_interval; /* ms */
 extern int settings_poll_interval;		/* ms */
 extern int settings_batch_memory;		/* kB */
+extern int settings_synchronous_commit; /* a SyncCommitLevel */
 
 /* Was the library preloaded, so that shared memory and workers exist? */
 extern bool settings_preloaded;

@@ -68,6 +68,13 @@ definitions_find_store(List *stores, const char *name)
 	return NULL;
 }
 
+/* Have our tables been emptied, as by a tool that resets a database, and no store attached since? */
+bool
+definitions_are_lost(void)
+{
+	return tables_run("SELECT FROM projection_daemon.installation", NULL).count == 0;
+}
+
 void
 definitions_save_store(const Store *store)
 {
@@ -77,6 +84,8 @@ definitions_save_store(const Store *store)
 			   VALUES(value_text(store->name), value_text(store_casing_words[store->casing]),
 					  value_text(store_append_mode_words[store->append_mode]),
 					  value_interval(store->gap_grace), value_text(store->registry_name)));
+	if (definitions_are_lost())
+		tables_run("INSERT INTO projection_daemon.installation DEFAULT VALUES", NULL);
 	tables_announce_change();
 }
 

@@ -10,6 +10,7 @@
 
 extern List *definitions_read_stores(void);
 extern Store *definitions_find_store(List *stores, const char *name);
+extern bool definitions_are_lost(void);
 extern void definitions_save_store(const Store *store);
 extern void definitions_arm_store(const Store *store);
 extern void definitions_delete_store(const Store *store);

@@ -10,8 +10,8 @@
 const char *const projection_kind_words[] = {"subscription", "projection", "table", "document",
 											 NULL};
 const char *const projection_on_error_words[] = {"dead_letter", "pause", NULL};
-const char *const projection_start_words[] = {"beginning", "present", "inline_to_async", "existing",
-											  NULL};
+const char *const projection_start_words[] = {
+	"beginning", "present", "inline_to_async", "existing", "existing_or_beginning", NULL};
 
 /* From its store, name and version. */
 void

@@ -28,7 +28,8 @@ typedef enum StartFrom
 	START_BEGINNING,
 	START_PRESENT,
 	START_INLINE_TO_ASYNC,
-	START_EXISTING
+	START_EXISTING,
+	START_EXISTING_OR_BEGINNING
 } StartFrom;
 
 extern const char *const projection_kind_words[];
@@ -74,6 +75,8 @@ typedef struct Projection
 	bool adopted;			/* it took over existing progression rows */
 	bool stopped;			/* what shards without a say of their own inherit */
 
+	bool has_new_table;		 /* this registration has created it */
+	uint64 tables_watched;	 /* see losses.c */
 	struct Program *program; /* a fold's compiled rules, kept by apply/ */
 } Projection;
 

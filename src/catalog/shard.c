@@ -144,6 +144,13 @@ shard_is_stopped(const Shard *shard)
 	return shard->stop == STOP_INHERIT ? shard->projection->stopped : shard->stop == STOP_YES;
 }
 
+/* How far its events have been applied, even if someone has since taken Marten's row back. */
+int64
+shard_applied_upto(const Shard *shard)
+{
+	return Max(shard->progress.position, Min(shard->last_position, shard->valid_until));
+}
+
 void
 shard_clear_failure(Shard *shard)
 {
@@ -256,15 +263,17 @@ shard_revalidate(Shard *shard)
 	shard->valid_until = ALWAYS_VALID;
 }
 
-/* Deletes our rows of a store's shards: those of one projection, or those of one tenant. */
+/* Deletes our rows of a store's shards.  The projection or the tenant may be NULL, for all. */
 void
 shard_delete(const Store *store, const Projection *projection, const char *tenant)
 {
 	static const char *const tables[] = {"shard_state", "shard_hole", "shard_skip"};
 
 	for (size_t i = 0; i < lengthof(tables); i++)
-		tables_run(psprintf("DELETE FROM projection_daemon.%s WHERE store = $1 AND %s = $2",
-							tables[i], projection != NULL ? "projection" : "tenant"),
+		tables_run(psprintf("DELETE FROM projection_daemon.%s WHERE store = $1%s%s", tables[i],
+							projection != NULL ? " AND projection = $2" : "",
+							tenant != NULL ? " AND tenant = $3" : ""),
 				   VALUES(value_text(store->name),
-						  value_text(projection != NULL ? projection->identity : tenant)));
+						  value_text(projection != NULL ? projection->identity : NULL),
+						  value_text(tenant)));
 }

@@ -80,6 +80,7 @@ extern Shard *shard_read(Projection *projection, Lane *lane);
 extern void shard_write(Shard *shard);
 extern SqlResult shard_run(const Shard *shard, const char *sql, const Value *more);
 extern bool shard_is_stopped(const Shard *shard);
+extern int64 shard_applied_upto(const Shard *shard);
 extern void shard_clear_failure(Shard *shard);
 
 extern List *shard_list_running(List *projections, const Lane *lane);

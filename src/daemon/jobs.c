@@ -7,10 +7,12 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/partition.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/lock.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 
 #include "agent/batch.h"
@@ -102,6 +104,10 @@ find_lanes(List *stores, const Job *job)
 
 		if (store->events.relid != relid && !list_member_oid(parents, store->events.relid))
 			continue;
+
+		/* The lane's table may have partitions of its own. */
+		for (int i = 0; i < list_length(parents) && lane_list_on(store, relid) == NIL; i++)
+			relid = list_nth_oid(parents, i);
 
 		/* An append shows that the tenant has been completed. */
 		foreach(lane, lane_list_on(store, relid))
@@ -272,8 +278,16 @@ run_batch(JobContext *context, Projection *projection, Lane *lane)
 			job->firm = true;
 			break;
 	}
-	if (batch.moved)
-		wake_dependents(context, projection, lane);
+	if (!batch.moved)
+		return;
+	wake_dependents(context, projection, lane);
+
+	/* Marks and heartbeats need not wait: they precede this commit in the WAL. */
+	if (settings_synchronous_commit != SYNCHRONOUS_COMMIT_OFF)
+		(void) set_config_option(
+			"synchronous_commit",
+			GetConfigOption(EXTENSION_NAME ".synchronous_commit", false, false), PGC_USERSET,
+			PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
 }
 
 static void

@@ -26,6 +26,15 @@
 #include "store/holders.h"
 #include "store/watch.h"
 
+/* What the workers must be told after a command. */
+typedef enum Sequel
+{
+	SEQUEL_NONE,
+	SEQUEL_COPY,
+	SEQUEL_UPKEEP,
+	SEQUEL_PREPARED
+} Sequel;
+
 static ProcessUtility_hook_type next_process_utility = NULL;
 
 static bool
@@ -113,37 +122,33 @@ vacate_for(Node *command)
 	}
 }
 
-static void
-wake_for(Node *command)
+/* Decided before the command runs: one that commits, as CALL may, can free its own statement. */
+static Sequel
+choose_sequel(Node *command)
 {
-	const WatchedStore *stores;
-
 	switch (nodeTag(command))
 	{
 		case T_CopyStmt:
-			if (((CopyStmt *) command)->is_from && watch_list(&stores) > 0)
-				wake_after_copy(RangeVarGetRelid(((CopyStmt *) command)->relation, NoLock, true));
-			break;
+			return ((CopyStmt *) command)->is_from ? SEQUEL_COPY : SEQUEL_NONE;
 		case T_CreateStmt:
-			if (((CreateStmt *) command)->relation->relpersistence != RELPERSISTENCE_TEMP)
-				wake_upkeep();
-			break;
+			return ((CreateStmt *) command)->relation->relpersistence != RELPERSISTENCE_TEMP
+					   ? SEQUEL_UPKEEP
+					   : SEQUEL_NONE;
 		case T_AlterSeqStmt:
 		case T_AlterTableStmt:
 		case T_CreateSeqStmt:
 		case T_DropStmt:
 		case T_RenameStmt:
 		case T_TruncateStmt:
-			wake_upkeep();
-			break;
+			return SEQUEL_UPKEEP;
 		case T_TransactionStmt:
 			/* The hooks ran in the session that prepared it, and too early. */
-			if (((TransactionStmt *) command)->kind == TRANS_STMT_COMMIT_PREPARED ||
-				((TransactionStmt *) command)->kind == TRANS_STMT_ROLLBACK_PREPARED)
-				wake_after_prepared();
-			break;
+			return ((TransactionStmt *) command)->kind == TRANS_STMT_COMMIT_PREPARED ||
+						   ((TransactionStmt *) command)->kind == TRANS_STMT_ROLLBACK_PREPARED
+					   ? SEQUEL_PREPARED
+					   : SEQUEL_NONE;
 		default:
-			break;
+			return SEQUEL_NONE;
 	}
 }
 
@@ -153,6 +158,10 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 				DestReceiver *dest, QueryCompletion *completion)
 {
 	bool active = IsUnderPostmaster && !RecoveryInProgress();
+	Sequel sequel = active ? choose_sequel(statement->utilityStmt) : SEQUEL_NONE;
+	RangeVar *copied =
+		sequel == SEQUEL_COPY ? copyObject(((CopyStmt *) statement->utilityStmt)->relation) : NULL;
+	const WatchedStore *stores;
 
 	if (active && context == PROCESS_UTILITY_TOPLEVEL && IsA(statement->utilityStmt, LockStmt))
 		holders_note_read_only();
@@ -160,8 +169,12 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 		vacate_for(statement->utilityStmt);
 	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(
 		statement, text, read_only_tree, context, params, environment, dest, completion);
-	if (active)
-		wake_for(statement->utilityStmt);
+	if (sequel == SEQUEL_COPY && watch_list(&stores) > 0)
+		wake_after_copy(RangeVarGetRelid(copied, NoLock, true));
+	else if (sequel == SEQUEL_UPKEEP)
+		wake_upkeep();
+	else if (sequel == SEQUEL_PREPARED)
+		wake_after_prepared();
 }
 
 void

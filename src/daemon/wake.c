@@ -98,9 +98,9 @@ note_table(Relation table, Oid root, bool inserts)
 	{
 		bool is_leaf = root == stores[i].events;
 
-		if (!OidIsValid(root) && inserts && table->rd_rel->relispartition &&
+		if (!is_leaf && inserts && table->rd_rel->relispartition &&
 			RelationGetNamespace(table) == stores[i].namespace)
-			is_leaf = get_partition_parent(relid, true) == stores[i].events;
+			is_leaf = list_member_oid(get_partition_ancestors(relid), stores[i].events);
 
 		if (is_leaf || relid == stores[i].events)
 			note_store(&stores[i]);

@@ -53,8 +53,10 @@ pin_settings(void)
 
 		/* In a deadlock with a migration or an append, we are the one to give way. */
 		{"lock_timeout", "250ms"},
+		/* Each of our many looks for a deadlock would be logged. */
+		{"log_lock_waits", "off"},
 
-		/* A batch that a crash loses is lost whole, position and all, and is done again. */
+		/* A batch that a crash loses is lost whole, and is done again.  See jobs.c too. */
 		{"synchronous_commit", "off"}};
 
 	for (size_t i = 0; i < lengthof(settings); i++)

@@ -15,6 +15,7 @@
 
 #include "base/compat.h"
 #include "base/locks.h"
+#include "base/relations.h"
 #include "base/sql.h"
 #include "store/holders.h"
 
@@ -44,9 +45,10 @@ holders_shmem_init(void)
 void
 holders_note_read_only(void)
 {
-	if (XactReadOnly && FirstSnapshotSet && !IsSubTransaction() &&
+	if (COMPAT_READ_ONLY_IS_FINAL && XactReadOnly && FirstSnapshotSet && !IsSubTransaction() &&
 		!TransactionIdIsValid(GetTopTransactionIdIfAny()))
-		read_only[compat_vxid_process(compat_my_vxid())] = compat_my_vxid().localTransactionId;
+		read_only[compat_vxid_process(compat_proc_vxid(MyProc))] =
+			compat_proc_vxid(MyProc).localTransactionId;
 }
 
 static bool
@@ -88,17 +90,25 @@ list_conflicts(Oid relid, LOCKMODE mode)
 	return found;
 }
 
-/* VACUUM, ANALYZE and CREATE INDEX CONCURRENTLY work without an xid; a writer has one. */
+/*
+ * VACUUM, ANALYZE and CREATE INDEX CONCURRENTLY work without an xid; a writer
+ * has one.  A prepared transaction has left its process, which tells nothing of
+ * it then.  It leaves under ProcArrayLock.
+ */
 static bool
 is_maintenance(List *strong_holders, const VirtualTransactionId *vxid)
 {
 	PGPROC *proc;
+	bool result;
 
 	if (!is_among(strong_holders, vxid) || VirtualTransactionIdIsRecoveredPreparedXact(*vxid))
 		return false;
 	proc = compat_vxid_proc(*vxid);
-	return proc != NULL &&
-		   (!TransactionIdIsValid(proc->xid) || (proc->statusFlags & PROC_IN_VACUUM));
+	LWLockAcquire(ProcArrayLock, LW_SHARED);
+	result = proc != NULL && VirtualTransactionIdEquals(compat_proc_vxid(proc), *vxid) &&
+			 (!TransactionIdIsValid(proc->xid) || (proc->statusFlags & PROC_IN_VACUUM));
+	LWLockRelease(ProcArrayLock);
+	return result;
 }
 
 static List *
@@ -121,11 +131,12 @@ List *
 holders_list(const Lane *lane)
 {
 	List *holders = list_conflicts(lane->sequence, ShareLock);
+	List *leaves = relations_list_leaves(lane->relid);
 	ListCell *cell;
 
-	if (!list_member_oid(lane->leaves, lane->relid))
+	if (!list_member_oid(leaves, lane->relid))
 		holders = add_writers(holders, lane->relid);
-	foreach(cell, lane->leaves)
+	foreach(cell, leaves)
 		holders = add_writers(holders, lfirst_oid(cell));
 	return holders;
 }

@@ -17,12 +17,15 @@
 #include "nodes/parsenodes.h"
 #include "parser/scansup.h"
 #include "storage/lmgr.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "base/changes.h"
 #include "base/names.h"
+#include "base/relations.h"
 #include "base/sql.h"
 #include "store/lane.h"
 
@@ -116,19 +119,7 @@ index_lane(LaneSet *set, Oid relid, Lane *lane)
 static void
 set_table(LaneSet *set, Lane *lane, Oid relid)
 {
-	List *tables = get_rel_relkind(relid) == RELKIND_RELATION
-					   ? list_make1_oid(relid)
-					   : find_all_inheritors(relid, NoLock, NULL);
-	MemoryContext caller = MemoryContextSwitchTo(set->context);
-	ListCell *cell;
-
 	lane->relid = relid;
-	foreach(cell, tables)
-	{
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
-			lane->leaves = lappend_oid(lane->leaves, lfirst_oid(cell));
-	}
-	MemoryContextSwitchTo(caller);
 	(void) index_lane(set, relid, lane);
 }
 
@@ -182,7 +173,11 @@ lane_sequence_name(const char *suffix)
 static void
 read_registry(LaneSet *set, Store *store)
 {
-	SqlResult rows = sql_run_once(
+	SqlResult rows;
+
+	/* The store's owner has chosen this table, and it may be anyone's. */
+	relations_check_rights(store->registry.relid, store->events.owner, ACL_SELECT);
+	rows = sql_run_once(
 		store->registry.owner,
 		psprintf(
 			"SELECT partition_value, partition_suffix FROM %s WHERE partition_value IS NOT NULL",
@@ -352,6 +347,30 @@ lane_check_usable(const Lane *lane)
 }
 
 /*
+ * Locks the tables that hold the lane's rows, and returns them.  They are not
+ * remembered, since a new partition invalidates only its own parent.  Take a
+ * snapshot after this: one from before a rewrite shows the table empty.
+ */
+List *
+lane_lock_leaves(const Lane *lane)
+{
+	for (;;)
+	{
+		uint64 changes = changes_count();
+		List *leaves = relations_list_leaves(lane->relid);
+		ListCell *cell;
+
+		CHECK_FOR_INTERRUPTS();
+		foreach(cell, leaves)
+			LockRelationOid(lfirst_oid(cell), AccessShareLock);
+		AcceptInvalidationMessages();
+		if (changes == changes_count() || equal(leaves, relations_list_leaves(lane->relid)))
+			return leaves;
+		lane_unlock(leaves);
+	}
+}
+
+/*
  * Keeps the lane's leaves from being truncated or dropped, and then reads its
  * sequence.
  */
@@ -359,22 +378,19 @@ LaneState
 lane_lock(Lane *lane)
 {
 	LaneState state = {0};
-	bool whole = true;
 	ListCell *cell;
 
 	lane_check_usable(lane);
-	foreach(cell, lane->leaves)
+	state.leaves = lane_lock_leaves(lane);
+	foreach(cell, state.leaves)
 	{
-		Relation leaf = try_relation_open(lfirst_oid(cell), AccessShareLock);
+		Relation leaf = relation_open(lfirst_oid(cell), NoLock);
 
-		whole &= leaf != NULL;
-		if (leaf == NULL)
-			break;
 		state.table_file = (int64) hash_combine64(state.table_file, leaf->rd_rel->relfilenode);
 		relation_close(leaf, NoLock);
 	}
-
-	if (!whole || !sequence_read(lane->sequence, &state.sequence))
+	if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(lane->relid)) ||
+		!sequence_read(lane->sequence, &state.sequence))
 	{
 		lane_forget(lane->store);
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
@@ -385,10 +401,10 @@ lane_lock(Lane *lane)
 
 /* One transaction cannot keep a lock on each of thousands of leaves. */
 void
-lane_unlock(const Lane *lane)
+lane_unlock(List *leaves)
 {
 	ListCell *cell;
 
-	foreach(cell, lane->leaves)
+	foreach(cell, leaves)
 		UnlockRelationOid(lfirst_oid(cell), AccessShareLock);
 }

@@ -17,7 +17,6 @@ typedef struct Lane
 	const char *problem; /* a tenant that is only partly there */
 	bool registered;	 /* has a row in the tenant registry */
 	Oid relid;			 /* the table that its appends lock: the tenant's leaf, or mt_events */
-	List *leaves;		 /* the tables that hold its rows */
 	Oid sequence;
 	bool shares_sequence;
 	struct MarkProbe *probe; /* this process's progress at a hole */
@@ -27,7 +26,8 @@ typedef struct Lane
 typedef struct LaneState
 {
 	SequenceState sequence;
-	int64 table_file; /* changes when a leaf is truncated or rewritten */
+	int64 table_file; /* changes when a leaf is added, truncated or rewritten */
+	List *leaves;	  /* the tables that hold its rows, locked */
 } LaneState;
 
 extern uint64 lane_id(const Store *store, const char *key);
@@ -39,7 +39,8 @@ extern void lane_forget(Store *store);
 extern void lane_recheck(Store *store, bool at_once);
 extern void lane_check_usable(const Lane *lane);
 extern LaneState lane_lock(Lane *lane);
-extern void lane_unlock(const Lane *lane);
+extern List *lane_lock_leaves(const Lane *lane);
+extern void lane_unlock(List *leaves);
 extern char *lane_sequence_name(const char *suffix);
 
 /* The tenant as a key of the extension's tables. */

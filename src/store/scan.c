@@ -13,6 +13,7 @@
 #include "miscadmin.h"
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "base/compat.h"
 #include "base/sql.h"
@@ -73,7 +74,7 @@ open_index(Relation leaf, AttrNumber seq_id)
 static void
 open_leaf(LaneScan *scan, LeafScan *leaf, Oid relid)
 {
-	leaf->heap = table_open(relid, AccessShareLock);
+	leaf->heap = table_open(relid, NoLock);
 	for (int field = 0; field < EVENT_NFIELDS; field++)
 	{
 		const EventColumn *column = &event_columns[field];
@@ -101,15 +102,21 @@ scan_open(const Lane *lane, ScanDirection direction)
 LaneScan *
 scan_open_as_of(const Lane *lane, ScanDirection direction, Snapshot snapshot)
 {
-	int nleaves = list_length(lane->leaves);
+	List *leaves = lane_lock_leaves(lane);
+	int nleaves = list_length(leaves);
 	LaneScan *scan = palloc0(offsetof(LaneScan, leaves) + nleaves * sizeof(LeafScan));
 
+	if (nleaves == 0 && !SearchSysCacheExists1(RELOID, ObjectIdGetDatum(lane->relid)) &&
+		OidIsValid(lane->relid))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("a table of store \"%s\" has been dropped", lane->store->name));
 	scan->lane = lane;
 	scan->direction = direction;
 	scan->nleaves = nleaves;
 	scan->snapshot = RegisterSnapshot(snapshot != InvalidSnapshot ? snapshot : GetLatestSnapshot());
 	for (int i = 0; i < nleaves; i++)
-		open_leaf(scan, &scan->leaves[i], list_nth_oid(lane->leaves, i));
+		open_leaf(scan, &scan->leaves[i], list_nth_oid(leaves, i));
+	list_free(leaves);
 	return scan;
 }
 

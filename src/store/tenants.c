@@ -6,11 +6,13 @@
 
 #include "catalog/pg_class.h"
 #include "catalog/partition.h"
+#include "miscadmin.h"
 #include "utils/formatting.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 
 #include "base/names.h"
+#include "base/relations.h"
 #include "base/sql.h"
 #include "store/lane.h"
 #include "store/tenants.h"
@@ -115,6 +117,7 @@ add_leaf(const Store *store, const StoreTable *parent, const char *name, const c
 
 	if (OidIsValid(get_relname_relid(name, store->namespace)))
 		return;
+	relations_check_rights(parent->relid, GetUserId(), ACL_INSERT);
 	sql_run_once(parent->owner,
 				 psprintf("CREATE TABLE %s (LIKE %s INCLUDING DEFAULTS INCLUDING CONSTRAINTS)",
 						  leaf, parent->name),
@@ -141,6 +144,7 @@ tenants_add(Store *store, const char *tenant)
 	}
 	else
 	{
+		relations_check_rights(store->registry.relid, GetUserId(), ACL_INSERT | ACL_UPDATE);
 		suffix = choose_suffix(store, tenant);
 		sql_run(store->registry.owner,
 				psprintf("INSERT INTO %s (partition_value, partition_suffix) VALUES ($1, $2)"

@@ -68,13 +68,15 @@ CREATE TRIGGER watch BEFORE INSERT OR UPDATE OR DELETE ON later FOR EACH ROW EXE
 CALL catch_up('Later');
 SELECT string_agg(entry, ', ' ORDER BY n) FROM history;
 
--- Rows are routed to partitions; the events of a key that has none are dead letters.
+-- Rows are routed to partitions; the shard waits for one that is missing.
 CREATE TABLE parted (id text PRIMARY KEY, name text) PARTITION BY LIST (id);
 CREATE TABLE parted_b (name text, id text NOT NULL);
 ALTER TABLE parted ATTACH PARTITION parted_b FOR VALUES IN ('b');
 SELECT create_table_projection('Parted', 'parted', :'rules', paused => true);
+CALL catch_up('Parted') :refused
+CREATE TABLE parted_rest PARTITION OF parted DEFAULT;
 CALL catch_up('Parted');
-SELECT tableoid::regclass, * FROM parted;
+SELECT tableoid::regclass, * FROM parted ORDER BY id;
 
 -- An identity column is drawn once for each new row.
 CREATE TABLE numbered (id text PRIMARY KEY, name text, number integer GENERATED ALWAYS AS IDENTITY);

@@ -37,7 +37,7 @@ is_exact($source, 'audit', 'public', 'a transaction that begins first and draws 
 my $dumper = $source->background_psql('postgres');
 $dumper->query_safe(
 	q{BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SELECT 1; LOCK TABLE mt_events IN ACCESS SHARE MODE;
-	  SELECT pg_sequence_last_value('mt_events_sequence')});
+	  SELECT pg_sequence_last_value('mt_events_sequence') WHERE current_setting('server_version_num')::int >= 180000});
 $source->safe_psql('postgres', q{BEGIN; SELECT projection_daemon.append('s', 'noted', '{}'); ROLLBACK});
 append_events($source, 1);
 is_exact($source, 'audit', 'public', 'an open dump does not hold the mark at a hole');

@@ -1,0 +1,205 @@
+/*
+ * relations.c
+ *		Locking a table by its name, and looking at its rows past the executor.
+ *
+ * Whether a table has rows must not depend on grants or row security, and
+ * asking must run none of its owner's code.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/tableam.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/hsearch.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+#include "base/names.h"
+#include "base/relations.h"
+
+/* Gets a row's value, or NULL, and returns whether the scan is to stop. */
+typedef bool (*ValueVisitor)(const char *value, void *arg);
+
+typedef struct ValueSet
+{
+	MemoryContext context;
+	HTAB *hashes;
+	List *values;
+} ValueSet;
+
+/*
+ * Locks the table that has this qualified name once the lock is granted, or
+ * returns InvalidOid if there is none.  A migration that we have waited for may
+ * have given the name to another table.  The check, if any, precedes each wait.
+ */
+Oid
+relations_lock(const char *name, LOCKMODE mode, RelationCheck check, void *arg)
+{
+	Oid locked = InvalidOid;
+
+	for (;;)
+	{
+		Oid relid = names_find_relation(name, true);
+
+		CHECK_FOR_INTERRUPTS();
+		if (relid == locked)
+			return relid;
+		if (OidIsValid(locked))
+			UnlockRelationOid(locked, mode);
+		if (!OidIsValid(relid))
+			return InvalidOid;
+		if (check != NULL)
+			check(relid, arg);
+		LockRelationOid(relid, mode);
+		locked = relid;
+	}
+}
+
+/* Raises an error unless the role has all of these rights to read and write the table. */
+void
+relations_check_rights(Oid relid, Oid role, AclMode rights)
+{
+	static const AclMode modes[] = {ACL_SELECT, ACL_INSERT, ACL_UPDATE, ACL_DELETE};
+	static const char *const names[] = {"SELECT", "INSERT", "UPDATE", "DELETE"};
+	StringInfoData wanted;
+
+	if (pg_class_aclmask(relid, role, rights, ACLMASK_ALL) == rights)
+		return;
+	initStringInfo(&wanted);
+	for (size_t i = 0; i < lengthof(modes); i++)
+	{
+		if (!(rights & modes[i]))
+			continue;
+		rights &= ~modes[i];
+		if (wanted.len > 0)
+			appendStringInfoString(&wanted, rights != 0 ? ", " : " and ");
+		appendStringInfoString(&wanted, names[i]);
+	}
+	ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("permission denied for table %s", names_of_relation(relid)),
+			errhint("Grant role \"%s\" %s on it.", GetUserNameFromId(role, false), wanted.data));
+}
+
+/* The plain tables that hold a table's rows: itself, or its partitions.  It takes no lock. */
+List *
+relations_list_leaves(Oid relid)
+{
+	List *tables = get_rel_relkind(relid) == RELKIND_PARTITIONED_TABLE
+					   ? find_all_inheritors(relid, NoLock, NULL)
+					   : list_make1_oid(relid);
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		if (get_rel_relkind(lfirst_oid(cell)) != RELKIND_RELATION)
+			tables = foreach_delete_current(tables, cell);
+	}
+	return tables;
+}
+
+/* Only a column of a string type is read.  True if the visitor has stopped the scan. */
+static bool
+visit_leaf(Relation leaf, const char *column, ValueVisitor visit, void *arg)
+{
+	AttrNumber number =
+		column != NULL ? get_attnum(RelationGetRelid(leaf), column) : InvalidAttrNumber;
+	Oid type = number > 0 ? getBaseType(get_atttype(RelationGetRelid(leaf), number)) : InvalidOid;
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	TableScanDesc scan = table_beginscan(leaf, snapshot, 0, NULL);
+	TupleTableSlot *slot = table_slot_create(leaf, NULL);
+	MemoryContext row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "projection_daemon row", ALLOCSET_SMALL_SIZES);
+	bool stopped = false;
+
+	while (!stopped && table_scan_getnextslot(scan, ForwardScanDirection, slot))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(row_context);
+		bool isnull = true;
+		Datum value =
+			type == TEXTOID || type == VARCHAROID ? slot_getattr(slot, number, &isnull) : 0;
+
+		CHECK_FOR_INTERRUPTS();
+		stopped = visit(isnull ? NULL : TextDatumGetCString(value), arg);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(row_context);
+	}
+	MemoryContextDelete(row_context);
+	ExecDropSingleTupleTableSlot(slot);
+	table_endscan(scan);
+	UnregisterSnapshot(snapshot);
+	return stopped;
+}
+
+static bool
+visit_values(Oid relid, const char *column, ValueVisitor visit, void *arg)
+{
+	ListCell *cell;
+
+	foreach(cell, relations_list_leaves(relid))
+	{
+		Relation leaf = try_table_open(lfirst_oid(cell), AccessShareLock);
+		bool stopped = leaf != NULL && visit_leaf(leaf, column, visit, arg);
+
+		if (leaf != NULL)
+			table_close(leaf, AccessShareLock);
+		if (stopped)
+			return true;
+	}
+	return false;
+}
+
+static bool
+may_equal(const char *value, void *wanted)
+{
+	return value == NULL || wanted == NULL || strcmp(value, wanted) == 0;
+}
+
+/*
+ * Has the table a row just now?  Given a value, a row does not count if it has
+ * another string in this column.
+ */
+bool
+relations_has_rows(Oid relid, const char *column, const char *value)
+{
+	return visit_values(relid, column, may_equal, unconstify(char *, value));
+}
+
+static bool
+collect(const char *value, void *arg)
+{
+	ValueSet *set = arg;
+	uint64 hash = value != NULL ? names_hash(value, 0) : 0;
+	bool found;
+
+	(void) hash_search(set->hashes, &hash, HASH_ENTER, &found);
+	if (!found && value != NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(set->context);
+
+		set->values = lappend(set->values, pstrdup(value));
+		MemoryContextSwitchTo(caller);
+	}
+	return false;
+}
+
+/* The distinct strings in a column, as far as a 64-bit hash tells them apart. */
+List *
+relations_list_values(Oid relid, const char *column)
+{
+	HASHCTL control = {
+		.keysize = sizeof(uint64), .entrysize = sizeof(uint64), .hcxt = CurrentMemoryContext};
+	ValueSet set = {CurrentMemoryContext,
+					hash_create("values", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT),
+					NIL};
+
+	(void) visit_values(relid, column, collect, &set);
+	hash_destroy(set.hashes);
+	return set.values;
+}

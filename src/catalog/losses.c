@@ -1,0 +1,196 @@
+/*
+ * losses.c
+ *		Noticing that a projection's table has been truncated or replaced.
+ *
+ * Each table and partition that has been seen with rows has a note of its OID
+ * and its file.  Another OID under that name is a loss.  So is another file
+ * without rows, whereas one with rows is the work of VACUUM FULL or ALTER TABLE.
+ *
+ * Tenants' shards take notes side by side, and must not wait for each other.
+ * So the notes have no key, and two may say the same.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+
+#include "base/changes.h"
+#include "base/names.h"
+#include "base/relations.h"
+#include "catalog/losses.h"
+#include "catalog/tables.h"
+
+#define OF_PROJECTION "store = $1 AND projection = $2"
+#define DELETE_NOTES(condition)                                                                    \
+	"DELETE FROM projection_daemon.table_note WHERE ctid = ANY (ARRAY(SELECT ctid"                 \
+	" FROM projection_daemon.table_note WHERE " OF_PROJECTION condition                            \
+	" FOR UPDATE SKIP LOCKED))"
+
+typedef enum Finding
+{
+	FOUND_AS_NOTED,
+	FOUND_EMPTY, /* and it has no note */
+	FOUND_NEW,	 /* it needs a note, or a new one */
+	FOUND_LOST,
+	FOUND_LOST_BEFORE
+} Finding;
+
+typedef struct Table
+{
+	Oid relid;
+	const char *name;
+	Oid file;
+	bool has_rows;
+	Finding finding;
+} Table;
+
+/* The projection's tables and their partitions, locked.  Without waiting, some may be left out. */
+static List *
+lock_tables(const Projection *projection, bool wait)
+{
+	List *locked = NIL;
+	ListCell *cell;
+	ListCell *part;
+
+	foreach(cell, projection->tables)
+	{
+		Oid root = wait ? relations_lock(lfirst(cell), AccessShareLock, NULL, NULL)
+						: names_find_relation(lfirst(cell), true);
+
+		if (!OidIsValid(root))
+			continue;
+		foreach(part, list_append_unique_oid(relations_list_leaves(root), root))
+		{
+			CHECK_FOR_INTERRUPTS();
+			if (wait)
+				LockRelationOid(lfirst_oid(part), AccessShareLock);
+			if (wait || ConditionalLockRelationOid(lfirst_oid(part), AccessShareLock))
+				locked = lappend_oid(locked, lfirst_oid(part));
+		}
+	}
+	return locked;
+}
+
+/* Compares a locked table with its notes. */
+static Table
+examine(const Projection *projection, Oid relid)
+{
+	Relation relation = try_relation_open(relid, AccessShareLock);
+	Table table = {.relid = relid, .finding = FOUND_AS_NOTED};
+	SqlResult row;
+	bool readable;
+	bool noted;
+	bool same_table;
+
+	if (relation == NULL)
+		return table;
+	table.name = names_of_relation(relid);
+	table.file = relation->rd_rel->relfilenode;
+	readable = RelationIsPermanent(relation) || !RecoveryInProgress();
+	relation_close(relation, AccessShareLock);
+
+	row = tables_run(
+		"SELECT bool_or(lost), bool_or(relid = $4 AND file = $5), count(*) > 0, bool_or(relid = $4)"
+		" FROM projection_daemon.table_note WHERE " OF_PROJECTION " AND name = $3",
+		VALUES(value_text(projection->store->name), value_text(projection->identity),
+			   value_text(table.name), value_of(OIDOID, relid), value_of(OIDOID, table.file)));
+	(void) sql_next(&row);
+	if (sql_bool(&row))
+		table.finding = FOUND_LOST_BEFORE;
+	if (table.finding == FOUND_LOST_BEFORE || sql_bool(&row) || !readable)
+		return table;
+
+	noted = sql_bool(&row);
+	same_table = sql_bool(&row);
+	table.has_rows = relations_has_rows(relid, NULL, NULL);
+	if (noted && !(same_table && table.has_rows))
+		table.finding = FOUND_LOST;
+	else
+		table.finding = table.has_rows ? FOUND_NEW : FOUND_EMPTY;
+	return table;
+}
+
+/* Brings the notes up to date.  True if they were, and need no look until the catalogs change. */
+static bool
+take_notes(const Projection *projection, List *relids, bool by_others)
+{
+	bool settled = true;
+	ListCell *cell;
+
+	foreach(cell, relids)
+	{
+		Table table = examine(projection, lfirst_oid(cell));
+		bool lost = table.finding == FOUND_LOST && by_others;
+		const Value *args =
+			VALUES(value_text(projection->store->name), value_text(projection->identity),
+				   value_text(table.name), value_of(OIDOID, table.relid),
+				   value_of(OIDOID, table.file), value_bool(lost));
+
+		settled &= table.finding == FOUND_AS_NOTED || table.finding == FOUND_LOST_BEFORE;
+		if (table.finding != FOUND_NEW && table.finding != FOUND_LOST)
+			continue;
+		tables_run(DELETE_NOTES(" AND name = $3 AND NOT lost"), args);
+		if (lost || table.has_rows)
+			tables_run("INSERT INTO projection_daemon.table_note VALUES ($1, $2, $3, $4, $5, $6)",
+					   args);
+		if (lost)
+			ereport(LOG,
+					errmsg("projection_daemon: table %s of \"%s\" has been truncated or replaced",
+						   table.name, projection->identity),
+					errhidestmt(true));
+	}
+	return settled;
+}
+
+/*
+ * A batch calls this before its events and after them.  The locks last, so
+ * whatever the second call finds is the projection's own doing.
+ */
+void
+losses_watch(Projection *projection, bool before_events)
+{
+	List *relids = lock_tables(projection, true);
+	uint64 changes = changes_count();
+
+	if (projection->tables_watched != changes && take_notes(projection, relids, before_events))
+		projection->tables_watched = changes;
+}
+
+/* Takes notes outside a batch, waiting for no lock. */
+void
+losses_look(Projection *projection)
+{
+	(void) take_notes(projection, lock_tables(projection, false), true);
+}
+
+/* The names of the tables that have lost their rows.  It writes nothing, and keeps no lock. */
+List *
+losses_list(const Projection *projection)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach(cell, lock_tables(projection, false))
+	{
+		Table table = examine(projection, lfirst_oid(cell));
+
+		if (table.finding == FOUND_LOST || table.finding == FOUND_LOST_BEFORE)
+			names = lappend(names, unconstify(char *, table.name));
+		UnlockRelationOid(table.relid, AccessShareLock);
+	}
+	return names;
+}
+
+/* The tables are as they are meant to be. */
+void
+losses_forget(const Projection *projection)
+{
+	if (tables_run(DELETE_NOTES(""),
+				   VALUES(value_text(projection->store->name), value_text(projection->identity)))
+			.count > 0)
+		tables_announce_change();
+}

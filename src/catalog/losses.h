@@ -1,0 +1,15 @@
+/*
+ * losses.h
+ *		Noticing that a projection's table has been truncated or replaced.
+ */
+#ifndef PD_LOSSES_H
+#define PD_LOSSES_H
+
+#include "catalog/projection.h"
+
+extern void losses_watch(Projection *projection, bool before_events);
+extern void losses_look(Projection *projection);
+extern List *losses_list(const Projection *projection);
+extern void losses_forget(const Projection *projection);
+
+#endif
