@@ -14,8 +14,10 @@
 #include "base/locks.h"
 #include "base/names.h"
 #include "base/settings.h"
+#include "catalog/cache.h"
 #include "catalog/marks.h"
 #include "store/holders.h"
+#include "store/mark_row.h"
 #include "store/scan.h"
 
 /* Appends in flight hold the mark all the time; only a longer hold is worth a write. */
@@ -86,6 +88,51 @@ next_look(const MarkProbe *probe)
 	return now + Min(Max((now - probe->since) / 4, MSECS(5)), longest);
 }
 
+/*
+ * Might a daemon from before Marten 9.16 run on this unpartitioned store?  The
+ * failure columns are younger than that, and a daemon leaves shards' rows.
+ */
+static bool
+may_have_old_daemon(const Store *store)
+{
+	List *ours = NIL;
+	ListCell *cell;
+
+	if (store->has_failure_columns)
+		return false;
+	foreach(cell, cache_list_projections(cache_get(), store))
+	{
+		CHECK_FOR_INTERRUPTS();
+		ours = lappend(ours, unconstify(char *, ((Projection *) lfirst(cell))->identity));
+	}
+	foreach(cell, progression_list_names(store))
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (!names_contain(ours, lfirst(cell)))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * What Marten's row is to say if it may go as far as "cleared": the number of
+ * an event.  Started from any other, an old daemon, and any daemon on a
+ * tenant's row, overlooks a hole just above it.
+ *
+ * The exception is an unpartitioned store whose last numbers were rolled back.
+ * Marten's wait returns only once the row has reached the sequence's value, and
+ * the daemons that can start from there publish it themselves.
+ */
+static int64
+choose_row_value(const Lane *lane, const Mark *mark, int64 cleared)
+{
+	if (cleared < mark->witness_seq_id)
+		return scan_last_event(lane, cleared, NULL);
+	if (cleared == mark->witness_seq_id || lane->tenant != NULL || may_have_old_daemon(lane->store))
+		return mark->witness_seq_id;
+	return cleared;
+}
+
 /* Advances and publishes the mark, in a transaction that does nothing else. */
 Refresh
 high_water_refresh(Lane *lane, int flags)
@@ -94,6 +141,7 @@ high_water_refresh(Lane *lane, int flags)
 	LaneState state;
 	Mark before;
 	Mark mark;
+	TimestampTz read_at;
 	bool reset;
 
 	Assert(!locks_hold_for_writing(lane->relid) && !locks_hold_for_writing(lane->sequence));
@@ -106,11 +154,13 @@ high_water_refresh(Lane *lane, int flags)
 	}
 
 	mark = before = marks_read(lane);
+	read_at = GetCurrentTimestamp();
 	state = lane_lock(lane);
 	reset = verify(lane, &state, &mark);
 	if (reset)
 		note_reset(lane, before.value, mark.value);
 
+	mark.walked_from = mark.value;
 	if ((flags & REFRESH_WRITTEN) || reset || !mark.stored || !mark_is_observed_on(&mark, &state) ||
 		state.sequence.value != mark.sequence_value || state.sequence.value > mark.value)
 		result.outcome = mark_advance(lane, &state, &mark, lane->probe);
@@ -118,8 +168,14 @@ high_water_refresh(Lane *lane, int flags)
 
 	if (flags & REFRESH_OWN_ROW)
 		tracker_publish_mark(lane, &mark, TRACK_OWN_MARK);
-	else if (reset || differs(&mark, &before) || tracker_mark_is_outdated(lane, &mark))
-		tracker_publish_mark(lane, &mark, reset ? TRACK_MARK_RESET : TRACK_MARK);
+	else
+	{
+		int64 cleared = mark_row_follow(lane, &state, &mark, read_at, reset, &result.retry_at);
+
+		mark.row_value = choose_row_value(lane, &mark, cleared);
+		if (reset || differs(&mark, &before) || tracker_mark_is_outdated(lane, &mark))
+			tracker_publish_mark(lane, &mark, reset ? TRACK_MARK_RESET : TRACK_MARK);
+	}
 
 	result.mark = mark.value;
 	result.changed = reset || mark.value != before.value || !mark_is_observed_on(&before, &state);

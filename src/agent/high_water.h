@@ -13,7 +13,7 @@ typedef struct Refresh
 	int64 mark;
 	bool changed;		  /* shards may have something to do */
 	bool has_holders;	  /* otherwise a held mark waits out gap_grace */
-	TimestampTz retry_at; /* unless the outcome is MARK_CURRENT */
+	TimestampTz retry_at; /* when to look again at a held mark, or at Marten's row; or zero */
 } Refresh;
 
 /* Where the mark would be after a refresh. */

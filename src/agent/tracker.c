@@ -51,7 +51,8 @@ write_mark_row(const State *state)
 	bool reset = state->change == TRACK_MARK_RESET;
 
 	if (has_mark_row(state->lane, state->mark))
-		progression_raise_mark(state->store, name, state->mark->value, reset, &state->telemetry);
+		progression_raise_mark(state->store, name, state->mark->row_value, reset,
+							   &state->telemetry);
 	else if (reset)
 		progression_delete(state->store, name);
 }
@@ -234,5 +235,5 @@ tracker_mark_is_outdated(const Lane *lane, const Mark *mark)
 	if (!has_mark_row(lane, mark))
 		return false;
 	row = progression_read(lane->store, names_with_tenant(MARK_ROW_NAME, lane->tenant));
-	return !row.exists || row.position < mark->value;
+	return !row.exists || row.position < mark->row_value;
 }

@@ -137,7 +137,7 @@ refresh_lane(JobContext *context, const Catalog *catalog, Lane *lane)
 		job->again = true;
 		job->again_flags = WAKE_WRITTEN;
 	}
-	else if (refresh.outcome == MARK_HELD)
+	else if (refresh.retry_at != 0)
 		job->due = job->due != 0 ? Min(job->due, refresh.retry_at) : refresh.retry_at;
 
 	/* A late event does not move the mark. */

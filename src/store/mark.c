@@ -64,26 +64,27 @@ mark_verify(const Lane *lane, const LaneState *state, const Mark *mark)
 	return 0;
 }
 
-/* Moves along the unbroken run.  False if it stopped early. */
-static bool
-walk(const Lane *lane, const LaneState *state, Mark *mark)
+/* Moves *position along the unbroken run, at most to "upto".  False if the steps ran out. */
+bool
+mark_walk(const Lane *lane, const LaneState *state, int64 *position, int64 upto, int max_steps)
 {
 	LaneScan *scan = scan_open(lane, ForwardScanDirection);
 	int steps = 0;
 
-	scan_seek(scan, mark->value, PG_INT64_MAX);
-	while (scan->row != NULL && scan->row->seq_id - mark->value <= state->sequence.increment &&
-		   ++steps < MAX_WALK)
+	scan_seek(scan, *position, upto);
+	while (scan->row != NULL && scan->row->seq_id - *position <= state->sequence.increment &&
+		   ++steps < max_steps)
 	{
-		mark->value = scan->row->seq_id;
+		*position = scan->row->seq_id;
 		scan_advance(scan);
 	}
 	scan_close(scan);
-	return steps < MAX_WALK;
+	return steps < max_steps;
 }
 
-static uint64
-files_of(const LaneState *state)
+/* Changes when the table or the sequence is rewritten. */
+uint64
+mark_files(const LaneState *state)
 {
 	return hash_combine64(state->table_file, state->sequence.file);
 }
@@ -92,14 +93,14 @@ static bool
 is_useful(const Grace *grace, const LaneState *state, const Mark *mark)
 {
 	return grace->target > mark->value && grace->target <= state->sequence.value &&
-		   grace->files == files_of(state);
+		   grace->files == mark_files(state);
 }
 
 static void
 end_probe(MarkProbe *probe)
 {
 	list_free_deep(probe->holders);
-	*probe = (MarkProbe){.shared = probe->shared};
+	*probe = (MarkProbe){.shared = probe->shared, .row = probe->row};
 }
 
 static void
@@ -115,7 +116,7 @@ start_probe(const Lane *lane, const LaneState *state, MarkProbe *probe)
 										   sizeof(VirtualTransactionId)));
 	MemoryContextSwitchTo(caller);
 
-	probe->grace = (Grace){.target = state->sequence.value, .files = files_of(state)};
+	probe->grace = (Grace){.target = state->sequence.value, .files = mark_files(state)};
 	probe->since = GetCurrentTimestamp();
 }
 
@@ -190,13 +191,13 @@ climb(const Lane *lane, const LaneState *state, Mark *mark, MarkProbe *probe)
 
 		if (probe->grace.target != 0 && probe_has_passed(lane, mark, probe))
 		{
-			mark->value = probe->grace.target;
+			mark->value = mark->walked_from = probe->grace.target;
 			end_probe(probe);
 		}
 		else if (at_hole)
 			return probe->grace.target != 0 ? MARK_HELD : MARK_CURRENT;
 
-		at_hole = walk(lane, state, mark);
+		at_hole = mark_walk(lane, state, &mark->value, PG_INT64_MAX, MAX_WALK);
 		if (mark->value >= probe->grace.target)
 			end_probe(probe);
 		if (!at_hole)
@@ -239,6 +240,18 @@ mark_advance(const Lane *lane, const LaneState *state, Mark *mark, MarkProbe *pr
 	if (mark->value > before)
 		note_step(mark);
 	return outcome;
+}
+
+/* A number that the mark had passed by a time that is over, and that time.  Zeroes if none. */
+MarkStep
+mark_past_step(const Mark *mark)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	MarkStep past = {0};
+
+	for (int i = 0; i < mark->nsteps && mark->steps[i].since + STEP_DURATION <= now; i++)
+		past = (MarkStep){mark->steps[i].upto, mark->steps[i].since + STEP_DURATION};
+	return past;
 }
 
 /* The mark passed the numbers up to here too long ago for a hole to be worth remembering. */

@@ -34,6 +34,10 @@ typedef struct Mark
 	int nsteps;
 	MarkStep steps[MARK_HISTORY_STEPS];
 
+	/* Not stored. */
+	int64 walked_from; /* there is no hole between this and the value */
+	int64 row_value;   /* what Marten's HighWaterMark row is to say */
+
 	/* For the high_water view. */
 	bool stored;
 	TimestampTz blocked_since;
@@ -48,6 +52,7 @@ typedef struct MarkProbe
 	List *holders; /* in the probe's own memory context */
 	TimestampTz since;
 	bool shared; /* its process publishes marks */
+	RowHold row; /* outlasts the attempt; see mark_row.c */
 } MarkProbe;
 
 typedef enum MarkOutcome
@@ -61,6 +66,10 @@ extern int64 mark_verify(const Lane *lane, const LaneState *state, const Mark *m
 extern bool mark_is_observed_on(const Mark *mark, const LaneState *state);
 extern MarkOutcome mark_advance(const Lane *lane, const LaneState *state, Mark *mark,
 								MarkProbe *probe);
+extern bool mark_walk(const Lane *lane, const LaneState *state, int64 *position, int64 upto,
+					  int max_steps);
+extern uint64 mark_files(const LaneState *state);
+extern MarkStep mark_past_step(const Mark *mark);
 extern int64 mark_hole_horizon(const Mark *mark);
 extern TimestampTz mark_hole_expiry(const Mark *mark, int64 seq_id);
 

@@ -30,6 +30,7 @@ typedef struct WatchEntry
 	LooseNumbers loose;
 	int64 loose_file; /* the sequence's, when they were drawn */
 	Grace grace;
+	RowHold row_hold;
 } WatchEntry;
 
 typedef struct WatchTable
@@ -281,4 +282,28 @@ watch_get_grace(const Store *store)
 		LWLockRelease(&table->lock);
 	}
 	return grace;
+}
+
+/* Lets whichever process refreshes the mark next go on with the wait. */
+void
+watch_share_row_hold(const Store *store, const RowHold *hold)
+{
+	WatchEntry *entry = lock_entry(find_store(store), LW_EXCLUSIVE);
+
+	if (entry == NULL)
+		return;
+	entry->row_hold = *hold;
+	LWLockRelease(&table->lock);
+}
+
+/* Leaves *hold alone if the store is not watched. */
+void
+watch_get_row_hold(const Store *store, RowHold *hold)
+{
+	WatchEntry *entry = lock_entry(find_store(store), LW_SHARED);
+
+	if (entry == NULL)
+		return;
+	*hold = entry->row_hold;
+	LWLockRelease(&table->lock);
 }

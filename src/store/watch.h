@@ -36,6 +36,19 @@ typedef struct Grace
 	uint64 files; /* of the table and sequence that it was observed on */
 } Grace;
 
+/* How far Marten's mark row may go, and the wait for the holes above that. */
+typedef struct RowHold
+{
+	uint64 files; /* of the table and sequence that it was observed on */
+	int64 cleared;
+
+	int64 upto;				 /* the sequence's value ... */
+	TimestampTz read_at;	 /* ... at this time */
+	TimestampTz drawn_after; /* no number above "cleared" is older; zero if unknown */
+	TimestampTz stale_at;	 /* a transaction that begins later is not waited for */
+	TransactionId next_xid;	 /* nor a prepared one from here on; invalid until needed */
+} RowHold;
+
 extern Size watch_shmem_size(void);
 extern void watch_shmem_init(void);
 
@@ -48,5 +61,7 @@ extern void watch_note_loose(const WatchedStore *store);
 extern bool watch_get_loose(const Store *store, LooseNumbers *loose);
 extern void watch_share_grace(const Store *store, const Grace *grace);
 extern Grace watch_get_grace(const Store *store);
+extern void watch_share_row_hold(const Store *store, const RowHold *hold);
+extern void watch_get_row_hold(const Store *store, RowHold *hold);
 
 #endif
