@@ -15,6 +15,7 @@
 #include "store/append.h"
 #include "store/streams.h"
 #include "store/tenants.h"
+#include "store/type_names.h"
 
 #define MAX_EVENT_TYPE_LENGTH 500
 
@@ -76,9 +77,9 @@ pd_append(PG_FUNCTION_ARGS)
 	if (pg_mbstrlen(type) > MAX_EVENT_TYPE_LENGTH)
 		ereport(ERROR, errcode(ERRCODE_STRING_DATA_RIGHT_TRUNCATION),
 				errmsg("an event type can have at most %d characters", MAX_EVENT_TYPE_LENGTH));
-	if (strcmp(type, "tombstone") == 0)
+	if (type_names_is_tombstone(type, strlen(type)))
 		ereport(ERROR, errcode(ERRCODE_RESERVED_NAME),
-				errmsg("event type \"tombstone\" is reserved"),
+				errmsg("event type \"%s\" is reserved", type),
 				errdetail("Marten fills holes with such rows, and they are never delivered."));
 
 	PG_RETURN_INT64(append_event(store, &event));

@@ -16,6 +16,7 @@
 #include "store/reader.h"
 #include "store/scan.h"
 #include "store/stream_filter.h"
+#include "store/type_names.h"
 
 /* A chunk ends after this many rows even if the filter let none through. */
 #define MAX_CHUNK_ROWS 50000
@@ -192,6 +193,10 @@ copy_event(EventReader *reader, const LeafScan *row, Event *event)
 		if (!has_value(row, row->columns[field]) ||
 			(field == EVENT_DATA && has_value(row, row->columns[EVENT_BDATA])))
 			continue;
+
+		/* So is the empty .NET type that append() writes. */
+		if (field == EVENT_DOTNET_TYPE && scan_text_equals(get_value(row, row->columns[field]), ""))
+			continue;
 		event->values[field] = copy_field(reader, field, get_value(row, row->columns[field]));
 		event->nulls[field] = false;
 	}
@@ -236,7 +241,6 @@ is_set(const LeafScan *row, AttrNumber column)
 static const void *
 filter_row(ReaderState *state, LeafScan *row)
 {
-	static const char tombstone[] = "tombstone";
 	const EventFilter *filter = state->filter;
 	const AttrNumber *columns = row->columns;
 	const void *tag = filter;
@@ -252,7 +256,7 @@ filter_row(ReaderState *state, LeafScan *row)
 	if (!VARATT_IS_SHORT(type) || VARATT_IS_EXTERNAL(type))
 		type = pg_detoast_datum_packed(type);
 	length = VARSIZE_ANY_EXHDR(type);
-	if (length == strlen(tombstone) && memcmp(VARDATA_ANY(type), tombstone, length) == 0)
+	if (type_names_is_tombstone(VARDATA_ANY(type), length))
 		return NULL;
 	if (filter->classify != NULL)
 		tag = filter->classify(filter->classify_arg, VARDATA_ANY(type), length);
