@@ -8,6 +8,7 @@
 #include "commands/sequence.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
+#include "utils/lsyscache.h"
 
 #include "base/names.h"
 #include "store/append.h"
@@ -57,6 +58,7 @@ append_event(const Store *store, const NewEvent *event)
 {
 	Oid sequence = store->sequence;
 	int64 version;
+	bool typed;
 
 	if (pg_class_aclcheck(store->events.relid, GetUserId(), ACL_INSERT) != ACLCHECK_OK)
 		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, EVENTS_TABLE);
@@ -73,12 +75,18 @@ append_event(const Store *store, const NewEvent *event)
 					   event->expected_version),
 				errhint("Read the stream again, then retry."));
 
+	/*
+	 * Marten turns to mt_dotnet_type for a type that it does not know.  It takes
+	 * an empty one for an unknown event, which shards skip, but fails on NULL.
+	 */
+	typed = get_attnum(store->events.relid, "mt_dotnet_type") != InvalidAttrNumber;
+
 	/* Drawn under the stream's lock, so that its numbers follow its versions. */
 	sql_run(SQL_AS_CALLER,
 			psprintf("INSERT INTO %s (seq_id, id, stream_id, version, type, data, \"timestamp\","
-					 " tenant_id) VALUES ($1, pg_catalog.gen_random_uuid(), $2, $3, $4, $5,"
-					 " pg_catalog.clock_timestamp(), $6)",
-					 store->events.name),
+					 " tenant_id%s) VALUES ($1, pg_catalog.gen_random_uuid(), $2, $3, $4, $5,"
+					 " pg_catalog.clock_timestamp(), $6%s)",
+					 store->events.name, typed ? ", mt_dotnet_type" : "", typed ? ", ''" : ""),
 			VALUES(value_int8(nextval_internal(sequence, false)), event->stream,
 				   value_int8(version), event->type, event->data, value_text(event->tenant)));
 	return version;
