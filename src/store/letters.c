@@ -4,12 +4,19 @@
  *
  * Ours have one key more, ProjectionVersion.  The SQLSTATE stands in
  * ExceptionType, and the error's context follows its text in ExceptionMessage.
+ *
+ * Only the columns id and data are sure to exist: DisableInformationalFields()
+ * removes the others.
  */
 #include "postgres.h"
+
+#include <math.h>
 
 #include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/json.h"
+#include "utils/lsyscache.h"
+#include "utils/timestamp.h"
 
 #include "base/attempt.h"
 #include "base/names.h"
@@ -105,21 +112,33 @@ letters_to_json(const Store *store, const Letter *letter)
 	return value_jsonb(json.data);
 }
 
+static bool
+has_column(const StoreTable *table, const char *name)
+{
+	return get_attnum(table->relid, name) != InvalidAttrNumber;
+}
+
 /* A letter with this id is replaced or left alone. */
 void
 letters_write(const Store *store, const pg_uuid_t *id, Value json, bool replace)
 {
 	StoreTable table = store_find_table(store, LETTERS_TABLE);
+	const char *action = "NOTHING";
+	bool typed;
 
 	if (!OidIsValid(table.relid))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("store \"%s\" has no table " LETTERS_TABLE, store->name),
 				errhint("Call attach_store() again, which creates it."));
+	if (replace)
+		action = has_column(&table, "mt_last_modified")
+					 ? "UPDATE SET data = $2, mt_last_modified = now()"
+					 : "UPDATE SET data = $2";
+	typed = has_column(&table, "mt_dotnet_type");
 	sql_run(table.owner,
-			psprintf(
-				"INSERT INTO %s (id, data, mt_dotnet_type)"
-				" VALUES ($1, $2, 'JasperFx.Events.Daemon.DeadLetterEvent') ON CONFLICT (id) DO %s",
-				table.name, replace ? "UPDATE SET data = $2, mt_last_modified = now()" : "NOTHING"),
+			psprintf("INSERT INTO %s (id, data%s) VALUES ($1, $2%s) ON CONFLICT (id) DO %s",
+					 table.name, typed ? ", mt_dotnet_type" : "",
+					 typed ? ", 'JasperFx.Events.Daemon.DeadLetterEvent'" : "", action),
 			VALUES(value_uuid(id), json));
 }
 
@@ -160,6 +179,31 @@ read_address(SqlResult *rows)
 	return letter;
 }
 
+/*
+ * The time in a letter's Timestamp member, or zero.  A cast would let one bad
+ * letter hide all the others.  Marten leaves the year 1 where it knows no time.
+ */
+static TimestampTz
+parse_timestamp(const char *text)
+{
+	struct pg_tm tm = {0};
+	double seconds;
+	char sign = '+';
+	int hours = 0;
+	int minutes = 0;
+	int zone;
+	TimestampTz time;
+
+	/* NOLINTNEXTLINE(cert-err34-c): the widths rule out an overflow */
+	if (text == NULL ||
+		sscanf(text, "%4d-%2d-%2dT%2d:%2d:%12lf%c%2d:%2d", &tm.tm_year, &tm.tm_mon, &tm.tm_mday,
+			   &tm.tm_hour, &tm.tm_min, &seconds, &sign, &hours, &minutes) < 6 ||
+		tm.tm_year <= 1 || !(seconds >= 0 && seconds < SECS_PER_MINUTE))
+		return 0;
+	zone = (sign == '-' ? 1 : -1) * (hours * SECS_PER_HOUR + minutes * SECS_PER_MINUTE);
+	return tm2timestamp(&tm, (fsec_t) rint(seconds * USECS_PER_SEC), &zone, &time) == 0 ? time : 0;
+}
+
 static Letter *
 read_letter(SqlResult *rows)
 {
@@ -173,6 +217,8 @@ read_letter(SqlResult *rows)
 	type = sql_text(rows);
 	letter->message = message = sql_text(rows);
 	letter->failed_at = sql_time(rows);
+	if (letter->failed_at == 0)
+		letter->failed_at = parse_timestamp(sql_text(rows));
 
 	if (type == NULL || strncmp(type, SQLSTATE_PREFIX, strlen(SQLSTATE_PREFIX)) != 0)
 	{
@@ -202,10 +248,12 @@ letters_read(const Store *store, const char *projection)
 	rows = sql_run_once(
 		table.owner,
 		psprintf(
-			"SELECT %s, id::uuid, %s AS seq_id, %s, %s, mt_last_modified::timestamptz FROM %s"
+			"SELECT %s, id::uuid, %s AS seq_id, %s, %s, %s::timestamptz, %s FROM %s"
 			" WHERE id IS NOT NULL AND ($1 IS NULL OR lower(%s) = lower($1)) ORDER BY seq_id, id",
 			address_columns(), number_member("EventSequence", 18), member("ExceptionType"),
-			member("ExceptionMessage"), table.name, member("ProjectionName")),
+			member("ExceptionMessage"),
+			has_column(&table, "mt_last_modified") ? "mt_last_modified" : "NULL",
+			member("Timestamp"), table.name, member("ProjectionName")),
 		VALUES(value_text(projection)));
 	while (sql_next(&rows))
 		letters = lappend(letters, read_letter(&rows));
