@@ -5,7 +5,8 @@
  * An evolve function is a rule for every event type that assigns "data".  A
  * shape's attributes are further columns of the row in memory: they are taken
  * out of the JSON when the row is first used, and put back before it is
- * written.  One more hidden column holds {"Id": ...}.
+ * written.  One hidden column holds {"Id": ...}, and another the version if
+ * the table has no column for it.
  */
 #include "postgres.h"
 
@@ -21,8 +22,9 @@
 #include "apply/document.h"
 #include "apply/function.h"
 #include "base/sql.h"
+#include "store/type_names.h"
 
-#define COMPACTED_PREFIX "Compacted<"
+#define HIDDEN_COLUMNS 2
 
 static TupleDesc
 read_shape(const Projection *projection)
@@ -41,7 +43,7 @@ read_shape(const Projection *projection)
 int
 document_extra_columns(const Projection *projection)
 {
-	return 1 + (projection->shape != NULL ? read_shape(projection)->natts : 0);
+	return HIDDEN_COLUMNS + (projection->shape != NULL ? read_shape(projection)->natts : 0);
 }
 
 /* A column that we fill, so that the "columns" option may not. */
@@ -69,17 +71,25 @@ static void
 describe_table(Program *program, Document *document)
 {
 	Environment *environment = &program->environment;
+	int hidden_version = environment->ncolumns - HIDDEN_COLUMNS;
 	Node *key = (Node *) makeConst(TEXTOID, -1, DEFAULT_COLLATION_OID, -1,
 								   CStringGetTextDatum(document->id_key), false, false);
 
 	document->data = claim_column(program, "data", JSONBOID, JSONBOID, true);
-	document->version = claim_column(program, "mt_version", INT8OID, INT4OID, true);
+	document->version = claim_column(program, "mt_version", INT8OID, INT4OID, false);
 	document->last_modified =
 		claim_column(program, "mt_last_modified", TIMESTAMPTZOID, TIMESTAMPTZOID, false);
-	document->dotnet_type = program->projection->dotnet_type != NULL
-								? claim_column(program, "mt_dotnet_type", VARCHAROID, TEXTOID, true)
-								: -1;
+	document->dotnet_type =
+		program->projection->dotnet_type != NULL
+			? claim_column(program, "mt_dotnet_type", VARCHAROID, TEXTOID, false)
+			: -1;
 	document->dotnet_type_value = value_text(program->projection->dotnet_type).datum;
+
+	/* Marten can be told to do without each of its metadata columns. */
+	environment->columns[hidden_version] = (Column){
+		.type = INT8OID, .typmod = -1, .length = sizeof(int64), .by_value = FLOAT8PASSBYVAL};
+	if (document->version < 0)
+		document->version = hidden_version;
 
 	/* The state of a new document is NULL, whatever default the column has. */
 	environment->columns[document->data].initial = NULL;
@@ -293,18 +303,13 @@ document_complete(Program *program)
 const RuleList *
 document_snapshot_rules(const Program *program, const char *type, size_t length)
 {
-	size_t prefix = strlen(COMPACTED_PREFIX);
 	ListCell *cell;
 
-	if (length <= prefix || type[length - 1] != '>' ||
-		pg_strncasecmp(type, COMPACTED_PREFIX, prefix) != 0)
+	if (!type_names_find_compacted(&type, &length))
 		return NULL;
 	foreach(cell, program->document->aggregate_names)
 	{
-		const char *name = lfirst(cell);
-
-		if (strlen(name) == length - prefix - 1 &&
-			pg_strncasecmp(type + prefix, name, strlen(name)) == 0)
+		if (type_names_is_class(type, length, lfirst(cell)))
 			return &program->document->snapshot;
 	}
 	return NULL;

@@ -13,7 +13,7 @@ typedef struct Document
 	/* Columns of the row; -1 where the table lacks one. */
 	int id;
 	int data;
-	int version;
+	int version; /* then a hidden one instead */
 	int last_modified;
 	int dotnet_type;
 	int id_object;

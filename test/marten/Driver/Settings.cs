@@ -16,6 +16,7 @@ public record Settings(string Connection)
     public string Tenancy { get; init; } = "single";
     public string Identity { get; init; } = "uuid";
     public string? AppendMode { get; init; }
+    public string? NamingStyle { get; init; }
     public string Casing { get; init; } = "pascal";
     public string[] Features { get; init; } = [];
 
@@ -58,6 +59,10 @@ public record Settings(string Connection)
         var events = options.Events;
 
         events.DatabaseSchemaName = Schema;
+        if (NamingStyle != null)
+        {
+            events.EventNamingStyle = Enum.Parse<EventNamingStyle>(NamingStyle);
+        }
         events.AddEventTypes(
             [typeof(AccountOpened), typeof(Deposited), typeof(Withdrawn), typeof(Moved), typeof(AccountClosed)]);
         events.StreamIdentity = Identity == "text" ? StreamIdentity.AsString : StreamIdentity.AsGuid;
@@ -91,6 +96,12 @@ public record Settings(string Connection)
                 break;
             case "tracking":
                 options.Events.EnableExtendedProgressionTracking = true;
+                break;
+            case "no_informational_fields":
+                options.Policies.DisableInformationalFields();
+                break;
+            case "bare_account":
+                options.Schema.For<Account>().Metadata(metadata => metadata.DisableInformationalFields());
                 break;
             case "duplicated_owner":
                 options.Schema.For<Account>().Duplicate(account => account.Owner!);
