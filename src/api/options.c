@@ -216,7 +216,7 @@ read_document_table(const Args *args, Projection *projection)
 
 	if (!OidIsValid(relid))
 	{
-		ddl_create_document_table(table->schemaname, table->relname,
+		ddl_create_document_table(projection->store, table->schemaname, table->relname,
 								  OidIsValid(type) ? type : key_document_type(projection),
 								  projection->store->tenancy != TENANCY_SINGLE ||
 									  projection->tenant_key != NULL);

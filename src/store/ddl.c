@@ -148,13 +148,22 @@ ddl_create_letters_table(const char *schema, Oid owner)
 		"id", "id", "");
 }
 
+/*
+ * Marten 7 and 8 want an integer for mt_version, and their migrations fail on
+ * a bigint.  Their events table lacks bdata, which came after 9.2.  The first
+ * releases of 9 lack it too, but widen an integer by themselves.
+ */
 void
-ddl_create_document_table(const char *schema, const char *name, Oid id_type, bool tenanted)
+ddl_create_document_table(const Store *store, const char *schema, const char *name, Oid id_type,
+						  bool tenanted)
 {
+	bool is_recent = get_attnum(store->events.relid, "bdata") != InvalidAttrNumber;
+
 	create_table(GetUserId(), schema, name,
 				 psprintf("%sid %s, data jsonb NOT NULL, mt_last_modified " NOW_BY_DEFAULT ","
-						  " mt_dotnet_type varchar, mt_version bigint NOT NULL DEFAULT 0",
+						  " mt_dotnet_type varchar, mt_version %s NOT NULL DEFAULT 0",
 						  tenanted ? TENANT_COLUMN ", " : "",
-						  format_type_be_qualified(id_type == TEXTOID ? VARCHAROID : id_type)),
+						  format_type_be_qualified(id_type == TEXTOID ? VARCHAROID : id_type),
+						  is_recent ? "bigint" : "integer"),
 				 tenanted ? "tenant_id_id" : "id", tenanted ? "tenant_id, id" : "id", "");
 }

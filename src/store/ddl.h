@@ -9,7 +9,7 @@
 
 extern void ddl_create_store(const char *schema, Tenancy tenancy, bool text_streams);
 extern void ddl_create_letters_table(const char *schema, Oid owner);
-extern void ddl_create_document_table(const char *schema, const char *name, Oid id_type,
-									  bool tenanted);
+extern void ddl_create_document_table(const Store *store, const char *schema, const char *name,
+									  Oid id_type, bool tenanted);
 
 #endif
