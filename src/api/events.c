@@ -9,10 +9,12 @@
 
 #include "api/choose.h"
 #include "api/rights.h"
+#include "apply/applier.h"
 #include "base/locks.h"
 #include "base/names.h"
 #include "daemon/wake.h"
 #include "store/append.h"
+#include "store/lineage.h"
 #include "store/streams.h"
 #include "store/tenants.h"
 #include "store/type_names.h"
@@ -66,6 +68,8 @@ pd_append(PG_FUNCTION_ARGS)
 					  .stream_type = args_value(&args, "stream_type"),
 					  .expected_version =
 						  args_number(&args, "expected_version", 0, PG_INT64_MAX, -1)};
+	const Applier *applier = applier_active();
+	pg_uuid_t id;
 
 	PreventCommandIfReadOnly("append()");
 	store_check_usable(store);
@@ -82,5 +86,12 @@ pd_append(PG_FUNCTION_ARGS)
 				errmsg("event type \"%s\" is reserved", type),
 				errdetail("Marten fills holes with such rows, and they are never delivered."));
 
+	if (applier != NULL && applier->projection != NULL)
+	{
+		id = applier->current != NULL
+				 ? lineage_new_id(applier->projection->id, applier->current, 1)
+				 : lineage_new_id(applier->projection->id, applier->array, applier->array_length);
+		event.id = &id;
+	}
 	PG_RETURN_INT64(append_event(store, &event));
 }

@@ -22,11 +22,14 @@
 #include "catalog/losses.h"
 #include "daemon/pool.h"
 #include "store/hot_cold.h"
+#include "store/lineage.h"
+#include "store/scan.h"
 
 #define LONG_HOLD SECS(1)
 #define LONG_LAG_SECONDS 60
 #define LINT_LOCK_TIMEOUT "10ms"
 
+#define LATEST_EVENTS 100
 #define PREPARED_PREFIX "prepared "
 
 PG_FUNCTION_INFO_V1(pd_health);
@@ -283,6 +286,59 @@ check_rules(const Subject *subject, Lint *lint)
 	}
 }
 
+/*
+ * Looks among a lane's latest events for the end of a long chain of appends.
+ * It is still growing if a running shard has yet to pass that event, which is
+ * why the positions are read first.
+ */
+static void
+check_feedback(Subject subject, Lane *lane, List *projections)
+{
+	EventFilter filter = {.include_archived = true, .fields = FIELD(EVENT_ID)};
+	List *running = shard_list_running(projections, lane);
+	int64 passed = PG_INT64_MAX;
+	EventReader *reader;
+	Event *event;
+	int64 last;
+	int count;
+	ListCell *cell;
+
+	foreach(cell, running)
+	{
+		int64 position = shard_read_own(lfirst(cell), lane)->last_position;
+
+		passed = Min(passed, position);
+	}
+	last = scan_last_event(lane, PG_INT64_MAX, NULL);
+	if (last <= passed)
+		return;
+	reader = reader_open(lane, &filter);
+	reader_seek(reader, Max(passed, last - LATEST_EVENTS), last);
+	count = reader_read(reader, LATEST_EVENTS, &event);
+	subject.tenant = lane->tenant;
+	foreach(cell, running)
+	{
+		int depth = 0;
+
+		subject.projection = lfirst(cell);
+		for (int i = 0; i < count; i++)
+		{
+			if (lineage_depth(&event[i]) > depth &&
+				lineage_is_by(&event[i], subject.projection->id))
+				depth = lineage_depth(&event[i]);
+		}
+		if (depth >= LINEAGE_SUSPICIOUS_DEPTH && rights_may_inspect(subject.projection))
+			report(
+				&subject, "warning", "feeds_itself",
+				psprintf(
+					"it appends events in answer to appended ones, %d or more in a row, and may never stop",
+					depth),
+				psprintf("%s -- then keep it from taking those events, as with event_types",
+						 command(&subject, SCALAR("pause"), "")));
+	}
+	reader_close(reader);
+}
+
 static void
 check_tables(const Subject *subject)
 {
@@ -331,7 +387,13 @@ check_store(Subject subject, Store *store, List *projections)
 			   "the database was restored, and nothing runs until that is confirmed",
 			   "SELECT projection_daemon.resume_after_restore();");
 	foreach(cell, state->lanes)
-		check_lane(subject, lfirst(cell));
+	{
+		LaneReport *lane = lfirst(cell);
+
+		check_lane(subject, lane);
+		if (lane->problem == NULL)
+			check_feedback(subject, lane->lane, projections);
+	}
 
 	foreach(cell, store->problem == NULL ? projections : NIL)
 	{

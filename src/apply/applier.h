@@ -40,6 +40,10 @@ struct Applier
 
 	/* The event being applied, or NULL if an error cannot be put down to one. */
 	const Event *current;
+
+	/* The events that a handler of arrays has in hand. */
+	const Event *array;
+	int array_length;
 };
 
 typedef void (*ApplierWork)(Applier *applier, void *arg);

@@ -243,7 +243,8 @@ fold_open(Projection *projection)
 				  .classify = classify,
 				  .is_race = is_race,
 				  .is_setup_fault = is_setup_fault,
-				  .filter.fields = program->environment.fields,
+				  .filter.fields = program->environment.fields |
+								   (program->environment.has_volatile ? FIELD(EVENT_ID) : 0),
 				  .first_chunk = program->per_event != NULL ? 1 : FIRST_CHUNK_EVENTS,
 				  .buffers = program->per_event == NULL && !program->environment.has_volatile,
 				  .shared_keys = store_is_partitioned(projection->store) && !program->tenant_keyed};

@@ -97,7 +97,10 @@ apply_array(Applier *applier, Event *events, int count)
 	/* Large payloads would otherwise be in memory once more. */
 	for (int i = 0; i < count; i++)
 		heap_freetuple(tuples[i]);
+	applier->array = events;
+	applier->array_length = count;
 	call(handler, PointerGetDatum(array));
+	applier->array_length = 0;
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(handler->call_context);
 }
