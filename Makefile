@@ -14,7 +14,7 @@ ISOLATION = $(basename $(notdir $(sort $(wildcard test/specs/*.spec))))
 ISOLATION_OPTS = $(REGRESS_OPTS) --outputdir=.
 
 # These goals find or install PostgreSQL themselves, so they work without PGXS.
-STANDALONE = demo test coverage bench torture fuzz dist deb
+STANDALONE = demo test test-cassert coverage bench torture fuzz dist deb
 
 ifneq ($(filter-out $(STANDALONE),$(or $(MAKECMDGOALS),all)),)
 PG_CONFIG ?= pg_config
@@ -42,6 +42,9 @@ demo:
 
 test:
 	@test/bin/run-tests $(TESTS)
+
+test-cassert:
+	@CASSERT=1 test/bin/run-tests $(or $(TESTS),regress tap)
 
 coverage:
 	@BUILD=coverage test/bin/run-tests $(or $(TESTS),regress tap marten fuzz)
