@@ -4,11 +4,25 @@ use strict;
 use warnings;
 
 use DaemonTest qw(start_node);
+use List::Util qw(reduce sum);
 use ServerLog qw(log_lines);
 use Test::More;
 use Workload qw(load_events);
 
-my $node = start_node('main', "projection_daemon.max_workers = 1\nprojection_daemon.batch_memory = 16MB\nautovacuum = off");
+# After one more that warms the caches.
+my $ROUNDS = 7;
+
+# In bytes.  The first is less than the smallest allocation would add up to, if each step of a round lost one.
+my $USUAL_GROWTH = 512;
+my $GROWTH_BESIDE_LARGEST_STEP = 64_000;
+
+# The first heartbeat saves 140 kB of plans.  Frequent ones do that early, and are tested for leaks too.
+my $node = start_node(
+	'main', q{
+	projection_daemon.max_workers = 1
+	projection_daemon.batch_memory = 16MB
+	projection_daemon.heartbeat_interval = 250ms
+	autovacuum = off});
 $node->safe_psql(
 	'postgres', q{
 	SELECT projection_daemon.create_store('public', stream_identity => 'text');
@@ -24,38 +38,70 @@ $node->safe_psql(
 
 my $wait = q{SELECT projection_daemon.wait_for_non_stale(timeout => '120s')};
 
-# The worker's pid and the bytes in use in its memory contexts, once it is idle.
+# The bytes in use in a process, in all and by name of context.  Statistics that wait for their flush come and go.
+sub sample
+{
+	my ($pid) = @_;
+	my $offset = -s $node->logfile;
+	my %used;
+
+	$node->safe_psql('postgres', "SELECT pg_log_backend_memory_contexts($pid)");
+	$node->wait_for_log(qr/Grand total.* used/, $offset);
+	for my $line (log_lines($node, qr/level: \d+; (?!PgStat Pending)/, $offset))
+	{
+		my ($context, $bytes) = $line =~ /level: \d+; (?:\d+ )?([^:]+?)(?::| containing).* (\d+) used/ or die "cannot read: $line";
+		$used{$_} += $bytes for $context, 'in all';
+	}
+	return \%used;
+}
+
+# The worker's pid, and its memory at rest: a sample can catch it in a periodic job, so the least of three counts.
 sub measure
 {
 	my $worker = q{FROM pg_stat_activity WHERE backend_type = 'projection_daemon worker' AND datname = 'postgres'};
+	my $pid = $node->safe_psql('postgres', "SELECT pid $worker AND ($wait)");
 
-	$node->safe_psql('postgres', $wait);
-	$node->poll_query_until('postgres', "SELECT state = 'idle' $worker") or die 'the worker does not rest';
-
-	my $offset = -s $node->logfile;
-	my $pid = $node->safe_psql('postgres', "SELECT pid $worker");
-	$node->safe_psql('postgres', "SELECT pg_log_backend_memory_contexts($pid)");
-	$node->wait_for_log(qr/Grand total/, $offset);
-	return ($pid, map { /(\d+) used/ } log_lines($node, qr/Grand total/, $offset));
+	return ($pid, reduce { $a->{'in all'} <= $b->{'in all'} ? $a : $b } map { sample($pid) } 1 .. 3);
 }
 
-# The first run warms the caches; the second must leave less than $slack bytes more.
+# Tells a leak from a cache.  A cache grows in the round that first needs an entry, which for a periodic job can be any.
+# A leak grows in most rounds, or, in an array that doubles, again and again.  Returns the verdict and the figures.
+sub judge
+{
+	my ($work) = @_;
+	my (@steps, @figures);
+
+	$work->();
+	my ($first_pid, $before) = measure();
+	for my $round (1 .. $ROUNDS)
+	{
+		$work->();
+		my ($pid, $after) = measure();
+		return "the worker was replaced in round $round" if $pid != $first_pid;
+
+		my %growth = map { $_ => ($after->{$_} // 0) - ($before->{$_} // 0) } keys %{$after}, keys %{$before};
+		push @steps, $growth{'in all'};
+		push @figures, "round $round: " . join ', ', map { "$_ $growth{$_}" } grep { $growth{$_} } sort keys %growth;
+		$before = $after;
+	}
+
+	@steps = sort { $a <=> $b } @steps;
+	return ('it grows in most rounds', @figures) if $steps[ $#steps / 2 ] > $USUAL_GROWTH;
+	return ('it grows repeatedly', @figures) if sum(@steps) - $steps[-1] > $GROWTH_BESIDE_LARGEST_STEP;
+	return ('level', @figures);
+}
+
 sub levels_off
 {
-	my ($work, $slack, $name) = @_;
-
-	$work->();
-	my ($first_pid, $warm) = measure();
-	$work->();
-	my ($pid, $used) = measure();
+	my ($work, $name) = @_;
+	my ($verdict, @figures) = judge($work);
 
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	is($pid, $first_pid, "$name: one worker did it all");
-	cmp_ok($used - $warm, '<', $slack, "$name: memory levels off");
+	is($verdict, 'level', "$name: memory levels off") or diag(join "\n", @figures);
 }
 
-levels_off(sub { load_events($node, 50_000) }, 200_000, '50,000 events');
-levels_off(sub { load_events($node, 2000, type => 'bad') }, 64_000, '2,000 errors');
+levels_off(sub { load_events($node, 12_500) }, '100,000 events');
+levels_off(sub { load_events($node, 500, type => 'bad') }, '4,000 errors');
 is($node->safe_psql('postgres', 'SELECT sum(n) FROM counts; SELECT count(*) FROM mt_doc_deadletterevent'),
 	"100000\n4000", 'all of them were handled');
 
@@ -64,7 +110,7 @@ my $replacement = qq{
 	ALTER TABLE counts ALTER n SET DEFAULT 0;
 	SELECT projection_daemon.append('s', 'noted', '{}');
 	$wait;};
-levels_off(sub { $node->safe_psql('postgres', $replacement x 150) }, 128_000, '150 replacements of a handler and changes of a target');
+levels_off(sub { $node->safe_psql('postgres', $replacement x 40) }, '320 replacements of a handler and changes of a target');
 
 # What is allocated outside the memory contexts shows only in the process's size.
 sub kilobytes_after_batches
@@ -85,8 +131,15 @@ SKIP:
 }
 
 # Ten megabytes that compress well, so that the stored size gives no warning.
-levels_off(sub { load_events($node, 6, type => 'large', data => q{jsonb_build_object('Text', repeat('x', 10000000))}) },
-	1_000_000, 'payloads of 10 MB');
-is($node->safe_psql('postgres', 'SELECT sum(events), max(events) <= 2 FROM batches'), '12|t', 'a batch ends at batch_memory');
+levels_off(sub { load_events($node, 3, type => 'large', data => q{jsonb_build_object('Text', repeat('x', 10000000))}) },
+	'payloads of 10 MB');
+is($node->safe_psql('postgres', 'SELECT sum(events), max(events) <= 2 FROM batches'), '24|t', 'a batch ends at batch_memory');
+
+# The server remembers each name that it has not found.
+$node->safe_psql(
+	'postgres', q{
+	CREATE FUNCTION leaky(e projection_daemon.event) RETURNS regclass RETURN to_regclass('public.missing_' || e.seq_id);
+	SELECT projection_daemon.create_subscription('Leaky', 'leaky', event_types => '{leak}')});
+is((judge(sub { load_events($node, 10, type => 'leak') }))[0], 'it grows in most rounds', 'a leak of 2 kB a round is found');
 
 done_testing();
