@@ -1,4 +1,4 @@
-CREATE EXTENSION projection_daemon;
+CREATE EXTENSION IF NOT EXISTS projection_daemon;
 ALTER SYSTEM SET projection_daemon.node_number = 7;
 SELECT pg_reload_conf() \gset
 \set ECHO queries

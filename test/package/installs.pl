@@ -106,6 +106,14 @@ SKIP:
 		local $ENV{PG_SUPPORTED_VERSIONS} = $major;
 		shell('make -C maintainer deb');
 
+		if (-e 'CHANGELOG.md')
+		{
+			my $shipped = shell(
+				"dpkg-deb --extract maintainer/dist/${package}_$version-*.deb contents
+				zcat contents/usr/share/doc/$package/changelog.gz");
+			is("$shipped\n", slurp_file('CHANGELOG.md'), 'it has the changelog');
+		}
+
 		# dpkg checks the dependencies against a copy of the machine's database.
 		my $dpkg = "dpkg --root=$work/debian-root --log=$work/dpkg.log --force-not-root,bad-path";
 		shell(
