@@ -25,6 +25,7 @@ typedef struct Choice
 } Choice;
 
 extern char *choose_schema_name(const char *text);
+extern Store *choose_store_in(const Catalog *catalog, const Args *args);
 extern Store *choose_store(const Args *args);
 extern void choose_check_single_tenant(const Store *store, const char *tenant);
 extern void choose_check_one_lane(const Choice *choice, const char *action, const char *hint);

@@ -60,7 +60,7 @@ Datum
 pd_append(PG_FUNCTION_ARGS)
 {
 	Args args = args_of(fcinfo);
-	Store *store = choose_store(&args);
+	Store *store = choose_store_in(cache_get_stores(), &args);
 	char *type = args_required_text(&args, "type");
 	NewEvent event = {.tenant = DEFAULT_TENANT,
 					  .type = value_text(type),

@@ -83,6 +83,7 @@ my $APPLICATION = q{
 	END;
 	SELECT create_subscription('Relay', 'relay', store => 'es');
 	SELECT create_subscription('Relayed', 'relayed', store => 'outbox');
+	CREATE FUNCTION retire(name text) RETURNS void BEGIN ATOMIC SELECT drop_projection(name, store => 'es'); END;
 	CREATE VIEW my_shards AS TABLE shards;
 	CREATE VIEW my_projections AS TABLE projections;
 	CREATE VIEW my_stores AS TABLE stores;
@@ -292,6 +293,8 @@ sub goes_on
 	$holds->('strict', q{(tenant_id, seq_id) <> ('acme', 3)}, 'a rebuild still passes over the skipped event');
 	eventually($node, q{SELECT code, projection FROM health() WHERE severity <> 'info'},
 		'dead_letters|Strict', 'health() reports that event and nothing else', $db);
+	is(sql($db, q{BEGIN; SELECT FROM retire('Counts'); SELECT count(*) FROM projections WHERE name = 'Counts'; ROLLBACK}),
+		'0', 'a stored call of a function that has gained an argument works');
 }
 
 # Leaves a shard paused on an event, for skip_event().
@@ -303,6 +306,26 @@ sub get_stuck
 		CREATE FUNCTION stuck(e event) RETURNS void LANGUAGE plpgsql AS $$ BEGIN RAISE 'stuck'; END $$;
 		SELECT create_subscription('Stuck', 'stuck', store => 'es', on_error => 'pause')});
 	await(q{failed_seq_id = 1 FROM shards WHERE shard = 'Stuck:All:acme'});
+}
+
+sub restore
+{
+	my ($db, $first, @arguments) = @_;
+
+	$node->safe_psql('postgres', "CREATE DATABASE $db OWNER app");
+	$node->safe_psql($db, $first);
+	ok(IPC::Run::run([ 'pg_restore', '--dbname', $node->connstr($db), @arguments ], '>&', \my $errors), 'pg_restore succeeds');
+	is($errors, q{}, 'without a word');
+}
+
+sub goes_on_after_restore
+{
+	my ($db, $lasting_state) = @_;
+
+	equals_fresh_install($db);
+	is(sql($db, q{SELECT store FROM health() WHERE code = 'restored' ORDER BY 1}), "es\noutbox", 'the stores wait');
+	$node->safe_psql($db, 'SELECT resume_after_restore()');
+	goes_on($db, $lasting_state);
 }
 
 for_each_release(
@@ -352,6 +375,7 @@ for_each_release(
 			$node->wait_for_log(qr/does not match installed version \Q$version\E/, $offset);
 			ok(scalar log_lines($node, $remedy, $offset), 'the log gives the remedy');
 			is(sql('app', "$INSERT RETURNING seq_id") =~ tr/\n/ /r, '16 17 18', "Marten's appends work");
+			is(sql('app', qq{BEGIN; SELECT append('new', 'noted', '{}', 'globex', store => 'es'); ROLLBACK}), '1', 'and so does append()');
 
 			my @statements = statements_for($old);
 			my %error = failures('app', @statements);
@@ -373,6 +397,8 @@ for_each_release(
 			becomes_equal('app', 'SELECT tenant_id, seq_id FROM audit', 'SELECT tenant_id, seq_id FROM es.mt_events',
 				'the workers start unasked');
 			equals_fresh_install('app');
+			is(sql('app', q{BEGIN; TRUNCATE spare, strict; SELECT projection FROM health() WHERE code = 'table_emptied'; ROLLBACK}),
+				'Strict', 'its tables are watched from the start');
 			goes_on('app', $lasting_state);
 
 			get_stuck('app');
@@ -380,15 +406,20 @@ for_each_release(
 			is_empty([ map { "$_: $error{$_}" } sort keys %error ], 'each of its functions and views works');
 		};
 
-		subtest 'its dump, restored' => sub {
-			$node->safe_psql('postgres', 'CREATE DATABASE restored OWNER app');
-			my $restored = IPC::Run::run([ 'pg_restore', '--dbname', $node->connstr('restored'), $dump ], '>&', \my $errors);
-			ok($restored, 'pg_restore succeeds') or diag($errors);
-			equals_fresh_install('restored');
-			is(sql('restored', q{SELECT store FROM health() WHERE code = 'restored' ORDER BY 1}),
-				"es\noutbox", 'the stores wait');
-			$node->safe_psql('restored', 'SELECT resume_after_restore()');
-			goes_on('restored', $lasting_state);
+		# A dump names a function with all its arguments, so a privilege on one that has gained some cannot be restored.
+		subtest 'its dump, restored, and the privileges on functions changed again' => sub {
+			my $list = "$dump.list";
+
+			IPC::Run::run([ qw(pg_restore --list), $dump ], '|', [ qw(grep -v), 'ACL projection_daemon FUNCTION' ], '>', $list);
+			restore('restored', q{}, "--use-list=$list", $dump);
+			$node->safe_psql('restored', $PRIVILEGES);
+			goes_on_after_restore('restored', $lasting_state);
+		};
+
+		subtest 'its dump, restored whole into that version, and updated' => sub {
+			restore('stepped', "CREATE EXTENSION projection_daemon VERSION '$version'", $dump);
+			$node->safe_psql('stepped', 'ALTER EXTENSION projection_daemon UPDATE');
+			goes_on_after_restore('stepped', $lasting_state);
 		};
 
 		$node->stop;

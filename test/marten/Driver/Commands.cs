@@ -31,6 +31,7 @@ public static class Commands
             "add_tenants" => await Done(store.Advanced.AddMartenManagedTenantsAsync(default, request.Suffixes)),
             "remove_tenant" => await Done(store.Advanced.RemoveMartenManagedTenantsAsync([request.Name], default)),
             "delete_all_event_data" => await Done(store.Advanced.Clean.DeleteAllEventDataAsync()),
+            "reset_all_data" => await Done(store.Advanced.ResetAllData()),
             "assert_schema" => await Done(store.Storage.Database.AssertDatabaseMatchesConfigurationAsync()),
 
             "load" => await session.LoadAsync<Account>(request.Stream),

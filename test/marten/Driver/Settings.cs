@@ -94,6 +94,9 @@ public record Settings(string Connection)
             case "archived_partitions":
                 options.Events.UseArchivedStreamPartitioning = true;
                 break;
+            case "row_security":
+                options.UseRowLevelSecurity();
+                break;
             case "tracking":
                 options.Events.EnableExtendedProgressionTracking = true;
                 break;
