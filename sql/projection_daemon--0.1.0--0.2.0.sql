@@ -31,22 +31,28 @@ WHERE c.relkind = 'p' OR pg_relation_size(c.oid) > 0;
  * application's view or function calls it.  Stored calls get the defaults when
  * they are planned, and ignore columns that they do not know.
  */
-CREATE PROCEDURE extend_function(existing regprocedure, arguments text, result text DEFAULT NULL)
+CREATE PROCEDURE extend_functions(pattern text, arguments text, result text DEFAULT NULL)
 LANGUAGE plpgsql AS $$
 DECLARE
-	old_result text := pg_get_function_result(existing);
+	existing oid;
 BEGIN
-	EXECUTE format('CREATE FUNCTION extended(%s) RETURNS %s LANGUAGE plpgsql AS $body$ BEGIN END $body$',
-		concat_ws(', ', nullif(pg_get_function_arguments(existing), ''), arguments),
-		coalesce(left(old_result, -1) || ', ' || result || ')', old_result));
-	UPDATE pg_proc f
-	SET (pronargs, pronargdefaults, proargtypes, proallargtypes, proargmodes, proargnames, proargdefaults) =
-		(e.pronargs, e.pronargdefaults, e.proargtypes, e.proallargtypes, e.proargmodes, e.proargnames, e.proargdefaults)
-	FROM pg_proc e WHERE f.oid = existing AND e.oid = 'projection_daemon.extended'::regproc;
-	DROP FUNCTION extended;
+	FOR existing IN
+		SELECT oid FROM pg_proc JOIN pg_depend ON (classid, objid, deptype) = ('pg_proc'::regclass, oid, 'e')
+		WHERE pronamespace = 'projection_daemon'::regnamespace AND proname ~ pattern
+	LOOP
+		EXECUTE format('CREATE FUNCTION extended(%s) RETURNS %s LANGUAGE plpgsql AS %L',
+			concat_ws(', ', nullif(pg_get_function_arguments(existing), ''), arguments),
+			coalesce(left(pg_get_function_result(existing), -1) || ', ' || result || ')', pg_get_function_result(existing)),
+			'BEGIN END');
+		UPDATE pg_proc f
+		SET (pronargs, pronargdefaults, proargtypes, proallargtypes, proargmodes, proargnames, proargdefaults) =
+			(e.pronargs, e.pronargdefaults, e.proargtypes, e.proallargtypes, e.proargmodes, e.proargnames, e.proargdefaults)
+		FROM pg_proc e WHERE f.oid = existing AND e.oid = 'projection_daemon.extended'::regproc;
+		DROP FUNCTION extended;
+	END LOOP;
 END
 $$;
 
-CALL extend_function('drop_projection(text, integer, boolean, text)', 'if_exists boolean DEFAULT false');
+CALL extend_functions('^drop_projection$', 'if_exists boolean DEFAULT false');
 
-DROP PROCEDURE extend_function;
+DROP PROCEDURE extend_functions;

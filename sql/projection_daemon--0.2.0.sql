@@ -225,193 +225,59 @@ COMMENT ON FUNCTION append(uuid, text, jsonb, text, bigint, text, text)
 
 /* Projections */
 
-CREATE FUNCTION create_subscription(
-	name text,
-	handler text,
-	event_types text[] DEFAULT NULL,
-	stream_type text DEFAULT NULL,
-	include_archived boolean DEFAULT false,
-	version integer DEFAULT 1,
-	batch_size integer DEFAULT NULL,
-	timeout interval DEFAULT '30s',
-	paused boolean DEFAULT false,
-	after text[] DEFAULT NULL,
-	replace boolean DEFAULT false,
-	keep_rows boolean DEFAULT false,
-	store text DEFAULT NULL,
-	on_error text DEFAULT 'dead_letter',
-	start_from text DEFAULT NULL,
-	start_sequence bigint DEFAULT NULL,
-	start_time timestamptz DEFAULT NULL)
-RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_subscription';
-COMMENT ON FUNCTION create_subscription IS 'deliver each event to a function';
-
-CREATE FUNCTION create_projection(
-	name text,
-	handler text,
-	tables regclass[],
-	event_types text[] DEFAULT NULL,
-	stream_type text DEFAULT NULL,
-	include_archived boolean DEFAULT false,
-	version integer DEFAULT 1,
-	batch_size integer DEFAULT NULL,
-	timeout interval DEFAULT '30s',
-	paused boolean DEFAULT false,
-	after text[] DEFAULT NULL,
-	replace boolean DEFAULT false,
-	keep_rows boolean DEFAULT false,
-	store text DEFAULT NULL,
-	on_error text DEFAULT 'dead_letter',
-	start_from text DEFAULT NULL,
-	start_sequence bigint DEFAULT NULL,
-	start_time timestamptz DEFAULT NULL)
-RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_projection';
-COMMENT ON FUNCTION create_projection IS 'keep tables current through a function';
-
--- Rules arrive as text, so that a repeated key can be refused rather than lost.
-CREATE FUNCTION create_table_projection(
-	name text,
-	target regclass,
-	rules text,
-	key text DEFAULT NULL,
-	event_types text[] DEFAULT NULL,
-	stream_type text DEFAULT NULL,
-	include_archived boolean DEFAULT false,
-	version integer DEFAULT 1,
-	batch_size integer DEFAULT NULL,
-	timeout interval DEFAULT '30s',
-	paused boolean DEFAULT false,
-	after text[] DEFAULT NULL,
-	replace boolean DEFAULT false,
-	keep_rows boolean DEFAULT false,
-	store text DEFAULT NULL,
-	on_error text DEFAULT 'dead_letter',
-	start_from text DEFAULT NULL,
-	start_sequence bigint DEFAULT NULL,
-	start_time timestamptz DEFAULT NULL)
-RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_table_projection';
-COMMENT ON FUNCTION create_table_projection(
-	text, regclass, text, text,
-	text[], text, boolean, integer, integer, interval, boolean, text[], boolean, boolean, text, text, text, bigint, timestamptz)
-	IS 'keep a table current through rules';
-
-CREATE FUNCTION create_table_projection(
-	name text,
-	target regclass,
-	rules jsonb,
-	key text DEFAULT NULL,
-	event_types text[] DEFAULT NULL,
-	stream_type text DEFAULT NULL,
-	include_archived boolean DEFAULT false,
-	version integer DEFAULT 1,
-	batch_size integer DEFAULT NULL,
-	timeout interval DEFAULT '30s',
-	paused boolean DEFAULT false,
-	after text[] DEFAULT NULL,
-	replace boolean DEFAULT false,
-	keep_rows boolean DEFAULT false,
-	store text DEFAULT NULL,
-	on_error text DEFAULT 'dead_letter',
-	start_from text DEFAULT NULL,
-	start_sequence bigint DEFAULT NULL,
-	start_time timestamptz DEFAULT NULL)
-RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_table_projection';
-COMMENT ON FUNCTION create_table_projection(
-	text, regclass, jsonb, text,
-	text[], text, boolean, integer, integer, interval, boolean, text[], boolean, boolean, text, text, text, bigint, timestamptz)
-	IS 'keep a table current through rules';
-
-CREATE FUNCTION create_document_projection(
-	name text,
-	evolve text,
-	target text DEFAULT NULL,
-	key text DEFAULT NULL,
-	columns text DEFAULT NULL,
-	id_type regtype DEFAULT NULL,
-	dotnet_type text DEFAULT NULL,
-	tenant_key text DEFAULT NULL,
-	event_types text[] DEFAULT NULL,
-	stream_type text DEFAULT NULL,
-	include_archived boolean DEFAULT false,
-	version integer DEFAULT 1,
-	batch_size integer DEFAULT NULL,
-	timeout interval DEFAULT '30s',
-	paused boolean DEFAULT false,
-	after text[] DEFAULT NULL,
-	replace boolean DEFAULT false,
-	keep_rows boolean DEFAULT false,
-	store text DEFAULT NULL,
-	on_error text DEFAULT 'dead_letter',
-	start_from text DEFAULT NULL,
-	start_sequence bigint DEFAULT NULL,
-	start_time timestamptz DEFAULT NULL)
-RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_document_projection';
-COMMENT ON FUNCTION create_document_projection(
-	text, text, text, text, text, regtype, text, text,
-	text[], text, boolean, integer, integer, interval, boolean, text[], boolean, boolean, text, text, text, bigint, timestamptz)
-	IS 'keep Marten documents current through a function';
-
-CREATE FUNCTION create_document_projection(
-	name text,
-	shape regtype,
-	rules text,
-	target text DEFAULT NULL,
-	key text DEFAULT NULL,
-	columns text DEFAULT NULL,
-	id_type regtype DEFAULT NULL,
-	dotnet_type text DEFAULT NULL,
-	tenant_key text DEFAULT NULL,
-	event_types text[] DEFAULT NULL,
-	stream_type text DEFAULT NULL,
-	include_archived boolean DEFAULT false,
-	version integer DEFAULT 1,
-	batch_size integer DEFAULT NULL,
-	timeout interval DEFAULT '30s',
-	paused boolean DEFAULT false,
-	after text[] DEFAULT NULL,
-	replace boolean DEFAULT false,
-	keep_rows boolean DEFAULT false,
-	store text DEFAULT NULL,
-	on_error text DEFAULT 'dead_letter',
-	start_from text DEFAULT NULL,
-	start_sequence bigint DEFAULT NULL,
-	start_time timestamptz DEFAULT NULL)
-RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_document_projection';
-COMMENT ON FUNCTION create_document_projection(
-	text, regtype, text, text, text, text, regtype, text, text,
-	text[], text, boolean, integer, integer, interval, boolean, text[], boolean, boolean, text, text, text, bigint, timestamptz)
-	IS 'keep Marten documents current through rules';
-
-CREATE FUNCTION create_document_projection(
-	name text,
-	shape regtype,
-	rules jsonb,
-	target text DEFAULT NULL,
-	key text DEFAULT NULL,
-	columns text DEFAULT NULL,
-	id_type regtype DEFAULT NULL,
-	dotnet_type text DEFAULT NULL,
-	tenant_key text DEFAULT NULL,
-	event_types text[] DEFAULT NULL,
-	stream_type text DEFAULT NULL,
-	include_archived boolean DEFAULT false,
-	version integer DEFAULT 1,
-	batch_size integer DEFAULT NULL,
-	timeout interval DEFAULT '30s',
-	paused boolean DEFAULT false,
-	after text[] DEFAULT NULL,
-	replace boolean DEFAULT false,
-	keep_rows boolean DEFAULT false,
-	store text DEFAULT NULL,
-	on_error text DEFAULT 'dead_letter',
-	start_from text DEFAULT NULL,
-	start_sequence bigint DEFAULT NULL,
-	start_time timestamptz DEFAULT NULL)
-RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_document_projection';
-COMMENT ON FUNCTION create_document_projection(
-	text, regtype, jsonb, text, text, text, regtype, text, text,
-	text[], text, boolean, integer, integer, interval, boolean, text[], boolean, boolean, text, text, text, bigint, timestamptz)
-	IS 'keep Marten documents current through rules';
+/*
+ * The create functions share their options.  Each takes its own arguments, and
+ * then the options whose pattern its name matches.  A new option goes last.
+ * Rules may arrive as text, so that a repeated key can be refused rather than lost.
+ */
+DO $$
+DECLARE
+	f record;
+BEGIN
+	FOR f IN
+		WITH functions (name, arguments, purpose) AS (VALUES
+			('create_subscription', 'handler text', 'deliver each event to a function'),
+			('create_projection', 'handler text, tables regclass[]', 'keep tables current through a function'),
+			('create_table_projection', 'target regclass, rules text', 'keep a table current through rules'),
+			('create_table_projection', 'target regclass, rules jsonb', 'keep a table current through rules'),
+			('create_document_projection', 'evolve text', 'keep Marten documents current through a function'),
+			('create_document_projection', 'shape regtype, rules text', 'keep Marten documents current through rules'),
+			('create_document_projection', 'shape regtype, rules jsonb', 'keep Marten documents current through rules')),
+		options (pattern, argument) AS (VALUES
+			('document', 'target text DEFAULT NULL'),
+			('table|document', 'key text DEFAULT NULL'),
+			('document', 'columns text DEFAULT NULL'),
+			('document', 'id_type regtype DEFAULT NULL'),
+			('document', 'dotnet_type text DEFAULT NULL'),
+			('document', 'tenant_key text DEFAULT NULL'),
+			('', 'event_types text[] DEFAULT NULL'),
+			('', 'stream_type text DEFAULT NULL'),
+			('', 'include_archived boolean DEFAULT false'),
+			('', 'version integer DEFAULT 1'),
+			('', 'batch_size integer DEFAULT NULL'),
+			('', 'timeout interval DEFAULT ''30s'''),
+			('', 'paused boolean DEFAULT false'),
+			('', 'after text[] DEFAULT NULL'),
+			('', 'replace boolean DEFAULT false'),
+			('', 'keep_rows boolean DEFAULT false'),
+			('', 'store text DEFAULT NULL'),
+			('', 'on_error text DEFAULT ''dead_letter'''),
+			('', 'start_from text DEFAULT NULL'),
+			('', 'start_sequence bigint DEFAULT NULL'),
+			('', 'start_time timestamptz DEFAULT NULL'))
+		SELECT *, array_to_string(ARRAY(SELECT argument FROM options WHERE name ~ pattern), ', ') AS options
+		FROM functions
+	LOOP
+		EXECUTE format('CREATE FUNCTION %I(name text, %s, %s) RETURNS void LANGUAGE c AS %L, %L',
+			f.name, f.arguments, f.options, 'MODULE_PATHNAME', 'pd_' || f.name);
+		EXECUTE format('COMMENT ON FUNCTION %s IS %L',
+			(SELECT oid::regprocedure FROM pg_proc
+			 WHERE proname = f.name AND pronamespace = 'projection_daemon'::regnamespace
+			   AND obj_description(oid, 'pg_proc') IS NULL),
+			f.purpose);
+	END LOOP;
+END
+$$;
 
 CREATE FUNCTION drop_projection(
 	name text,

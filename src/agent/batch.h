@@ -1,35 +1,29 @@
 /*
  * batch.h
- *		Advances one shard by one batch.
+ *		Advances one shard by one batch: plan, apply, publish.
  */
 #ifndef PD_BATCH_H
 #define PD_BATCH_H
 
-#include "agent/span.h"
+#include "agent/apply.h"
 
 typedef enum BatchOutcome
 {
 	BATCH_DONE,		  /* nothing more to do for now */
 	BATCH_MORE,		  /* there is more */
-	BATCH_BUSY,		  /* other shards with its keys have not let it have a turn */
+	BATCH_BUSY,		  /* other shards have kept the keys that it shares with them */
 	BATCH_NEEDS_MARK, /* the stored mark cannot be trusted */
 	BATCH_PAUSED	  /* see the shard's failure and next_retry_at */
 } BatchOutcome;
 
-typedef struct Batch
+typedef struct BatchResult
 {
-	/* By hand: waits for locks, and ignores a stop and a backoff. */
-	bool manual;
-	int64 limit; /* go no further than this */
-	YieldCheck should_yield;
-
-	Shard *shard;
+	BatchOutcome outcome;
+	const Shard *shard;
 	bool moved;
 	bool held_back; /* by a projection that it runs after */
-} Batch;
+} BatchResult;
 
-extern BatchOutcome batch_run(Batch *batch, Projection *projection, Lane *lane);
-extern bool batch_has_applied(const Shard *shard, int64 seq_id);
-extern int64 batch_bound(const Shard *shard, const char **bound_by);
+extern BatchResult batch_run(Projection *projection, Lane *lane, const BatchOptions *options);
 
 #endif

@@ -12,11 +12,10 @@
 #include "agent/claim.h"
 #include "base/attempt.h"
 #include "base/clock.h"
-#include "base/compat.h"
 #include "base/locks.h"
 
 /* Less than the launcher lets a batch wait for a lock. */
-#define TURN_PATIENCE MSECS(200)
+#define KEYS_PATIENCE MSECS(200)
 
 static void
 take(uint64 projection_id, const Lane *lane, LOCKMODE mode)
@@ -49,11 +48,11 @@ claim_for_control(uint64 projection_id, const Lane *lane)
 }
 
 static void
-await_turn(void *arg)
+await_keys(void *arg)
 {
 	const Projection *projection = arg;
 	int64 patience =
-		projection->timeout > 0 ? Min(TURN_PATIENCE, projection->timeout / 4) : TURN_PATIENCE;
+		projection->timeout > 0 ? Min(KEYS_PATIENCE, projection->timeout / 4) : KEYS_PATIENCE;
 	int level = NewGUCNestLevel();
 
 	(void) set_config_option("lock_timeout", psprintf("%d", (int) Max(patience / MSECS(1), 1)),
@@ -68,7 +67,7 @@ await_turn(void *arg)
  * control function does not give way, so it is not worth a worker's time.
  */
 bool
-claim_turn(Projection *projection, bool wait_for_ever)
+claim_keys_for_batch(const Projection *projection, bool wait_for_ever)
 {
 	ErrorData *error = NULL;
 
@@ -78,7 +77,7 @@ claim_turn(Projection *projection, bool wait_for_ever)
 	{
 		if (locks_list_holders(LOCK_SHARED_KEYS, projection->id, AccessShareLock) != NIL)
 			return false;
-		error = attempt_run(await_turn, projection);
+		error = attempt_run(await_keys, unconstify(Projection *, projection));
 	}
 	if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 		ReThrowError(error);
@@ -86,7 +85,7 @@ claim_turn(Projection *projection, bool wait_for_ever)
 }
 
 void
-claim_turn_for_control(uint64 projection_id)
+claim_keys_for_control(uint64 projection_id)
 {
 	locks_take(LOCK_SHARED_KEYS, projection_id, AccessExclusiveLock);
 }

@@ -8,27 +8,25 @@
 
 #include "agent/dead_letters.h"
 #include "base/names.h"
-#include "store/event.h"
+#include "catalog/cache.h"
+#include "store/ledger.h"
 
 /*
- * The one of a store's projections that a letter belongs to, or NULL.  Marten's
- * letters carry no version, and go to the lowest.
+ * The one of a store's projections that a letter belongs to, or NULL.  One
+ * without a version goes to the lowest.
  */
 Projection *
 dead_letters_owner(List *projections, const Letter *letter)
 {
 	Projection *owner = NULL;
-	ListCell *cell;
 
-	foreach(cell, strcmp(letter->shard, "All") == 0 ? projections : NIL)
-	{
-		Projection *projection = lfirst(cell);
-
+	if (letter->of_part)
+		return NULL;
+	foreach_ptr(Projection, projection, projections)
 		if ((letter->version == 0 || letter->version == projection->version) &&
 			names_match(letter->projection, projection->name) &&
 			(owner == NULL || projection->version < owner->version))
 			owner = projection;
-	}
 	return owner;
 }
 
@@ -69,11 +67,9 @@ dead_letters_of_projection(List *all, const Projection *projection)
 	List *letters = NIL;
 	ListCell *cell;
 
-	foreach(cell, cache_list_projections(cache_get(), projection->store))
-	{
-		if (names_match(((Projection *) lfirst(cell))->name, projection->name))
-			versions = lappend(versions, lfirst(cell));
-	}
+	foreach_ptr(Projection, other, cache_list_projections(cache_get(), projection->store))
+		if (names_match(other->name, projection->name))
+			versions = lappend(versions, other);
 	foreach(cell, all)
 	{
 		Projection *owner = dead_letters_owner(versions, lfirst(cell));
@@ -89,8 +85,8 @@ dead_letters_of_projection(List *all, const Projection *projection)
 List *
 dead_letters_read(const Projection *projection)
 {
-	return dead_letters_of_projection(letters_read(projection->store, projection->name),
-									  projection);
+	return dead_letters_of_projection(
+		projection->store->ledger->read_letters(projection->store, projection->name), projection);
 }
 
 /* From what one of those gave, one tenant's or, given NULL, all; by number. */
@@ -130,12 +126,9 @@ dead_letters_in_ranges(List *letters, List *ranges)
 {
 	List *found = NIL;
 	int next = 0;
-	ListCell *cell;
 
-	foreach(cell, letters)
+	foreach_ptr(Letter, letter, letters)
 	{
-		Letter *letter = lfirst(cell);
-
 		while (next < list_length(ranges) &&
 			   ((SeqRange *) list_nth(ranges, next))->last < letter->seq_id)
 			next++;
@@ -146,12 +139,18 @@ dead_letters_in_ranges(List *letters, List *ranges)
 	return found;
 }
 
+/* Returns how many of them were still there. */
+int64
+dead_letters_delete(const Projection *projection, List *letters)
+{
+	return projection->store->ledger->delete_letters(projection->store, letters);
+}
+
 void
 dead_letters_delete_above(const Projection *projection, const char *tenant, int64 floor)
 {
 	List *letters = dead_letters_of_tenant(dead_letters_read(projection), tenant);
 
-	letters_delete(
-		projection->store,
-		dead_letters_in_ranges(letters, list_make1(event_range(floor + 1, PG_INT64_MAX))));
+	dead_letters_delete(projection, dead_letters_in_ranges(
+										letters, list_make1(event_range(floor + 1, PG_INT64_MAX))));
 }

@@ -5,15 +5,15 @@
 #ifndef PD_DEAD_LETTERS_H
 #define PD_DEAD_LETTERS_H
 
-#include "catalog/cache.h"
-#include "store/lane.h"
-#include "store/letters.h"
+#include "catalog/projection.h"
+#include "store/letter.h"
 
 extern Projection *dead_letters_owner(List *projections, const Letter *letter);
 extern List *dead_letters_of_projection(List *all, const Projection *projection);
 extern List *dead_letters_read(const Projection *projection);
 extern List *dead_letters_of_tenant(List *letters, const char *tenant);
 extern List *dead_letters_in_ranges(List *letters, List *ranges);
+extern int64 dead_letters_delete(const Projection *projection, List *letters);
 extern void dead_letters_delete_above(const Projection *projection, const char *tenant,
 									  int64 floor);
 

@@ -19,6 +19,7 @@
 
 #include "agent/deadline.h"
 #include "base/clock.h"
+#include "base/json.h"
 
 #define REPEAT_MSECS 250
 #define MAX_CANCELS 8

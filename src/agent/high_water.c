@@ -5,20 +5,19 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
-#include "miscadmin.h"
-#include "utils/memutils.h"
 
 #include "agent/high_water.h"
 #include "agent/tracker.h"
 #include "base/clock.h"
 #include "base/locks.h"
+#include "base/memo.h"
 #include "base/names.h"
 #include "base/settings.h"
 #include "catalog/cache.h"
 #include "catalog/marks.h"
 #include "store/holders.h"
-#include "store/mark_row.h"
 #include "store/scan.h"
+#include "store/watch.h"
 
 /* Appends in flight hold the mark all the time; only a longer hold is worth a write. */
 #define NOTABLE_HOLD MSECS(50)
@@ -34,18 +33,6 @@ verify(const Lane *lane, const LaneState *state, Mark *mark)
 	mark->value = verified;
 	mark->nsteps = 0;
 	return true;
-}
-
-static void
-note_reset(Lane *lane, int64 from, int64 to)
-{
-	ereport(LOG,
-			errmsg("projection_daemon: store \"%s\"%s was reset", lane->store->name,
-				   lane->tenant != NULL ? psprintf(", tenant \"%s\",", lane->tenant) : ""),
-			errdetail("Its mark goes back from " INT64_FORMAT " to " INT64_FORMAT ".", from, to));
-	shard_invalidate(lane, to);
-	lane->probe->grace = (Grace){0};
-	watch_share_grace(lane->store, &lane->probe->grace);
 }
 
 static void
@@ -88,100 +75,58 @@ next_look(const MarkProbe *probe)
 	return now + Min(Max((now - probe->since) / 4, MSECS(5)), longest);
 }
 
-/*
- * Might a daemon from before Marten 9.16 run on this unpartitioned store?  The
- * failure columns are younger than that, and a daemon leaves shards' rows.
- */
-static bool
-may_have_old_daemon(const Store *store)
-{
-	List *ours = NIL;
-	ListCell *cell;
-
-	if (store->has_failure_columns)
-		return false;
-	foreach(cell, cache_list_projections(cache_get(), store))
-	{
-		CHECK_FOR_INTERRUPTS();
-		ours = lappend(ours, unconstify(char *, ((Projection *) lfirst(cell))->identity));
-	}
-	foreach(cell, progression_list_names(store))
-	{
-		CHECK_FOR_INTERRUPTS();
-		if (!names_contain(ours, lfirst(cell)))
-			return true;
-	}
-	return false;
-}
-
-/*
- * What Marten's row is to say if it may go as far as "cleared": the number of
- * an event.  Started from any other, an old daemon, and any daemon on a
- * tenant's row, overlooks a hole just above it.
- *
- * The exception is an unpartitioned store whose last numbers were rolled back.
- * Marten's wait returns only once the row has reached the sequence's value, and
- * the daemons that can start from there publish it themselves.
- */
-static int64
-choose_row_value(const Lane *lane, const Mark *mark, int64 cleared)
-{
-	if (cleared < mark->witness_seq_id)
-		return scan_last_event(lane, cleared, NULL);
-	if (cleared == mark->witness_seq_id || lane->tenant != NULL || may_have_old_daemon(lane->store))
-		return mark->witness_seq_id;
-	return cleared;
-}
-
 /* Advances and publishes the mark, in a transaction that does nothing else. */
 Refresh
 high_water_refresh(Lane *lane, int flags)
 {
+	static Memo probes;
+	MarkProbe *probe = memo_get(&probes, lane->store->generation, lane->id, sizeof(MarkProbe));
 	Refresh result = {MARK_CURRENT};
 	LaneState state;
 	Mark before;
 	Mark mark;
-	TimestampTz read_at;
-	bool reset;
+	MarkNews news = {.mark = &mark, .state = &state};
 
+	/* The list of holders leaves out the caller. */
 	Assert(!locks_hold_for_writing(lane->relid) && !locks_hold_for_writing(lane->sequence));
 	locks_take(LOCK_MARK, lane->id, ExclusiveLock);
 	(void) watch_store(lane->store);
-	if (lane->probe == NULL)
-	{
-		lane->probe = MemoryContextAllocZero(GetMemoryChunkContext(lane), sizeof(MarkProbe));
-		lane->probe->shared = true;
-	}
+	probe->shared = true;
 
 	mark = before = marks_read(lane);
-	read_at = GetCurrentTimestamp();
+	news.read_at = GetCurrentTimestamp();
 	state = lane_lock(lane);
-	reset = verify(lane, &state, &mark);
-	if (reset)
-		note_reset(lane, before.value, mark.value);
-
-	mark.walked_from = mark.value;
-	if ((flags & REFRESH_WRITTEN) || reset || !mark.stored || !mark_is_observed_on(&mark, &state) ||
-		state.sequence.value != mark.sequence_value || state.sequence.value > mark.value)
-		result.outcome = mark_advance(lane, &state, &mark, lane->probe);
-	note_hold(&mark, &before, lane->probe, result.outcome);
-
-	if (flags & REFRESH_OWN_ROW)
-		tracker_publish_mark(lane, &mark, TRACK_OWN_MARK);
-	else
+	news.reset = verify(lane, &state, &mark);
+	if (news.reset)
 	{
-		int64 cleared = mark_row_follow(lane, &state, &mark, read_at, reset, &result.retry_at);
-
-		mark.row_value = choose_row_value(lane, &mark, cleared);
-		if (reset || differs(&mark, &before) || tracker_mark_is_outdated(lane, &mark))
-			tracker_publish_mark(lane, &mark, reset ? TRACK_MARK_RESET : TRACK_MARK);
+		ereport(LOG,
+				errmsg("projection_daemon: store \"%s\"%s was reset", lane->store->name,
+					   lane->tenant != NULL ? psprintf(", tenant \"%s\",", lane->tenant) : ""),
+				errdetail("Its mark goes back from " INT64_FORMAT " to " INT64_FORMAT ".",
+						  before.value, mark.value));
+		tracker_invalidate_shards(lane, mark.value);
+		probe->grace = (Grace){0};
+		watch_put_note(lane->store, NOTE_OF_MARK, &probe->grace, sizeof(Grace));
 	}
 
+	mark.walked_from = mark.value;
+	if ((flags & REFRESH_WRITTEN) || news.reset || !mark.stored ||
+		!mark_is_observed_on(&mark, &state) || state.sequence.value != mark.sequence_value ||
+		state.sequence.value > mark.value)
+		result.outcome = mark_advance(lane, &state, &mark, probe);
+	note_hold(&mark, &before, probe, result.outcome);
+
+	news.changed = differs(&mark, &before);
+	foreach_ptr(Projection, projection, cache_list_projections(cache_get(), lane->store))
+		news.identities = lappend(news.identities, unconstify(char *, projection->identity));
+	result.retry_at = tracker_publish_mark(lane, &news, !(flags & REFRESH_OWN_ROW));
+
 	result.mark = mark.value;
-	result.changed = reset || mark.value != before.value || !mark_is_observed_on(&before, &state);
-	result.has_holders = lane->probe->holders != NIL;
+	result.changed =
+		news.reset || mark.value != before.value || !mark_is_observed_on(&before, &state);
+	result.has_holders = probe->holders != NIL;
 	if (result.outcome == MARK_HELD)
-		result.retry_at = next_look(lane->probe);
+		result.retry_at = next_look(probe);
 	return result;
 }
 

@@ -13,7 +13,7 @@ typedef struct Refresh
 	int64 mark;
 	bool changed;		  /* shards may have something to do */
 	bool has_holders;	  /* otherwise a held mark waits out gap_grace */
-	TimestampTz retry_at; /* when to look again at a held mark, or at Marten's row; or zero */
+	TimestampTz retry_at; /* when to look again at a held mark, or at the ledger; or zero */
 } Refresh;
 
 /* Where the mark would be after a refresh. */
@@ -26,7 +26,7 @@ typedef struct Peek
 } Peek;
 
 #define REFRESH_WRITTEN 0x01 /* events may have been written, even if the sequence has not moved */
-#define REFRESH_OWN_ROW 0x02 /* leave Marten's row alone */
+#define REFRESH_OWN_ROW 0x02 /* leave the ledger alone */
 
 extern Refresh high_water_refresh(Lane *lane, int flags);
 extern Peek high_water_peek(Lane *lane, bool all_the_way);

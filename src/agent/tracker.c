@@ -1,239 +1,347 @@
 /*
  * tracker.c
- *		The one place through which every state of a shard or mark is published.
+ *		The one way in which the state of a shard or mark is changed.
  *
- * A state is stamped with the node number and the time, and then shown to each
- * observer.  One writes Marten's progression rows; the other writes our own,
- * which keep the statistics, and the same facts where Marten's table lacks the
- * columns.  Both write in the publisher's transaction.
+ * Each change is stamped with the node number and the time, and written twice
+ * in the caller's transaction: to the store's ledger, for whoever else reads
+ * it, and to our own tables, which keep what the ledger has no place for.
  */
 #include "postgres.h"
 
+#include "agent/dead_letters.h"
+#include "agent/failure.h"
 #include "agent/tracker.h"
-#include "base/names.h"
+#include "base/attempt.h"
 #include "base/settings.h"
+#include "catalog/holes.h"
 #include "catalog/marks.h"
+#include "catalog/skips.h"
 
-typedef struct State
+static void
+log_failure(const Shard *shard, const Failure *failure)
 {
-	TrackerChange change;
-	const Store *store;
-	Telemetry telemetry;
+	ereport(
+		LOG,
+		errmsg("projection_daemon: shard \"%s\" is paused: %s (SQLSTATE %s)", shard->identity,
+			   failure->message, failure->sqlstate),
+		failure->context != NULL ? (errcontext("%s", failure->context)) : 0,
+		errcontext("shard \"%s\" of store \"%s\"%s", shard->identity, shard->lane->store->name,
+				   failure->seq_id != 0 ? psprintf(", event " INT64_FORMAT, failure->seq_id) : ""),
+		errhidestmt(true));
+}
 
-	Shard *shard;
-	int64 position;
+/* Logs only what differs from the failure before. */
+static void
+note_failure(Shard *shard, const Failure *failure)
+{
+	const Failure *previous = &shard->failure;
+	TimestampTz now = GetCurrentTimestamp();
 
-	const Lane *lane;
-	Mark *mark;
+	if (previous->kind != failure->kind || strcmp(previous->sqlstate, failure->sqlstate) != 0 ||
+		(failure->kind == FAILURE_EVENT && previous->seq_id != failure->seq_id))
+		log_failure(shard, failure);
 
-	/* A heartbeat. */
-	List *projections;
-	int rows;
-	bool complete;
-} State;
+	shard->failure = *failure;
+	shard->attempts = Min(shard->attempts, PG_INT32_MAX - 1) + 1;
+	shard->errors_total++;
+	shard->next_retry_at = now + failure_backoff(failure->kind, shard->attempts);
+	if (failure->kind == FAILURE_CONFLICT)
+		shard->conflict_at = now;
+}
 
-typedef void (*Observer)(State *state);
+static void
+clear_failure(Shard *shard, bool recovered)
+{
+	if (recovered && shard->failure.kind != FAILURE_NONE)
+		ereport(
+			LOG, errmsg("projection_daemon: shard \"%s\" is running again", shard->identity),
+			errcontext("shard \"%s\" of store \"%s\"", shard->identity, shard->lane->store->name),
+			errhidestmt(true));
+	shard->failure = (Failure){.kind = FAILURE_NONE};
+	shard->attempts = 0;
+	shard->next_retry_at = 0;
+}
+
+static Telemetry
+stamp(const char *status)
+{
+	return (Telemetry){
+		.status = status, .node = settings_node_number, .heartbeat = GetCurrentTimestamp()};
+}
+
+static void
+stamp_shard(Shard *shard)
+{
+	shard->state = shard_derive_state(shard);
+	shard->telemetry = stamp(shard_status(shard));
+	shard->telemetry.failure = shard->failure;
+}
+
+/* Writes the shard to the ledger and to our row.  The position counts only for a swap or a set. */
+static void
+publish(Shard *shard, LedgerWrite how, int64 position)
+{
+	const Store *store = shard->lane->store;
+
+	stamp_shard(shard);
+	if (!store->ledger->write_position(store, shard->identity, how,
+									   shard->has_entry ? shard->position : NO_ENTRY, position,
+									   &shard->telemetry))
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("progression row \"%s\" was moved by another writer", shard->identity),
+				errhint("Is a .NET daemon running the same projection?"),
+				err_generic_string(PG_DIAG_CONSTRAINT_NAME, POSITION_CONFLICT));
+
+	/* Otherwise a move by someone else stays visible, until a batch has dealt with it. */
+	if (how == LEDGER_SWAP || how == LEDGER_SET)
+	{
+		shard->position = shard->published = position;
+		shard->has_entry = how == LEDGER_SWAP || position > 0;
+	}
+	else if (!shard->stored)
+		shard->published = shard->position;
+	shard_write(shard);
+	shard->stored = true;
+}
+
+/* A shard that fails in its first batch needs its entry all the more. */
+static void
+publish_failure(void *arg)
+{
+	Shard *shard = arg;
+
+	shard_read_ledger(shard);
+	publish(shard,
+			shard->has_entry || shard->published > 0 || shard_derive_state(shard) == SHARD_STOPPED
+				? LEDGER_DESCRIBE_NOWAIT
+				: LEDGER_SWAP,
+			0);
+}
+
+/* An operator's new position, from which the shard goes on as if nothing had failed. */
+static void
+set_position(Shard *shard, int64 floor)
+{
+	clear_failure(shard, false);
+	shard_revalidate(shard);
+	holes_forget_above(shard, floor);
+	shard->replay_seq_id = Min(shard->replay_seq_id, floor);
+	shard->conflict_at = 0;
+	publish(shard, LEDGER_SET, floor);
+}
+
+/* Takes the ledger's position for ours, and forgets what lies above it. */
+static void
+follow_move(Shard *shard)
+{
+	/* If events survive a reset, the sequence has only been set back over numbers that had none. */
+	int64 position = Min(shard->position, shard->valid_until);
+
+	if (shard->position != shard->published && shard->has_entry)
+		shard->conflict_at = GetCurrentTimestamp();
+	holes_forget_above(shard, position);
+	shard->replay_until = Min(shard->replay_until, shard->valid_until);
+	shard->replay_seq_id = Min(shard->replay_seq_id, position);
+	shard_revalidate(shard);
+	publish(shard, LEDGER_SWAP, position);
+}
+
+static void
+end_batch(Shard *shard, const Transition *batch)
+{
+	Assert(batch->position >= shard->position);
+	foreach_ptr(SeqRange, hole, batch->holes_removed)
+		holes_remove(shard, hole);
+	holes_add(shard, batch->holes_added);
+	if (batch->trim_holes)
+		holes_trim(shard);
+
+	shard->replay_tenants = batch->replay_tenants;
+	shard->replay_seq_id = batch->replay_seq_id;
+	shard->rate = batch->rate;
+	if (batch->failure.kind != FAILURE_NONE)
+		note_failure(shard, &batch->failure);
+	else if (batch->recovered)
+		clear_failure(shard, true);
+	if (shard->rebuilding && batch->position >= shard->replay_until)
+	{
+		shard->rebuilding = false;
+		ereport(LOG, errmsg("projection_daemon: shard \"%s\" has been rebuilt", shard->identity),
+				errhidestmt(true));
+	}
+	publish(shard, LEDGER_SWAP, batch->position);
+}
 
 /*
- * A row at 0 for a tenant without events would make Marten's waits hang, since
- * its own shards have no row there.
+ * Makes a transition, in memory and in the tables.  The caller holds the shard's
+ * lock, and read the shard after taking it; a new projection needs no lock.
  */
-static bool
-has_mark_row(const Lane *lane, const Mark *mark)
-{
-	return lane->tenant == NULL || mark->witness_seq_id > 0;
-}
-
-static void
-write_mark_row(const State *state)
-{
-	char *name = names_with_tenant(MARK_ROW_NAME, state->lane->tenant);
-	bool reset = state->change == TRACK_MARK_RESET;
-
-	if (has_mark_row(state->lane, state->mark))
-		progression_raise_mark(state->store, name, state->mark->row_value, reset,
-							   &state->telemetry);
-	else if (reset)
-		progression_delete(state->store, name);
-}
-
-static void
-write_heartbeats(State *state)
-{
-	const Store *store = state->store;
-	List *shards = shard_list_beating(store, state->projections);
-	List *marks = NIL;
-	ListCell *cell;
-
-	foreach(cell, marks_list_tenants(store))
-		marks =
-			lappend(marks, names_with_tenant(MARK_ROW_NAME,
-											 store_is_partitioned(store) ? lfirst(cell) : NULL));
-
-	state->rows = list_length(shards) + list_length(marks);
-	state->complete = progression_beat(store, shards, false, &state->telemetry);
-	state->complete &= progression_beat(store, marks, true, &state->telemetry);
-}
-
-static void
-observe_in_progression(State *state)
-{
-	Shard *shard = state->shard;
-
-	switch (state->change)
-	{
-		case TRACK_PROGRESS:
-			if (!progression_swap(state->store, shard->identity, &shard->progress, state->position,
-								  &state->telemetry))
-				ereport(
-					ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-					errmsg("progression row \"%s\" was moved by another writer", shard->identity),
-					errhint("Is a .NET daemon running the same projection?"),
-					err_generic_string(PG_DIAG_TABLE_NAME, PROGRESSION_TABLE));
-			break;
-		case TRACK_POSITION:
-			if (state->position > 0)
-				progression_set(state->store, shard->identity, state->position, &state->telemetry);
-			else
-				progression_delete(state->store, shard->identity);
-			break;
-		case TRACK_STATUS:
-		case TRACK_FAILURE:
-			progression_describe(state->store, shard->identity, &state->telemetry,
-								 state->change == TRACK_STATUS);
-			break;
-		case TRACK_OWN_ROW:
-		case TRACK_OWN_MARK:
-			break;
-		case TRACK_MARK:
-		case TRACK_MARK_RESET:
-			write_mark_row(state);
-			break;
-		case TRACK_HEARTBEAT:
-			write_heartbeats(state);
-			break;
-	}
-}
-
-static void
-observe_in_own_rows(State *state)
-{
-	if (state->mark != NULL)
-	{
-		state->mark->node = state->telemetry.node;
-		marks_write(state->lane, state->mark);
-	}
-	else if (state->change == TRACK_HEARTBEAT)
-	{
-		marks_stamp(state->store, state->telemetry.node);
-		if (!state->store->has_telemetry)
-			shard_beat(state->store, state->projections, &state->telemetry);
-	}
-	else
-	{
-		/* A move by someone else must stay visible until a batch has dealt with it. */
-		if (state->change == TRACK_PROGRESS || state->change == TRACK_POSITION ||
-			!state->shard->stored)
-			state->shard->last_position = state->position;
-		state->shard->progress.position = state->position;
-		state->shard->node = state->telemetry.node;
-		state->shard->heartbeat = state->telemetry.heartbeat;
-		shard_write(state->shard);
-	}
-}
-
-static void
-publish(State *state)
-{
-	static const Observer observers[] = {observe_in_progression, observe_in_own_rows};
-
-	if (state->telemetry.node == 0)
-		state->telemetry.node = settings_node_number;
-	state->telemetry.heartbeat = GetCurrentTimestamp();
-
-	for (size_t i = 0; i < lengthof(observers); i++)
-		observers[i](state);
-}
-
-const char *
-tracker_status(const Shard *shard)
-{
-	if (shard_is_stopped(shard))
-		return STATUS_STOPPED;
-	return shard->failure.kind != FAILURE_NONE ? STATUS_PAUSED : STATUS_RUNNING;
-}
-
-static const char *
-marten_category(FailureKind kind)
-{
-	if (kind == FAILURE_EVENT)
-		return "ApplyEvent";
-	return kind == FAILURE_CONFLICT ? "ProgressionOutOfOrder" : "Other";
-}
-
-/* The caller holds the shard's lock. */
 void
-tracker_publish_shard(Shard *shard, TrackerChange change, int64 position)
+tracker_change_shard(Shard *shard, const Transition *transition)
 {
-	const Failure *failure = &shard->failure;
-	State state = {
-		.change = change, .store = shard->lane->store, .shard = shard, .position = position};
+	shard->events_total += transition->applied;
+	shard->errors_total += transition->errors;
 
-	if (failure->kind != FAILURE_NONE)
-		state.telemetry = (Telemetry){.pause_reason = failure->message,
-									  .failure_category = marten_category(failure->kind),
-									  .failure_seq_id = failure->seq_id,
-									  .failure_event_type = failure->event_type,
-									  .failure_tenant = failure->tenant};
-	state.telemetry.status = tracker_status(shard);
-	publish(&state);
+	switch (transition->kind)
+	{
+		case ON_START:
+			shard->replay_until = transition->replay_until;
+			if (transition->position > shard->position)
+				publish(shard, LEDGER_SET, transition->position);
+			else if (shard->has_entry || shard->replay_until > 0)
+				publish(shard, LEDGER_DESCRIBE, 0);
+			return;
+		case ON_BATCH:
+			end_batch(shard, transition);
+			return;
+		case ON_FAILURE:
+			/* The ledger may be the very problem. */
+			note_failure(shard, &transition->failure);
+			if (attempt_run(publish_failure, shard) != NULL)
+			{
+				stamp_shard(shard);
+				shard_write(shard);
+			}
+			return;
+		case ON_MOVED:
+			follow_move(shard);
+			return;
+		case ON_REWIND:
+			shard->rebuilding = false;
+			shard->replay_until = 0;
+			set_position(shard, transition->position);
+			return;
+		case ON_REBUILD:
+			/* A rebuild that is itself begun again still has to go over all of the past. */
+			shard->replay_until =
+				Min(Max(shard->replay_until, shard_applied_upto(shard)), shard->valid_until);
+			shard->rebuilding = shard->replay_until > transition->position;
+			shard->replay_tenants = NIL;
+			set_position(shard, transition->position);
+			return;
+		case ON_HAND_BACK:
+		case ON_REMOVE:
+			/* .NET cannot resume from an entry that holds 0, so such an entry never stays. */
+			shard->stop = STOP_YES;
+			clear_failure(shard, false);
+			if (shard->has_entry)
+				publish(shard,
+						transition->kind == ON_HAND_BACK && shard->position > 0 ? LEDGER_DESCRIBE
+																				: LEDGER_SET,
+						0);
+			return;
+		case ON_SWITCH:
+			shard->stop = transition->stop;
+			/* FALLTHROUGH */
+		case ON_RETRY:
+			/* The failure stays on show until a batch has succeeded. */
+			shard->next_retry_at = 0;
+			shard->attempts = 0;
+			break;
+		case ON_SKIP:
+			skips_add(shard, transition->letter);
+			clear_failure(shard, true);
+			break;
+		case ON_LETTERS:
+			foreach_ptr(SeqRange, event, transition->settled)
+				skips_remove(shard, event->first);
+			break;
+		case ON_REBUILD_TENANTS:
+			shard->replay_tenants = transition->replay_tenants;
+			shard->replay_seq_id = transition->replay_seq_id;
+			clear_failure(shard, false);
+			break;
+	}
+	publish(shard, LEDGER_DESCRIBE, 0);
 }
 
-/* The caller holds the mark's lock. */
+/* Do the tables say something other than a publication would? */
+bool
+tracker_is_outdated(const Shard *shard)
+{
+	const Telemetry *shown = &shard->telemetry;
+
+	return !shard->stored || !shard->has_entry || shown->node != settings_node_number ||
+		   (shard->lane->store->has_telemetry &&
+			(shown->status == NULL || strcmp(shown->status, shard_status(shard)) != 0));
+}
+
+/* Removes our rows of a projection that is dropped, whatever has become of its store. */
 void
-tracker_publish_mark(const Lane *lane, Mark *mark, TrackerChange change)
+tracker_forget_shards(const Projection *projection)
 {
-	publish(&(State){.change = change,
-					 .store = lane->store,
-					 .telemetry.status = STATUS_RUNNING,
-					 .lane = lane,
-					 .mark = mark});
+	shard_delete(projection->store, projection, NULL);
 }
 
-/* For all of a store's marks and running shards.  False if a row was locked. */
+/* After a reset, the lane's numbers above this one will be drawn again.  Needs the mark's lock. */
+void
+tracker_invalidate_shards(const Lane *lane, int64 valid_until)
+{
+	shard_invalidate(lane, valid_until);
+}
+
+/* The caller holds the mark's lock.  Returns when the ledger wants another call, or 0. */
+TimestampTz
+tracker_publish_mark(const Lane *lane, MarkNews *news, bool to_ledger)
+{
+	Telemetry telemetry = stamp(STATUS_RUNNING);
+	Mark mark = *news->mark;
+	TimestampTz retry_at = 0;
+
+	news->changed |= news->reset || !mark.stored || mark.node != telemetry.node;
+	mark.node = telemetry.node;
+	if (to_ledger)
+		retry_at = lane->store->ledger->write_mark(lane, news, &telemetry);
+	if (news->changed)
+		marks_write(lane, &mark);
+	return retry_at;
+}
+
+/*
+ * Removes what is left of a tenant that the store no longer has.  Its dead
+ * letters stay, and with them a row which says that their numbers are void,
+ * should the id be used again.  The caller has locked its mark and its shards.
+ */
+void
+tracker_forget_lane(Lane *lane, List *projections)
+{
+	Store *store = lane->store;
+	Telemetry telemetry = stamp(STATUS_RUNNING);
+
+	shard_delete(store, NULL, lane->tenant);
+	marks_delete(store, lane->tenant);
+	if (!store_is_partitioned(store))
+		return;
+	foreach_ptr(Projection, projection, projections)
+	{
+		publish(shard_read(projection, lane), LEDGER_SET, 0);
+		if (dead_letters_of_tenant(dead_letters_read(projection), lane->tenant) == NIL)
+			shard_delete(store, projection, lane->tenant);
+	}
+	shard_invalidate(lane, 0);
+	(void) store->ledger->write_mark(lane, &(MarkNews){.mark = &(Mark){0}, .reset = true},
+									 &telemetry);
+}
+
+/* For a store that is detached.  What its ledger shows stays. */
+void
+tracker_forget_marks(const Store *store)
+{
+	marks_delete(store, NULL);
+}
+
+/* For all of a store's marks and running shards, whose number *rows gets.  False if one was locked. */
 bool
 tracker_publish_heartbeat(const Store *store, List *projections, int *rows)
 {
-	State state = {.change = TRACK_HEARTBEAT, .store = store, .projections = projections};
+	Telemetry telemetry = stamp(NULL);
+	List *shards = shard_list_beating(store, projections);
+	List *tenants = marks_list_tenants(store);
+	bool complete = store->ledger->write_heartbeat(store, shards, tenants, &telemetry);
 
-	publish(&state);
-	*rows = state.rows;
-	return state.complete;
-}
-
-/* Do the rows say something other than a publication would? */
-bool
-tracker_shard_is_outdated(const Shard *shard)
-{
-	const Progress *row = &shard->progress;
-
-	if (!shard->stored || !row->exists)
-		return true;
-	if (!shard->lane->store->has_telemetry)
-		return shard->node != settings_node_number;
-	return row->node != settings_node_number || row->status == NULL ||
-		   strcmp(row->status, tracker_status(shard)) != 0;
-}
-
-bool
-tracker_mark_is_outdated(const Lane *lane, const Mark *mark)
-{
-	Progress row;
-
-	if (!mark->stored || mark->node != settings_node_number)
-		return true;
-	if (!has_mark_row(lane, mark))
-		return false;
-	row = progression_read(lane->store, names_with_tenant(MARK_ROW_NAME, lane->tenant));
-	return !row.exists || row.position < mark->row_value;
+	marks_stamp(store, telemetry.node);
+	if (!store->has_telemetry)
+		shard_beat(store, projections, &telemetry);
+	*rows = list_length(shards) + list_length(tenants);
+	return complete;
 }

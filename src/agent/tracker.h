@@ -1,32 +1,58 @@
 /*
  * tracker.h
- *		The one place through which every state of a shard or mark is published.
+ *		The one way in which the state of a shard or mark is changed.
  */
 #ifndef PD_TRACKER_H
 #define PD_TRACKER_H
 
 #include "catalog/shard.h"
-#include "store/mark.h"
 
-typedef enum TrackerChange
+typedef enum TransitionKind
 {
-	TRACK_PROGRESS, /* an agent has started or moved on: compare and swap */
-	TRACK_POSITION, /* an operator has set the position; 0 deletes the row */
-	TRACK_STATUS,	/* the position stays */
-	TRACK_FAILURE,	/* the same, without waiting for Marten's row */
-	TRACK_OWN_ROW,	/* Marten's row is out of reach */
-	TRACK_MARK,
-	TRACK_MARK_RESET,
-	TRACK_OWN_MARK, /* Marten's row is out of reach */
-	TRACK_HEARTBEAT
-} TrackerChange;
+	ON_START,	/* a new projection's floor is "position"; also takes replay_until */
+	ON_BATCH,	/* takes all that follows "position" in a Transition */
+	ON_FAILURE, /* a batch has been rolled back; the shard comes from shard_read_own() */
+	ON_MOVED,	/* a batch has found that another writer, or a reset, has moved the position */
+	ON_SWITCH,	/* an operator stops or starts it, as "stop" says */
+	ON_RETRY,	/* its backoff is cut short */
+	ON_SKIP,	/* the event that it has failed on is passed over, as "letter" */
+	ON_LETTERS, /* dead letters have been retried; takes applied, errors and settled */
+	ON_REWIND,	/* to "position" */
+	ON_REBUILD, /* from "position" */
+	ON_REBUILD_TENANTS, /* from replay_seq_id */
+	ON_HAND_BACK,		/* it is given up, and another daemon may go on from its position */
+	ON_REMOVE			/* it is given up, position and all */
+} TransitionKind;
 
-extern void tracker_publish_shard(Shard *shard, TrackerChange change, int64 position);
-extern void tracker_publish_mark(const Lane *lane, Mark *mark, TrackerChange change);
+typedef struct Transition
+{
+	TransitionKind kind;
+	Stop stop;
+	const Letter *letter;
+	List *settled; /* SeqRanges of the events that are no longer skipped */
+	int64 replay_until;
+
+	int64 position;
+	List *replay_tenants;
+	int64 replay_seq_id;
+	int64 applied;
+	int64 errors;
+	Failure failure;
+	bool recovered; /* an earlier failure is over */
+	double rate;
+	List *holes_removed;
+	List *holes_added;
+	bool trim_holes;
+} Transition;
+
+extern void tracker_change_shard(Shard *shard, const Transition *transition);
+extern bool tracker_is_outdated(const Shard *shard);
+extern void tracker_forget_shards(const Projection *projection);
+
+extern void tracker_invalidate_shards(const Lane *lane, int64 valid_until);
+extern TimestampTz tracker_publish_mark(const Lane *lane, MarkNews *news, bool to_ledger);
+extern void tracker_forget_lane(Lane *lane, List *projections);
+extern void tracker_forget_marks(const Store *store);
 extern bool tracker_publish_heartbeat(const Store *store, List *projections, int *rows);
-
-extern const char *tracker_status(const Shard *shard);
-extern bool tracker_shard_is_outdated(const Shard *shard);
-extern bool tracker_mark_is_outdated(const Lane *lane, const Mark *mark);
 
 #endif

@@ -15,10 +15,11 @@
 #include "utils/syscache.h"
 #include "utils/tuplestore.h"
 
+#include "agent/consumer.h"
 #include "api/args.h"
-#include "apply/applier.h"
 #include "base/clock.h"
 #include "base/names.h"
+#include "catalog/cache.h"
 
 Args
 args_of(FunctionCallInfo call)
@@ -46,7 +47,10 @@ args_of_command(FunctionCallInfo call)
 {
 	PreventCommandDuringRecovery(function_name(call));
 	PreventCommandIfReadOnly(function_name(call));
-	applier_check_inactive();
+	consumer_check_inactive();
+
+	/* Before an update, the function may lack arguments that we ask for. */
+	(void) cache_get();
 	return args_of(call);
 }
 

@@ -7,6 +7,7 @@
 
 #include "fmgr.h"
 
+#include "base/json.h"
 #include "base/sql.h"
 
 typedef struct Args
@@ -35,5 +36,13 @@ extern int64 args_duration(const Args *args, const char *name);
 
 extern void args_require_read_committed(const Args *args);
 extern void args_return_row(FunctionCallInfo call, const Value *values);
+
+static inline const pg_uuid_t *
+args_uuid(const Args *args, const char *name)
+{
+	Value value = args_value(args, name);
+
+	return value.isnull ? NULL : DatumGetUUIDP(value.datum);
+}
 
 #endif

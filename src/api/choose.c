@@ -10,10 +10,10 @@
 
 #include "agent/claim.h"
 #include "api/choose.h"
-#include "api/rights.h"
 #include "base/names.h"
+#include "control/rights.h"
 #include "daemon/wake.h"
-#include "store/streams.h"
+#include "store/source.h"
 
 /*
  * The name as it stands if there is such a schema.  Otherwise it is read as an
@@ -39,10 +39,9 @@ static char *
 list_stores(const Catalog *catalog)
 {
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach(cell, catalog->stores)
-		names = lappend(names, pstrdup(((Store *) lfirst(cell))->name));
+	foreach_ptr(Store, store, catalog->stores)
+		names = lappend(names, pstrdup(store->name));
 	return names_join(names);
 }
 
@@ -95,40 +94,15 @@ choose_store(const Args *args)
 	return choose_store_in(cache_get(), args);
 }
 
-void
-choose_check_single_tenant(const Store *store, const char *tenant)
-{
-	if (store->tenancy == TENANCY_SINGLE && strcmp(tenant, DEFAULT_TENANT) != 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("store \"%s\" has no tenant \"%s\"", store->name, tenant),
-				errdetail("It is a single-tenant store."), errhint("Leave out tenant."));
-}
-
-/* For a call that passes a sequence number.  The action is what cannot be done. */
-void
-choose_check_one_lane(const Choice *choice, const char *action, const char *hint)
-{
-	const Store *store = choice->projection->store;
-
-	if (store_is_partitioned(store) && !choice->one_tenant)
-		ereport(
-			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("cannot %s without a tenant", action),
-			errdetail("Each tenant of store \"%s\" draws its own sequence numbers.", store->name),
-			errhint("%s", hint));
-}
-
 static List *
 candidates_in(const Catalog *catalog, const Store *store, int version)
 {
 	List *candidates = NIL;
-	ListCell *cell;
 
-	foreach(cell, store != NULL ? cache_list_projections(catalog, store) : catalog->projections)
-	{
-		if (version == 0 || ((Projection *) lfirst(cell))->version == version)
-			candidates = lappend(candidates, lfirst(cell));
-	}
+	foreach_ptr(Projection, projection, catalog->projections)
+		if ((store == NULL || strcmp(projection->store->name, store->name) == 0) &&
+			(version == 0 || projection->version == version))
+			candidates = lappend(candidates, projection);
 	return candidates;
 }
 
@@ -136,12 +110,9 @@ static List *
 match(List *candidates, const char *name, bool as_identity)
 {
 	List *matches = NIL;
-	ListCell *cell;
 
-	foreach(cell, candidates)
+	foreach_ptr(Projection, projection, candidates)
 	{
-		Projection *projection = lfirst(cell);
-
 		CHECK_FOR_INTERRUPTS();
 		if (names_match(name, as_identity ? projection->identity : projection->name))
 			matches = lappend(matches, projection);
@@ -173,11 +144,9 @@ static char *
 describe_projections(List *projections, bool with_store)
 {
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach(cell, projections)
+	foreach_ptr(Projection, projection, projections)
 	{
-		Projection *projection = lfirst(cell);
 		const char *name = projection->version > 1 ? projection->identity : projection->name;
 
 		if (rights_may_await(projection))
@@ -240,28 +209,12 @@ static void
 check_rights(const Projection *projection, int flags)
 {
 	if (!is_permitted(projection, flags))
-		ereport(
-			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-			errmsg("permission denied for projection \"%s\"", projection->name),
-			(flags & CHOOSE_TO_READ)
-				? errdetail("Waiting for it needs SELECT on its store's table " EVENTS_TABLE ".")
-				: errdetail("Only its owner, its store's owner and superusers control it."));
-}
-
-static Lane *
-find_tenant(Store *store, const char *tenant)
-{
-	Lane *lane = lane_find(store, tenant);
-	List *names = NIL;
-	ListCell *cell;
-
-	if (lane != NULL)
-		return lane;
-	foreach(cell, lane_list(store))
-		names = lappend(names, pstrdup(((Lane *) lfirst(cell))->tenant));
-	ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-			errmsg("store \"%s\" has no tenant \"%s\"", store->name, tenant),
-			errhint("Available: %s.", names_join(names)));
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for projection \"%s\"", projection->name),
+				(flags & CHOOSE_TO_READ)
+					? errdetail("Waiting for it needs SELECT on its store's table %s.",
+								projection->store->events_name)
+					: errdetail("Only its owner, its store's owner and superusers control it."));
 }
 
 static void
@@ -269,14 +222,14 @@ choose_lanes(Choice *choice, int flags)
 {
 	Store *store = choice->projection->store;
 
-	store_check_usable(store);
+	source_check_usable(store);
 	lane_recheck(store, true);
 	if ((flags & CHOOSE_PAST_TENANT) && choice->tenant != NULL && store_is_partitioned(store) &&
 		lane_find(store, choice->tenant) == NULL)
 		return;
 	choice->one_tenant = choice->tenant != NULL && store_is_partitioned(store);
-	choice->lanes =
-		choice->one_tenant ? list_make1(find_tenant(store, choice->tenant)) : lane_list(store);
+	choice->lanes = choice->one_tenant ? list_make1(choice_find_tenant(store, choice->tenant))
+									   : lane_list(store);
 
 	if (choice->tenant == NULL || choice->one_tenant)
 		return;
@@ -285,7 +238,7 @@ choose_lanes(Choice *choice, int flags)
 				errmsg("tenant \"%s\" has no shard of its own", choice->tenant),
 				errdetail("Store \"%s\" is not partitioned by tenant.", store->name),
 				errhint("Leave out tenant."));
-	choose_check_single_tenant(store, choice->tenant);
+	choice_check_single_tenant(store, choice->tenant);
 }
 
 static Choice
@@ -358,7 +311,6 @@ choose_all(const Args *args, int flags)
 	char *tenant = args_text(args, "tenant");
 	List *choices = NIL;
 	Projection *passed_over = NULL;
-	ListCell *cell;
 
 	if (args_text(args, "name") != NULL)
 	{
@@ -368,10 +320,10 @@ choose_all(const Args *args, int flags)
 		return list_make1(choice);
 	}
 
-	foreach(cell, candidates_in(catalog, named_store(catalog, args),
-								(int) args_number(args, "version", 1, PG_INT32_MAX, 0)))
+	foreach_ptr(Projection, projection,
+				candidates_in(catalog, named_store(catalog, args),
+							  (int) args_number(args, "version", 1, PG_INT32_MAX, 0)))
 	{
-		Projection *projection = lfirst(cell);
 		Choice *choice;
 
 		if (!is_permitted(projection, flags) ||
@@ -398,29 +350,4 @@ choose_all(const Args *args, int flags)
 	if (choices == NIL)
 		ereport(WARNING, errcode(ERRCODE_WARNING), errmsg("no projection is registered"));
 	return choices;
-}
-
-/* The tenant whose stream is meant.  Narrows the choice to that tenant's lane. */
-const char *
-choose_stream_tenant(Choice *choice, const char *stream)
-{
-	Store *store = choice->projection->store;
-	List *tenants;
-
-	if (choice->tenant != NULL)
-		return choice->tenant;
-
-	tenants = streams_list_tenants(store, streams_parse_id(store, stream));
-	if (tenants == NIL && store->tenancy == TENANCY_SINGLE)
-		return DEFAULT_TENANT;
-	if (tenants == NIL)
-		streams_report_unknown(store, stream);
-	if (list_length(tenants) > 1)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("several tenants have a stream \"%s\"", stream),
-				errhint("Pass tenant: one of %s.", names_join(tenants)));
-
-	if (store_is_partitioned(store))
-		choice->lanes = list_make1(find_tenant(store, linitial(tenants)));
-	return linitial(tenants);
 }

@@ -7,7 +7,7 @@
 
 #include "api/args.h"
 #include "catalog/cache.h"
-#include "store/lane.h"
+#include "control/choice.h"
 
 #define CHOOSE_LOCK 0x01		/* lock the shards, and wake them at the end */
 #define CHOOSE_ANY_TENANT 0x02	/* a tenant of a store that is not partitioned is allowed */
@@ -16,22 +16,11 @@
 #define CHOOSE_IF_EXISTS 0x10	/* an unknown name or store gives no projection */
 #define CHOOSE_PAST_TENANT 0x20 /* an unknown tenant gives no lanes */
 
-typedef struct Choice
-{
-	Projection *projection;
-	const char *tenant; /* from the argument, or from a shard's identity */
-	List *lanes;
-	bool one_tenant; /* a tenant's shard was chosen */
-} Choice;
-
 extern char *choose_schema_name(const char *text);
 extern Store *choose_store_in(const Catalog *catalog, const Args *args);
 extern Store *choose_store(const Args *args);
-extern void choose_check_single_tenant(const Store *store, const char *tenant);
-extern void choose_check_one_lane(const Choice *choice, const char *action, const char *hint);
 extern Projection *choose_by_name(const Store *store, const char *name);
 extern Choice choose_shards(const Args *args, int flags);
 extern List *choose_all(const Args *args, int flags);
-extern const char *choose_stream_tenant(Choice *choice, const char *stream);
 
 #endif

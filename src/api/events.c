@@ -1,6 +1,6 @@
 /*
  * events.c
- *		SQL functions for an application that writes events without Marten.
+ *		SQL functions for an application that writes its events through the extension.
  */
 #include "postgres.h"
 
@@ -8,18 +8,10 @@
 #include "miscadmin.h"
 
 #include "api/choose.h"
-#include "api/rights.h"
-#include "apply/applier.h"
 #include "base/locks.h"
 #include "base/names.h"
+#include "control/stores.h"
 #include "daemon/wake.h"
-#include "store/append.h"
-#include "store/lineage.h"
-#include "store/streams.h"
-#include "store/tenants.h"
-#include "store/type_names.h"
-
-#define MAX_EVENT_TYPE_LENGTH 500
 
 PG_FUNCTION_INFO_V1(pd_add_tenant);
 PG_FUNCTION_INFO_V1(pd_append);
@@ -43,15 +35,10 @@ pd_add_tenant(PG_FUNCTION_ARGS)
 	Store *store = choose_store(&args);
 
 	PreventCommandIfReadOnly("add_tenant()");
-	store_check_usable(store);
-	rights_check_store_owner(store);
-	if (!store_is_partitioned(store))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("store \"%s\" is not partitioned by tenant", store->name),
-				errhint("Only a partitioned store needs its tenants added."));
-
+	stores_check_partitioned(store);
 	locks_take(LOCK_TENANTS, lane_id(store, ""), ExclusiveLock);
-	tenants_add(choose_store(&args), tenant);
+	store = choose_store(&args);
+	store->source->add_tenant(store, tenant);
 	wake_upkeep();
 	PG_RETURN_VOID();
 }
@@ -68,30 +55,12 @@ pd_append(PG_FUNCTION_ARGS)
 					  .stream_type = args_value(&args, "stream_type"),
 					  .expected_version =
 						  args_number(&args, "expected_version", 0, PG_INT64_MAX, -1)};
-	const Applier *applier = applier_active();
-	pg_uuid_t id;
 
 	PreventCommandIfReadOnly("append()");
-	store_check_usable(store);
-	event.stream = streams_parse_id(store, args_required_text(&args, "stream"));
+	source_check_usable(store);
+	event.stream = store_parse_stream(store, args_required_text(&args, "stream"));
 	if (!args_value(&args, "tenant").isnull)
 		event.tenant = tenant_argument(&args);
 
-	choose_check_single_tenant(store, event.tenant);
-	if (pg_mbstrlen(type) > MAX_EVENT_TYPE_LENGTH)
-		ereport(ERROR, errcode(ERRCODE_STRING_DATA_RIGHT_TRUNCATION),
-				errmsg("an event type can have at most %d characters", MAX_EVENT_TYPE_LENGTH));
-	if (type_names_is_tombstone(type, strlen(type)))
-		ereport(ERROR, errcode(ERRCODE_RESERVED_NAME),
-				errmsg("event type \"%s\" is reserved", type),
-				errdetail("Marten fills holes with such rows, and they are never delivered."));
-
-	if (applier != NULL && applier->projection != NULL)
-	{
-		id = applier->current != NULL
-				 ? lineage_new_id(applier->projection->id, applier->current, 1)
-				 : lineage_new_id(applier->projection->id, applier->array, applier->array_length);
-		event.id = &id;
-	}
-	PG_RETURN_INT64(append_event(store, &event));
+	PG_RETURN_INT64(stores_append(store, event));
 }

@@ -4,21 +4,16 @@
  */
 #include "postgres.h"
 
-#include "catalog/namespace.h"
 #include "miscadmin.h"
-#include "nodes/makefuncs.h"
 #include "utils/array.h"
-#include "utils/lsyscache.h"
 
 #include "api/choose.h"
 #include "api/options.h"
-#include "apply/function.h"
-#include "apply/key.h"
-#include "apply/rules.h"
-#include "base/compat.h"
+#include "applier/function.h"
 #include "base/names.h"
 #include "base/role.h"
-#include "store/ddl.h"
+#include "rules/rules.h"
+#include "store/ledger.h"
 
 #define MAX_BATCH_SIZE 1000000
 #define MAX_VERSION 999999999
@@ -35,10 +30,6 @@ read_name(const Args *args)
 	if (strcmp(name, names_trim(name)) != 0)
 		ereport(ERROR, errcode(ERRCODE_INVALID_NAME),
 				errmsg("projection name \"%s\" begins or ends with white space", name));
-	if (pg_strcasecmp(name, MARK_ROW_NAME) == 0 || pg_strcasecmp(name, "AllProjections") == 0 ||
-		pg_strncasecmp(name, MARK_ROW_NAME ":", strlen(MARK_ROW_NAME ":")) == 0)
-		ereport(ERROR, errcode(ERRCODE_RESERVED_NAME),
-				errmsg("projection name \"%s\" is reserved by Marten", name));
 	return name;
 }
 
@@ -177,70 +168,6 @@ read_tables(const Args *args)
 	return as_set(names);
 }
 
-/* An unqualified name means the store's schema, unless only the search path has such a table. */
-static RangeVar *
-name_document_table(const Args *args, const Projection *projection)
-{
-	char *target = args_text(args, "target");
-	RangeVar *table;
-
-	if (target != NULL)
-		table = makeRangeVarFromNameList(compat_parse_name(names_trim(target)));
-	else
-	{
-		char *suffix = projection->version > 1 ? psprintf("_%d", projection->version) : "";
-
-		table =
-			makeRangeVar(NULL, psprintf("mt_doc_%s%s", names_fold(projection->name), suffix), -1);
-		if (strlen(table->relname) >= NAMEDATALEN)
-			ereport(ERROR, errcode(ERRCODE_NAME_TOO_LONG),
-					errmsg("table name \"%s\" is too long", table->relname),
-					errhint("Pass target."));
-	}
-
-	if (table->schemaname == NULL &&
-		(target == NULL ||
-		 OidIsValid(get_relname_relid(table->relname, projection->store->namespace)) ||
-		 !OidIsValid(RelnameGetRelid(table->relname))))
-		table->schemaname = pstrdup(projection->store->name);
-	return table;
-}
-
-/* Creates it if it is absent. */
-static char *
-read_document_table(const Args *args, Projection *projection)
-{
-	RangeVar *table = name_document_table(args, projection);
-	Oid type = args_type(args, "id_type");
-	Oid relid = RangeVarGetRelid(table, NoLock, true);
-
-	if (!OidIsValid(relid))
-	{
-		ddl_create_document_table(projection->store, table->schemaname, table->relname,
-								  OidIsValid(type) ? type : key_document_type(projection),
-								  projection->store->tenancy != TENANCY_SINGLE ||
-									  projection->tenant_key != NULL);
-		relid = RangeVarGetRelid(table, NoLock, false);
-		projection->has_new_table = true;
-
-		/* For the application's queries and cleaners.  With TRIGGER, it could run code as us. */
-		if (projection->store->events.owner != GetUserId())
-			sql_run_once(
-				GetUserId(),
-				psprintf(
-					"GRANT SELECT, DELETE, TRUNCATE ON %s TO %s", names_of_relation(relid),
-					quote_identifier(GetUserNameFromId(projection->store->events.owner, false))),
-				NULL);
-	}
-	else if (OidIsValid(type) &&
-			 !event_column_fits(get_atttype(relid, get_attnum(relid, "id")), type))
-		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-				errmsg("table %s exists, and has no column id of type %s", names_of_relation(relid),
-					   format_type_be(type)),
-				errhint("Leave out id_type."));
-	return names_of_relation(relid);
-}
-
 static void
 read_document(const Args *args, Projection *projection)
 {
@@ -255,25 +182,19 @@ read_document(const Args *args, Projection *projection)
 	projection->columns = read_sql(args, "columns");
 	projection->tenant_key = read_sql(args, "tenant_key");
 	projection->dotnet_type = args_text(args, "dotnet_type");
-	projection->tables = list_make1(read_document_table(args, projection));
 }
 
 /* A name that exists in another case keeps its spelling, which is in its progression rows. */
 static void
 read_identity(const Args *args, Projection *projection)
 {
-	ListCell *cell;
-
 	projection->name = read_name(args);
+	projection->store->ledger->check_name(projection->name);
 	(void) args_required(args, "version");
 	projection->version = (int) args_number(args, "version", 1, MAX_VERSION, 1);
-	foreach(cell, cache_list_projections(cache_get(), projection->store))
-	{
-		Projection *other = lfirst(cell);
-
+	foreach_ptr(Projection, other, cache_list_projections(cache_get(), projection->store))
 		if (names_match(other->name, projection->name))
 			projection->name = other->name;
-	}
 	projection_set_identity(projection);
 }
 

@@ -5,13 +5,13 @@
 #include "postgres.h"
 
 #include "funcapi.h"
-#include "miscadmin.h"
 
-#include "api/choose.h"
-#include "api/report.h"
-#include "api/rights.h"
+#include "api/args.h"
 #include "base/clock.h"
+#include "catalog/cache.h"
 #include "catalog/definitions.h"
+#include "control/report.h"
+#include "control/rights.h"
 
 PG_FUNCTION_INFO_V1(pd_list_stores);
 PG_FUNCTION_INFO_V1(pd_list_projections);
@@ -28,12 +28,9 @@ duration(double seconds)
 Datum
 pd_list_stores(PG_FUNCTION_ARGS)
 {
-	ListCell *cell;
-
 	InitMaterializedSRF(fcinfo, 0);
-	foreach(cell, cache_get()->stores)
+	foreach_ptr(Store, store, cache_get()->stores)
 	{
-		Store *store = lfirst(cell);
 		bool whole = store->problem == NULL;
 
 		if (!rights_may_read(store))
@@ -52,34 +49,37 @@ pd_list_stores(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
+/* Most of the view's columns are those of the definition, by name. */
+static Value
+projection_column(const Projection *projection, const char *column)
+{
+	bool starts_by_word =
+		projection->start_sequence == NO_START_SEQUENCE && projection->start_time == NO_START_TIME;
+
+	if (strcmp(column, "store") == 0)
+		return value_text(projection->store->name);
+	if (strcmp(column, "paused") == 0)
+		return value_bool(projection->stopped);
+	return value_if(starts_by_word || strcmp(column, "start_from") != 0,
+					definitions_get_column(projection, column));
+}
+
 Datum
 pd_list_projections(PG_FUNCTION_ARGS)
 {
-	ListCell *cell;
+	TupleDesc desc;
 
 	InitMaterializedSRF(fcinfo, 0);
-	foreach(cell, cache_get()->projections)
+	desc = ((ReturnSetInfo *) fcinfo->resultinfo)->setDesc;
+	foreach_ptr(Projection, projection, cache_get()->projections)
 	{
-		Projection *p = lfirst(cell);
+		Value values[SQL_MAX_ARGS];
 
-		if (!rights_may_inspect(p))
+		if (!rights_may_inspect(projection))
 			continue;
-		args_return_row(
-			fcinfo,
-			VALUES(
-				value_text(p->store->name), value_text(p->name), value_int4(p->version),
-				value_text(projection_kind_words[p->kind]), value_role(p->owner),
-				value_text(p->handler), value_text_list(p->tables), value_jsonb(p->rules),
-				value_text(p->key), value_text(p->shape), value_text(p->columns),
-				value_text(p->dotnet_type), value_text(p->tenant_key),
-				value_text_list(p->event_types), value_text(p->stream_type),
-				value_bool(p->include_archived), value_nonzero(p->batch_size),
-				value_interval(p->timeout), value_text_list(p->after),
-				value_text(projection_on_error_words[p->on_error]),
-				value_if(p->start_sequence == NO_START_SEQUENCE && p->start_time == NO_START_TIME,
-						 value_text(projection_start_words[p->start_from])),
-				value_if(p->start_sequence != NO_START_SEQUENCE, value_int8(p->start_sequence)),
-				definitions_start_time(p), value_text_list(p->settings), value_bool(p->stopped)));
+		for (int i = 0; i < Min(desc->natts, SQL_MAX_ARGS); i++)
+			values[i] = projection_column(projection, NameStr(TupleDescAttr(desc, i)->attname));
+		args_return_row(fcinfo, values);
 	}
 	return (Datum) 0;
 }
@@ -90,7 +90,7 @@ pause_reason(const ShardReport *report)
 {
 	const Shard *shard = report->shard;
 
-	if (!shard->lane->store->armed)
+	if (shard->lane->store->restored)
 		return "the database was restored, and waits for resume_after_restore()";
 	if (report->problem != NULL)
 		return report->problem;
@@ -102,8 +102,8 @@ rebuild_progress(const ShardReport *report)
 {
 	const Shard *shard = report->shard;
 	bool of_tenants = shard->replay_tenants != NIL;
-	int64 done = of_tenants ? shard->replay_seq_id : shard->progress.position;
-	int64 total = of_tenants ? shard->progress.position : shard->replay_until;
+	int64 done = of_tenants ? shard->replay_seq_id : shard->position;
+	int64 total = of_tenants ? shard->position : shard->replay_until;
 
 	return value_if(report->rebuilding,
 					value_float8(Min((double) done / (double) Max(total, 1), 1.0)));
@@ -116,22 +116,20 @@ return_shard(const ShardReport *report, void *fcinfo)
 	const Projection *projection = shard->projection;
 	bool known = report->problem == NULL;
 	bool running = strcmp(report->status, STATUS_RUNNING) == 0;
-	bool in_marten = known && shard->lane->store->has_telemetry;
 
 	args_return_row(
 		fcinfo,
 		VALUES(value_text(projection->store->name), value_text(projection->name),
 			   value_int4(projection->version), value_text(shard->lane->tenant),
-			   value_text(shard->identity), value_int8(shard->progress.position),
+			   value_text(shard->identity), value_int8(shard->position),
 			   value_int8(report->lane->mark.value), value_if(known, value_int8(report->lag)),
 			   value_if(known, value_float8(report->lag_seconds)), value_text(report->status),
 			   value_text(report->rebuilding ? "rebuilding" : "continuous"),
-			   value_nonzero(in_marten ? shard->progress.node : shard->node),
-			   value_time(in_marten ? shard->progress.heartbeat : shard->heartbeat),
+			   value_nonzero(shard->telemetry.node), value_time(shard->telemetry.heartbeat),
 			   value_nonzero(report->pid), value_text(pause_reason(report)),
 			   value_if(shard->failure.seq_id != 0, value_int8(shard->failure.seq_id)),
 			   value_text(shard->failure.sqlstate),
-			   value_time(shard_is_stopped(shard) ? 0 : shard->next_retry_at),
+			   value_time(shard->state == SHARD_STOPPED ? 0 : shard->next_retry_at),
 			   value_text(report->waiting_for), value_int8(report->dead_letters),
 			   value_int8(shard->events_total), value_int8(shard->errors_total),
 			   value_if(shard->rate > 0, value_float8(shard->rate)),
@@ -144,13 +142,10 @@ Datum
 pd_list_shards(PG_FUNCTION_ARGS)
 {
 	StoreReport *store = NULL;
-	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
-	foreach(cell, cache_get()->projections)
+	foreach_ptr(Projection, projection, cache_get()->projections)
 	{
-		Projection *projection = lfirst(cell);
-
 		if (!rights_may_inspect(projection))
 			continue;
 		if (store == NULL || store->store != projection->store)
@@ -164,15 +159,13 @@ Datum
 pd_list_high_water(PG_FUNCTION_ARGS)
 {
 	ListCell *store;
-	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
 	foreach(store, cache_get()->stores)
 	{
-		foreach(cell, rights_may_read(lfirst(store)) ? report_lanes(lfirst(store)) : NIL)
-		{
-			LaneReport *report = lfirst(cell);
-
+		if (!rights_may_read(lfirst(store)))
+			continue;
+		foreach_ptr(LaneReport, report, report_lanes(lfirst(store)))
 			args_return_row(fcinfo,
 							VALUES(value_text(report->lane->store->name),
 								   value_text(report->lane->tenant), value_int8(report->mark.value),
@@ -180,7 +173,6 @@ pd_list_high_water(PG_FUNCTION_ARGS)
 								   value_text_list(report->blocked_by),
 								   value_time(report->blocked_since),
 								   value_nonzero(report->mark.node), value_text(report->reason)));
-		}
 	}
 	return (Datum) 0;
 }

@@ -9,6 +9,7 @@
 #include "utils/resowner.h"
 
 #include "base/attempt.h"
+#include "base/json.h"
 
 /* An error can quote a whole payload. */
 #define MAX_STORED_TEXT_BYTES 4000

@@ -11,6 +11,7 @@
 #include "utils/syscache.h"
 
 #include "base/changes.h"
+#include "base/json.h"
 
 static uint64 count = 0;
 

@@ -6,9 +6,10 @@
 
 #include "miscadmin.h"
 #include "storage/latch.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
 
 #include "base/clock.h"
-#include "base/compat.h"
 
 int64
 clock_interval_usecs(const Interval *interval)

@@ -5,7 +5,7 @@
 #ifndef PD_CLOCK_H
 #define PD_CLOCK_H
 
-#include "utils/timestamp.h"
+#include "datatype/timestamp.h"
 
 #define MSECS(n) ((int64) (n) *1000)
 #define SECS(n) ((int64) (n) *USECS_PER_SEC)

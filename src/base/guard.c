@@ -18,6 +18,7 @@
 #include "utils/syscache.h"
 
 #include "base/guard.h"
+#include "base/json.h"
 
 static post_parse_analyze_hook_type next_post_parse_analyze = NULL;
 

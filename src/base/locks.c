@@ -14,6 +14,7 @@
 #include "utils/fmgrprotos.h"
 
 #include "base/compat.h"
+#include "base/json.h"
 #include "base/locks.h"
 
 #define LOCK_CLASS 28770
@@ -132,10 +133,10 @@ locks_find_waiter(LockKind kind, uint64 id, LOCKMODE mode)
 /*
  * Does anyone wait for a lock that we hold, of whatever kind?  LockHasWaiters()
  * cannot tell for a table that was locked by the fast path.  Batches that wait
- * for their turn on shared keys count only if the turn is over.
+ * for shared keys count only if the caller says so.
  */
 bool
-locks_are_wanted(bool turn_is_over)
+locks_are_wanted(bool by_batches_too)
 {
 	for (int i = 0; i < MaxBackends; i++)
 	{
@@ -143,7 +144,7 @@ locks_are_wanted(bool turn_is_over)
 		LOCKMODE wanted = peek_at_wait(GetPGProcByNumber(i), &tag);
 
 		if (wanted == NoLock ||
-			(!turn_is_over && wanted == ExclusiveLock && tag.locktag_type == LOCKTAG_ADVISORY &&
+			(!by_batches_too && wanted == ExclusiveLock && tag.locktag_type == LOCKTAG_ADVISORY &&
 			 tag.locktag_field4 == LOCK_CLASS + LOCK_SHARED_KEYS))
 			continue;
 		for (LOCKMODE mode = AccessShareLock; mode <= AccessExclusiveLock; mode++)

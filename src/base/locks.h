@@ -6,7 +6,8 @@
 #define PD_LOCKS_H
 
 #include "nodes/pg_list.h"
-#include "storage/proc.h"
+#include "storage/lock.h"
+#include "storage/lockdefs.h"
 
 /* In the order in which they are taken; tables come last. */
 typedef enum LockKind
@@ -28,7 +29,7 @@ extern int locks_find_waiter(LockKind kind, uint64 id, LOCKMODE mode);
 extern List *locks_list_conflicts(const LOCKTAG *tag, LOCKMODE mode);
 extern List *locks_list_blockers(int pid);
 extern bool locks_is_waiting(const PGPROC *proc);
-extern bool locks_are_wanted(bool turn_is_over);
+extern bool locks_are_wanted(bool by_batches_too);
 extern bool locks_hold_for_writing(Oid relid);
 
 #endif

@@ -18,7 +18,7 @@
 #define MAX_NAMES_LISTED 20
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
-/* The name of a store-wide progression row, as Marten spells it. */
+/* A projection's identity, which is also that of its shard on a store without tenant partitions. */
 char *
 names_identity(const char *projection, int version)
 {
@@ -26,7 +26,7 @@ names_identity(const char *projection, int version)
 					   : psprintf("%s:All", projection);
 }
 
-/* A tenant's row name, from the store-wide one.  The tenant may be NULL. */
+/* The name for one tenant, from the store-wide one.  The tenant may be NULL. */
 char *
 names_with_tenant(const char *name, const char *tenant)
 {

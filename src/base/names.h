@@ -10,7 +10,6 @@
 #define MAX_PROJECTION_NAME_BYTES 200
 #define MAX_TENANT_BYTES 500
 
-#define MARK_ROW_NAME "HighWaterMark"
 #define DEFAULT_TENANT "*DEFAULT*"
 
 extern char *names_identity(const char *projection, int version);

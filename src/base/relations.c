@@ -21,6 +21,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "base/json.h"
 #include "base/names.h"
 #include "base/relations.h"
 

@@ -8,7 +8,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/namespace.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
@@ -16,6 +15,7 @@
 #include "utils/guc.h"
 #include "utils/syscache.h"
 
+#include "base/json.h"
 #include "base/role.h"
 
 static void

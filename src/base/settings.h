@@ -5,6 +5,8 @@
 #ifndef PD_SETTINGS_H
 #define PD_SETTINGS_H
 
+#include "base/json.h"
+
 #define EXTENSION_NAME "projection_daemon"
 #define MAX_WORKERS_LIMIT 256
 

@@ -20,6 +20,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/guard.h"
+#include "base/json.h"
 #include "base/role.h"
 #include "base/sql.h"
 

@@ -8,12 +8,11 @@
 #include "access/htup_details.h"
 #include "access/tupdesc.h"
 #include "catalog/pg_type_d.h"
-#include "lib/stringinfo.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 #include "utils/uuid.h"
 
-#define SQL_MAX_ARGS 32
+#define SQL_MAX_ARGS 48
 
 /* A typed value that may be NULL: a parameter, or a column of a result set. */
 typedef struct Value

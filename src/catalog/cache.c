@@ -4,7 +4,7 @@
  *
  * Whoever changes a definition invalidates the relation cache entry of the
  * definitions table, which reaches every process at commit, standbys too.  A
- * migration by Marten does the same for the store's own tables.
+ * migration does the same for the store's own tables.
  */
 #include "postgres.h"
 
@@ -20,7 +20,6 @@
 
 #include "base/names.h"
 #include "base/settings.h"
-#include "base/sql.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
 #include "catalog/tables.h"
@@ -28,6 +27,7 @@
 static MemoryContext cache_context = NULL;
 static Catalog *cached = NULL;
 static bool valid = false;
+static uint64 generation = 0;
 
 /* The relations that the copy was read from.  NIL: a change to any outdates it. */
 static List *sources = NIL;
@@ -71,18 +71,13 @@ static List *
 list_sources(const Catalog *catalog)
 {
 	List *relids = list_make1_oid(tables_definitions_relid());
-	ListCell *cell;
 
-	foreach(cell, catalog->stores)
+	foreach_ptr(Store, store, catalog->stores)
 	{
-		Store *store = lfirst(cell);
-
 		/* What it lacks may appear under any OID. */
 		if (store->problem != NULL)
 			return NIL;
-		relids = list_concat(relids, list_make5_oid(store->events.relid, store->streams.relid,
-													store->progression.relid, store->registry.relid,
-													store->sequence));
+		relids = list_concat(relids, store->relids);
 	}
 	return relids;
 }
@@ -97,7 +92,7 @@ load(void)
 
 	/* A change that arrives while we read makes the next call read again. */
 	valid = true;
-	catalog->stores = definitions_read_stores();
+	catalog->stores = definitions_read_stores(++generation);
 	catalog->projections = definitions_read_projections(catalog->stores);
 	sources = list_sources(catalog);
 	MemoryContextSwitchTo(caller);
@@ -173,7 +168,7 @@ cache_get_stores(void)
 	if (other_version != NULL && strcmp(other_version, "0.1.0") == 0 && tables_locate())
 	{
 		catalog = palloc0(sizeof(Catalog));
-		catalog->stores = definitions_read_stores();
+		catalog->stores = definitions_read_stores(0);
 	}
 	return catalog != NULL ? catalog : cache_get();
 }
@@ -187,13 +182,9 @@ cache_find_store(const Catalog *catalog, const char *name)
 Projection *
 cache_find_projection(const Catalog *catalog, uint64 id)
 {
-	ListCell *cell;
-
-	foreach(cell, catalog->projections)
-	{
-		if (((Projection *) lfirst(cell))->id == id)
-			return lfirst(cell);
-	}
+	foreach_ptr(Projection, projection, catalog->projections)
+		if (projection->id == id)
+			return projection;
 	return NULL;
 }
 
@@ -207,12 +198,9 @@ List *
 cache_list_projections(const Catalog *catalog, const Store *store)
 {
 	List *projections = NIL;
-	ListCell *cell;
 
-	foreach(cell, catalog->projections)
-	{
-		if (strcmp(((Projection *) lfirst(cell))->store->name, store->name) == 0)
-			projections = lappend(projections, lfirst(cell));
-	}
+	foreach_ptr(Projection, projection, catalog->projections)
+		if (strcmp(projection->store->name, store->name) == 0)
+			projections = lappend(projections, projection);
 	return projections;
 }

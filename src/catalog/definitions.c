@@ -8,17 +8,77 @@
 #include "base/names.h"
 #include "catalog/definitions.h"
 #include "catalog/tables.h"
+#include "marten/routines.h"
 
-/* What a create call says, and so what makes two calls identical: $4 to $22. */
-#define DEFINING_COLUMNS                                                                           \
-	"kind, handler, tables, rules, key, shape, columns, dotnet_type, tenant_key, event_types,"     \
-	" stream_type, include_archived, batch_size, timeout, after, on_error, start_from,"            \
-	" start_sequence, start_time"
-#define DEFINING_VALUES                                                                            \
-	"$4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22"
+/* How a column is kept in a Projection. */
+typedef enum FieldType
+{
+	AS_TEXT,
+	AS_JSON,
+	AS_LIST,
+	AS_BOOL,
+	AS_NUMBER, /* an int; 0 for NULL */
+	AS_WORD,   /* an enum */
+	AS_DURATION,
+	AS_SEQUENCE, /* NO_START_SEQUENCE for NULL */
+	AS_TIME,	 /* NO_START_TIME for NULL */
+	AS_MOMENT,	 /* 0 for NULL */
+	AS_ROLE
+} FieldType;
 
-#define STATE_COLUMNS "owner, settings, not_before, adopted, stopped"
-#define STATE_VALUES "$23, $24, $25, $26, $27"
+typedef struct Field
+{
+	const char *column;
+	size_t offset;
+	FieldType type;
+	bool defining; /* a create call says it, so it tells whether two calls are the same */
+	const char *const *words;
+} Field;
+
+#define OPTION(name, type)                                                                         \
+	{                                                                                              \
+#name, offsetof(Projection, name), type, true, NULL                                        \
+	}
+#define WORD(name, words)                                                                          \
+	{                                                                                              \
+#name, offsetof(Projection, name), AS_WORD, true, words                                    \
+	}
+#define STATE(name, type)                                                                          \
+	{                                                                                              \
+#name, offsetof(Projection, name), type, false, NULL                                       \
+	}
+
+/* The columns of projection_definition after the store.  Its view finds them here by name. */
+/* clang-format off */
+static const Field fields[] = {
+	STATE(name, AS_TEXT),
+	STATE(version, AS_NUMBER),
+	WORD(kind, projection_kind_words),
+	OPTION(handler, AS_TEXT),
+	OPTION(tables, AS_LIST),
+	OPTION(rules, AS_JSON),
+	OPTION(key, AS_TEXT),
+	OPTION(shape, AS_TEXT),
+	OPTION(columns, AS_TEXT),
+	OPTION(dotnet_type, AS_TEXT),
+	OPTION(tenant_key, AS_TEXT),
+	OPTION(event_types, AS_LIST),
+	OPTION(stream_type, AS_TEXT),
+	OPTION(include_archived, AS_BOOL),
+	OPTION(batch_size, AS_NUMBER),
+	OPTION(timeout, AS_DURATION),
+	OPTION(after, AS_LIST),
+	WORD(on_error, projection_on_error_words),
+	WORD(start_from, projection_start_words),
+	OPTION(start_sequence, AS_SEQUENCE),
+	OPTION(start_time, AS_TIME),
+	STATE(owner, AS_ROLE),
+	STATE(settings, AS_LIST),
+	STATE(not_before, AS_MOMENT),
+	STATE(adopted, AS_BOOL),
+	STATE(stopped, AS_BOOL),
+};
+/* clang-format on */
 
 #define PROJECTION_KEY "store = $1 AND name = $2 AND version = $3"
 
@@ -28,8 +88,17 @@ next_interval(SqlResult *rows)
 	return clock_interval_usecs(DatumGetIntervalP(sql_value(rows).datum));
 }
 
+/* Gives a store its source and its ledger, and lets the source describe it. */
+void
+definitions_describe_store(Store *store)
+{
+	store->source = &marten_source;
+	store->ledger = &marten_ledger;
+	store->source->describe(store);
+}
+
 List *
-definitions_read_stores(void)
+definitions_read_stores(uint64 generation)
 {
 	List *stores = NIL;
 	SqlResult rows =
@@ -48,8 +117,9 @@ definitions_read_stores(void)
 			names_parse_word("append_mode", sql_text(&rows), store_append_mode_words);
 		store->gap_grace = next_interval(&rows);
 		store->registry_name = sql_text(&rows);
-		store->armed = sql_bool(&rows);
-		store_read_shape(store);
+		store->restored = !sql_bool(&rows);
+		store->generation = generation;
+		definitions_describe_store(store);
 		stores = lappend(stores, store);
 	}
 	return stores;
@@ -58,13 +128,9 @@ definitions_read_stores(void)
 Store *
 definitions_find_store(List *stores, const char *name)
 {
-	ListCell *cell;
-
-	foreach(cell, stores)
-	{
-		if (strcmp(((Store *) lfirst(cell))->name, name) == 0)
-			return lfirst(cell);
-	}
+	foreach_ptr(Store, store, stores)
+		if (strcmp(store->name, name) == 0)
+			return store;
 	return NULL;
 }
 
@@ -89,8 +155,9 @@ definitions_save_store(const Store *store)
 	tables_announce_change();
 }
 
+/* Lets it run.  That is not dumped, so a restored store waits for this again. */
 void
-definitions_arm_store(const Store *store)
+definitions_release_store(const Store *store)
 {
 	tables_run("INSERT INTO projection_daemon.armed_store VALUES ($1) ON CONFLICT DO NOTHING",
 			   VALUES(value_text(store->name)));
@@ -100,51 +167,132 @@ definitions_arm_store(const Store *store)
 void
 definitions_delete_store(const Store *store)
 {
-	tables_run("WITH disarmed AS (DELETE FROM projection_daemon.armed_store WHERE store = $1)"
+	tables_run("WITH held AS (DELETE FROM projection_daemon.armed_store WHERE store = $1)"
 			   " DELETE FROM projection_daemon.store_definition WHERE store = $1",
 			   VALUES(value_text(store->name)));
 	tables_announce_change();
 }
 
+/* Takes the next column of a row. */
 static void
-read_projection(SqlResult *rows, Projection *p)
+read_field(Projection *projection, const Field *field, SqlResult *row)
 {
-	p->name = sql_text(rows);
-	p->version = sql_int4(rows);
-	p->kind = names_parse_word("kind", sql_text(rows), projection_kind_words);
-	p->handler = sql_text(rows);
-	p->tables = sql_text_list(rows);
-	p->rules = sql_text(rows);
-	p->key = sql_text(rows);
-	p->shape = sql_text(rows);
-	p->columns = sql_text(rows);
-	p->dotnet_type = sql_text(rows);
-	p->tenant_key = sql_text(rows);
-	p->event_types = sql_text_list(rows);
-	p->stream_type = sql_text(rows);
-	p->include_archived = sql_bool(rows);
-	p->batch_size = sql_int4(rows);
-	p->timeout = next_interval(rows);
-	p->after = sql_text_list(rows);
-	p->on_error = names_parse_word("on_error", sql_text(rows), projection_on_error_words);
-	p->start_from = names_parse_word("start_from", sql_text(rows), projection_start_words);
-	p->start_sequence = sql_int8_or(rows, NO_START_SEQUENCE);
-	p->start_time = sql_int8_or(rows, NO_START_TIME);
-	p->owner = DatumGetObjectId(sql_value(rows).datum);
-	p->settings = sql_text_list(rows);
-	p->not_before = sql_time(rows);
-	p->adopted = sql_bool(rows);
-	p->stopped = sql_bool(rows);
-	projection_set_identity(p);
+	void *place = (char *) projection + field->offset;
+
+	switch (field->type)
+	{
+		case AS_TEXT:
+		case AS_JSON:
+			*(char **) place = sql_text(row);
+			break;
+		case AS_LIST:
+			*(List **) place = sql_text_list(row);
+			break;
+		case AS_BOOL:
+			*(bool *) place = sql_bool(row);
+			break;
+		case AS_NUMBER:
+		case AS_ROLE:
+			*(int32 *) place = sql_int4(row);
+			break;
+		case AS_WORD:
+			*(int *) place = names_parse_word(field->column, sql_text(row), field->words);
+			break;
+		case AS_DURATION:
+			*(int64 *) place = next_interval(row);
+			break;
+		case AS_SEQUENCE:
+			*(int64 *) place = sql_int8_or(row, NO_START_SEQUENCE);
+			break;
+		case AS_TIME:
+		case AS_MOMENT:
+			*(TimestampTz *) place = sql_int8_or(row, field->type == AS_TIME ? NO_START_TIME : 0);
+			break;
+	}
 }
 
+static Value
+field_value(const Projection *projection, const Field *field)
+{
+	const void *place = (const char *) projection + field->offset;
+
+	switch (field->type)
+	{
+		case AS_TEXT:
+			return value_text(*(char *const *) place);
+		case AS_JSON:
+			return value_jsonb(*(char *const *) place);
+		case AS_LIST:
+			return value_text_list(*(List *const *) place);
+		case AS_BOOL:
+			return value_bool(*(const bool *) place);
+		case AS_NUMBER:
+			return value_nonzero(*(const int32 *) place);
+		case AS_ROLE:
+			return value_role(*(const Oid *) place);
+		case AS_WORD:
+			return value_text(field->words[*(const int *) place]);
+		case AS_DURATION:
+			return value_interval(*(const int64 *) place);
+		case AS_SEQUENCE:
+			return value_if(*(const int64 *) place != NO_START_SEQUENCE,
+							value_int8(*(const int64 *) place));
+		case AS_TIME:
+			return value_if(*(const int64 *) place != NO_START_TIME,
+							value_of(TIMESTAMPTZOID, TimestampTzGetDatum(*(const int64 *) place)));
+		case AS_MOMENT:
+			return value_time(*(const int64 *) place);
+	}
+	pg_unreachable();
+}
+
+/* The value of one column of a projection's row. */
+Value
+definitions_get_column(const Projection *projection, const char *column)
+{
+	for (size_t i = 0; i < lengthof(fields); i++)
+	{
+		if (strcmp(fields[i].column, column) == 0)
+			return field_value(projection, &fields[i]);
+	}
+	elog(ERROR, "a projection has no column \"%s\"", column);
+}
+
+/* The fields as a list: of their columns, or of their parameters, which follow the store's. */
+static char *
+list_fields(bool as_parameters, bool only_defining)
+{
+	StringInfoData list;
+
+	initStringInfo(&list);
+	for (int i = 0; i < (int) lengthof(fields); i++)
+	{
+		if (fields[i].defining || !only_defining)
+			appendStringInfo(&list, "%s%s", list.len > 0 ? ", " : "",
+							 as_parameters ? psprintf("$%d", i + 2) : fields[i].column);
+	}
+	return list.data;
+}
+
+static SqlResult
+run_with_definition(const char *sql, const Projection *projection)
+{
+	Value args[lengthof(fields) + 2] = {value_text(projection->store->name)};
+
+	for (size_t i = 0; i < lengthof(fields); i++)
+		args[i + 1] = field_value(projection, &fields[i]);
+	return tables_run(sql, args);
+}
+
+/* By store, name and version. */
 List *
 definitions_read_projections(List *stores)
 {
 	List *projections = NIL;
-	SqlResult rows = tables_run("SELECT store, name, version, " DEFINING_COLUMNS ", " STATE_COLUMNS
-								" FROM projection_daemon.projection_definition ORDER BY 1, 2, 3",
-								NULL);
+	SqlResult rows = tables_run(
+		psprintf("SELECT store, %s FROM projection_daemon.projection_definition ORDER BY 1, 2, 3",
+				 list_fields(false, false)),
+		NULL);
 
 	while (sql_next(&rows))
 	{
@@ -154,35 +302,13 @@ definitions_read_projections(List *stores)
 		projection->store = definitions_find_store(stores, sql_text(&rows));
 		if (projection->store == NULL)
 			continue;
-		read_projection(&rows, projection);
+		for (size_t i = 0; i < lengthof(fields); i++)
+			read_field(projection, &fields[i], &rows);
+		projection->generation = projection->store->generation;
+		projection_set_identity(projection);
 		projections = lappend(projections, projection);
 	}
 	return projections;
-}
-
-Value
-definitions_start_time(const Projection *projection)
-{
-	return value_if(projection->start_time != NO_START_TIME,
-					value_of(TIMESTAMPTZOID, TimestampTzGetDatum(projection->start_time)));
-}
-
-static SqlResult
-run_with_definition(const char *sql, const Projection *p)
-{
-	return tables_run(
-		sql, VALUES(value_text(p->store->name), value_text(p->name), value_int4(p->version),
-					value_text(projection_kind_words[p->kind]), value_text(p->handler),
-					value_text_list(p->tables), value_jsonb(p->rules), value_text(p->key),
-					value_text(p->shape), value_text(p->columns), value_text(p->dotnet_type),
-					value_text(p->tenant_key), value_text_list(p->event_types),
-					value_text(p->stream_type), value_bool(p->include_archived),
-					value_nonzero(p->batch_size), value_interval(p->timeout),
-					value_text_list(p->after), value_text(projection_on_error_words[p->on_error]),
-					value_text(projection_start_words[p->start_from]),
-					value_if(p->start_sequence != NO_START_SEQUENCE, value_int8(p->start_sequence)),
-					definitions_start_time(p), value_role(p->owner), value_text_list(p->settings),
-					value_time(p->not_before), value_bool(p->adopted), value_bool(p->stopped)));
 }
 
 /* The names of the columns in which a definition differs from the stored one. */
@@ -190,10 +316,11 @@ List *
 definitions_list_changes(const Projection *projection)
 {
 	SqlResult row = run_with_definition(
-		"SELECT array_agg(c.key ORDER BY c.key) FROM projection_daemon.projection_definition stored,"
-		" jsonb_each((SELECT to_jsonb(v) FROM (VALUES (" DEFINING_VALUES ")) v (" DEFINING_COLUMNS
-		"))) c"
-		" WHERE " PROJECTION_KEY " AND c.value <> to_jsonb(stored) -> c.key",
+		psprintf(
+			"SELECT array_agg(c.key ORDER BY c.key) FROM projection_daemon.projection_definition stored,"
+			" jsonb_each((SELECT to_jsonb(v) FROM (VALUES (%s)) v (%s))) c"
+			" WHERE " PROJECTION_KEY " AND c.value <> to_jsonb(stored) -> c.key",
+			list_fields(true, true), list_fields(false, true)),
 		projection);
 
 	return sql_next(&row) ? sql_text_list(&row) : NIL;
@@ -202,13 +329,12 @@ definitions_list_changes(const Projection *projection)
 void
 definitions_save_projection(const Projection *projection)
 {
-	run_with_definition("INSERT INTO projection_daemon.projection_definition"
-						" (store, name, version, " DEFINING_COLUMNS ", " STATE_COLUMNS ")"
-						" VALUES ($1, $2, $3, " DEFINING_VALUES ", " STATE_VALUES ")"
-						" ON CONFLICT (store, name, version) DO UPDATE"
-						" SET (" DEFINING_COLUMNS ", " STATE_COLUMNS ")"
-						" = (" DEFINING_VALUES ", " STATE_VALUES ")",
-						projection);
+	run_with_definition(
+		psprintf(
+			"INSERT INTO projection_daemon.projection_definition (store, %1$s) VALUES ($1, %2$s)"
+			" ON CONFLICT (store, name, version) DO UPDATE SET (%1$s) = (%2$s)",
+			list_fields(false, false), list_fields(true, false)),
+		projection);
 	tables_announce_change();
 }
 

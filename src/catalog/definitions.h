@@ -5,18 +5,18 @@
 #ifndef PD_DEFINITIONS_H
 #define PD_DEFINITIONS_H
 
-#include "base/sql.h"
 #include "catalog/projection.h"
 
-extern List *definitions_read_stores(void);
+extern void definitions_describe_store(Store *store);
+extern List *definitions_read_stores(uint64 generation);
 extern Store *definitions_find_store(List *stores, const char *name);
 extern bool definitions_are_lost(void);
 extern void definitions_save_store(const Store *store);
-extern void definitions_arm_store(const Store *store);
+extern void definitions_release_store(const Store *store);
 extern void definitions_delete_store(const Store *store);
 
 extern List *definitions_read_projections(List *stores);
-extern Value definitions_start_time(const Projection *projection);
+extern Value definitions_get_column(const Projection *projection, const char *column);
 extern List *definitions_list_changes(const Projection *projection);
 extern void definitions_save_projection(const Projection *projection);
 extern void definitions_delete_projection(const Projection *projection);

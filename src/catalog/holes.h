@@ -6,7 +6,6 @@
 #define PD_HOLES_H
 
 #include "catalog/shard.h"
-#include "store/event.h"
 
 #define MAX_HOLES 1000
 

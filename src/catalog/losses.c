@@ -15,10 +15,10 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
-#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 #include "base/changes.h"
+#include "base/memo.h"
 #include "base/names.h"
 #include "base/relations.h"
 #include "catalog/losses.h"
@@ -151,18 +151,20 @@ take_notes(const Projection *projection, List *relids, bool by_others)
  * whatever the second call finds is the projection's own doing.
  */
 void
-losses_watch(Projection *projection, bool before_events)
+losses_watch(const Projection *projection, bool before_events)
 {
+	static Memo settled;
 	List *relids = lock_tables(projection, true);
 	uint64 changes = changes_count();
+	uint64 *settled_at = memo_get(&settled, projection->generation, projection->id, sizeof(uint64));
 
-	if (projection->tables_watched != changes && take_notes(projection, relids, before_events))
-		projection->tables_watched = changes;
+	if (*settled_at != changes && take_notes(projection, relids, before_events))
+		*settled_at = changes;
 }
 
 /* Takes notes outside a batch, waiting for no lock. */
 void
-losses_look(Projection *projection)
+losses_look(const Projection *projection)
 {
 	(void) take_notes(projection, lock_tables(projection, false), true);
 }

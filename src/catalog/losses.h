@@ -7,8 +7,8 @@
 
 #include "catalog/projection.h"
 
-extern void losses_watch(Projection *projection, bool before_events);
-extern void losses_look(Projection *projection);
+extern void losses_watch(const Projection *projection, bool before_events);
+extern void losses_look(const Projection *projection);
 extern List *losses_list(const Projection *projection);
 extern void losses_forget(const Projection *projection);
 

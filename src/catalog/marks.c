@@ -2,8 +2,8 @@
  * marks.c
  *		The table of marks.
  *
- * These rows are what batches trust.  Marten's HighWaterMark rows are output
- * only: imports and the .NET daemon move them past holes.
+ * These rows are what batches trust.  What a ledger shows of a mark is output
+ * only: imports and other daemons move that past holes.
  */
 #include "postgres.h"
 

@@ -47,6 +47,7 @@ typedef struct Projection
 	int version;
 	const char *identity; /* Name[:V2]:All */
 	uint64 id;
+	uint64 generation; /* as its store's; 0 until it is stored */
 
 	ProjectionKind kind;
 	const char *handler; /* or evolve function, with its argument types */
@@ -72,12 +73,8 @@ typedef struct Projection
 	Oid owner;
 	List *settings;
 	TimestampTz not_before; /* a start time that lay in the future */
-	bool adopted;			/* it took over existing progression rows */
+	bool adopted;			/* it took over existing positions */
 	bool stopped;			/* what shards without a say of their own inherit */
-
-	bool has_new_table;		 /* this registration has created it */
-	uint64 tables_watched;	 /* see losses.c */
-	struct Program *program; /* a fold's compiled rules, kept by apply/ */
 } Projection;
 
 extern void projection_set_identity(Projection *projection);

@@ -1,6 +1,6 @@
 /*
  * shard.c
- *		A shard's state: Marten's progression row, and our own row beside it.
+ *		A shard: its position in the store's ledger, and our own row beside it.
  */
 #include "postgres.h"
 
@@ -25,19 +25,6 @@ shard_id(uint64 projection_id, const Lane *lane)
 	return names_hash(lane_key(lane), projection_id);
 }
 
-static Shard *
-shard_new(Projection *projection, Lane *lane)
-{
-	Shard *shard = palloc0(sizeof(Shard));
-
-	shard->projection = projection;
-	shard->lane = lane;
-	shard->identity = names_with_tenant(projection->identity, lane->tenant);
-	shard->id = shard_id(projection->id, lane);
-	shard->valid_until = ALWAYS_VALID;
-	return shard;
-}
-
 /* Runs a statement in which $1 to $3 are the shard's key, SHARD_KEY, and more may follow. */
 SqlResult
 shard_run(const Shard *shard, const char *sql, const Value *more)
@@ -60,7 +47,7 @@ read_state(Shard *shard, SqlResult *row)
 	shard->stored = true;
 	if (!stopped.isnull)
 		shard->stop = DatumGetBool(stopped.datum) ? STOP_YES : STOP_NO;
-	shard->last_position = sql_int8(row);
+	shard->published = sql_int8(row);
 	shard->rebuilding = sql_bool(row);
 	shard->replay_until = sql_int8(row);
 	shard->replay_tenants = sql_text_list(row);
@@ -78,26 +65,43 @@ read_state(Shard *shard, SqlResult *row)
 	shard->events_total = sql_int8(row);
 	shard->errors_total = sql_int8(row);
 	shard->rate = DatumGetFloat8(sql_value(row).datum);
-	shard->node = sql_int4(row);
-	shard->heartbeat = sql_time(row);
+	shard->telemetry.node = sql_int4(row);
+	shard->telemetry.heartbeat = sql_time(row);
 	shard->valid_until = sql_int8_or(row, ALWAYS_VALID);
 }
 
-/* Our row alone, for when Marten's cannot be read. */
+/* Our row alone, for when the ledger cannot be read.  The position is the one last published. */
 Shard *
 shard_read_own(Projection *projection, Lane *lane)
 {
-	Shard *shard = shard_new(projection, lane);
-	SqlResult row =
-		shard_run(shard,
-				  "SELECT " SHARD_COLUMNS ", valid_until FROM projection_daemon.shard_state"
-				  " WHERE " SHARD_KEY,
-				  NULL);
+	Shard *shard = palloc(sizeof(Shard));
+	SqlResult row;
 
+	*shard = (Shard){.projection = projection,
+					 .lane = lane,
+					 .identity = names_with_tenant(projection->identity, lane->tenant),
+					 .id = shard_id(projection->id, lane),
+					 .valid_until = ALWAYS_VALID};
+	row = shard_run(shard,
+					"SELECT " SHARD_COLUMNS ", valid_until FROM projection_daemon.shard_state"
+					" WHERE " SHARD_KEY,
+					NULL);
 	if (sql_next(&row))
 		read_state(shard, &row);
-	shard->progress.position = shard->last_position;
+	shard->position = shard->published;
+	shard->state = shard_derive_state(shard);
 	return shard;
+}
+
+/* Completes what shard_read_own() gave. */
+void
+shard_read_ledger(Shard *shard)
+{
+	const Store *store = shard->lane->store;
+	int64 position = store->ledger->read_position(store, shard->identity, &shard->telemetry);
+
+	shard->has_entry = position != NO_ENTRY;
+	shard->position = Max(position, 0);
 }
 
 /* Whoever means to change the shard takes its lock first. */
@@ -106,16 +110,16 @@ shard_read(Projection *projection, Lane *lane)
 {
 	Shard *shard = shard_read_own(projection, lane);
 
-	shard->progress = progression_read(lane->store, shard->identity);
+	shard_read_ledger(shard);
 	return shard;
 }
 
 /*
- * Only the tracker calls this.  valid_until is left out: shard_invalidate()
- * writes it without the shard's lock, and must not be overwritten.
+ * valid_until is left out: shard_invalidate() writes it without the shard's
+ * lock, and must not be overwritten.
  */
 void
-shard_write(Shard *shard)
+shard_write(const Shard *shard)
 {
 	const Failure *failure = &shard->failure;
 
@@ -125,7 +129,7 @@ shard_write(Shard *shard)
 			  " VALUES ($1, $2, $3, " SHARD_VALUES ") ON CONFLICT (store, tenant, projection)"
 			  " DO UPDATE SET (" SHARD_COLUMNS ") = (" SHARD_VALUES ")",
 			  VALUES(value_if(shard->stop != STOP_INHERIT, value_bool(shard->stop == STOP_YES)),
-					 value_int8(shard->last_position), value_bool(shard->rebuilding),
+					 value_int8(shard->published), value_bool(shard->rebuilding),
 					 value_int8(shard->replay_until), value_text_list(shard->replay_tenants),
 					 value_int8(shard->replay_seq_id), value_int4(shard->attempts),
 					 value_time(shard->next_retry_at), value_text(failure_words[failure->kind]),
@@ -134,29 +138,35 @@ shard_write(Shard *shard)
 					 value_text(failure->event_type), value_text(failure->tenant),
 					 value_time(shard->conflict_at), value_int8(shard->events_total),
 					 value_int8(shard->errors_total), value_float8(shard->rate),
-					 value_nonzero(shard->node), value_time(shard->heartbeat)));
-	shard->stored = true;
+					 value_nonzero(shard->telemetry.node), value_time(shard->telemetry.heartbeat)));
 }
 
-bool
-shard_is_stopped(const Shard *shard)
+ShardState
+shard_derive_state(const Shard *shard)
 {
-	return shard->stop == STOP_INHERIT ? shard->projection->stopped : shard->stop == STOP_YES;
+	if (shard->stop == STOP_INHERIT ? shard->projection->stopped : shard->stop == STOP_YES)
+		return SHARD_STOPPED;
+	if (shard->failure.kind != FAILURE_NONE)
+		return SHARD_FAILED;
+	if (shard->replay_tenants != NIL)
+		return SHARD_REBUILDING_TENANTS;
+	return shard->rebuilding ? SHARD_REBUILDING : SHARD_LIVE;
 }
 
-/* How far its events have been applied, even if someone has since taken Marten's row back. */
+/* The state, in the words of the views and the ledger. */
+const char *
+shard_status(const Shard *shard)
+{
+	if (shard->state == SHARD_STOPPED)
+		return STATUS_STOPPED;
+	return shard->state == SHARD_FAILED ? STATUS_PAUSED : STATUS_RUNNING;
+}
+
+/* How far its events have been applied, even if someone has since taken the position back. */
 int64
 shard_applied_upto(const Shard *shard)
 {
-	return Max(shard->progress.position, Min(shard->last_position, shard->valid_until));
-}
-
-void
-shard_clear_failure(Shard *shard)
-{
-	shard->failure = (Failure){.kind = FAILURE_NONE};
-	shard->attempts = 0;
-	shard->next_retry_at = 0;
+	return Max(shard->position, Min(shard->published, shard->valid_until));
 }
 
 /* Those of a store's projections whose shard on this lane no operator has stopped. */
@@ -166,7 +176,6 @@ shard_list_running(List *projections, const Lane *lane)
 	List *running = NIL;
 	List *stopped = NIL;
 	List *started = NIL;
-	ListCell *cell;
 
 	/* Only a tenant's shard has a say of its own. */
 	if (lane->tenant != NULL && projections != NIL)
@@ -184,14 +193,10 @@ shard_list_running(List *projections, const Lane *lane)
 		}
 	}
 
-	foreach(cell, projections)
-	{
-		Projection *projection = lfirst(cell);
-
+	foreach_ptr(Projection, projection, projections)
 		if (projection->stopped ? names_contain(started, projection->identity)
 								: !names_contain(stopped, projection->identity))
 			running = lappend(running, projection);
-	}
 	return running;
 }
 
@@ -202,15 +207,10 @@ static Value
 stopped_identities(List *projections)
 {
 	List *identities = NIL;
-	ListCell *cell;
 
-	foreach(cell, projections)
-	{
-		Projection *projection = lfirst(cell);
-
+	foreach_ptr(Projection, projection, projections)
 		if (projection->stopped)
 			identities = lappend(identities, unconstify(char *, projection->identity));
-	}
 	return value_text_list(identities);
 }
 
@@ -227,7 +227,7 @@ shard_list_beating(const Store *store, List *projections)
 	return sql_next(&row) ? sql_text_list(&row) : NIL;
 }
 
-/* The heartbeat of a store whose progression table has no place for it. */
+/* The heartbeat of a store whose ledger has no place for it. */
 void
 shard_beat(const Store *store, List *projections, const Telemetry *telemetry)
 {

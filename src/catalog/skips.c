@@ -32,18 +32,16 @@ skips_add(const Shard *shard, const Letter *letter)
 			  "INSERT INTO projection_daemon.shard_skip VALUES ($1, $2, $3, $4, $5, $6)"
 			  " ON CONFLICT DO NOTHING",
 			  VALUES(value_int8(letter->seq_id), value_uuid(&letter->id),
-					 letters_to_json(shard->lane->store, letter)));
+					 shard->lane->store->ledger->encode_letter(shard->lane->store, letter)));
 }
 
 /* Sees to it that each skipped event in (after, upto] has its dead letter. */
 void
 skips_restore_letters(const Shard *shard, int64 after, int64 upto, List *skips)
 {
-	ListCell *cell;
-
-	foreach(cell, skips)
+	foreach_ptr(SeqRange, range, skips)
 	{
-		int64 seq_id = ((SeqRange *) lfirst(cell))->first;
+		int64 seq_id = range->first;
 		SqlResult row;
 
 		if (seq_id <= after || seq_id > upto)
@@ -56,7 +54,8 @@ skips_restore_letters(const Shard *shard, int64 after, int64 upto, List *skips)
 		{
 			pg_uuid_t *id = DatumGetUUIDP(sql_value(&row).datum);
 
-			letters_write(shard->lane->store, id, sql_value(&row), false);
+			shard->lane->store->ledger->write_letter(shard->lane->store, id, sql_value(&row),
+													 false);
 		}
 	}
 }

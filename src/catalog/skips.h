@@ -6,8 +6,6 @@
 #define PD_SKIPS_H
 
 #include "catalog/shard.h"
-#include "store/event.h"
-#include "store/letters.h"
 
 extern List *skips_read(const Shard *shard);
 extern void skips_add(const Shard *shard, const Letter *letter);

@@ -7,29 +7,28 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "catalog/partition.h"
 #include "miscadmin.h"
-#include "pgstat.h"
+#include "postmaster/interrupt.h"
 #include "storage/lock.h"
-#include "utils/guc.h"
+#include "utils/backend_status.h"
 #include "utils/lsyscache.h"
 
-#include "agent/batch.h"
-#include "agent/claim.h"
+#include "agent/driver.h"
 #include "agent/failure.h"
 #include "agent/high_water.h"
 #include "base/clock.h"
-#include "base/names.h"
 #include "base/settings.h"
 #include "daemon/jobs.h"
+#include "daemon/pool.h"
 #include "daemon/transaction.h"
+#include "store/watch.h"
 
 /* After finding a shard claimed.  Whoever has it wakes the shard on letting go. */
 #define BUSY_DELAY SECS(1)
 
-/* After waiting in vain for its turn among shards that share keys. */
-#define TURN_DELAY MSECS(250)
+/* After waiting in vain for keys that other shards share. */
+#define SHARED_KEYS_DELAY MSECS(250)
 
 #define ERROR_DELAY MSECS(250)
 
@@ -37,9 +36,7 @@ typedef struct JobContext
 {
 	Job *job;
 	Wakes *followers;
-	YieldCheck should_yield;
 	int refresh_flags;
-	Failure failure; /* to be recorded, instead of a batch */
 } JobContext;
 
 /* Those that may run.  The catalog may be NULL. */
@@ -47,12 +44,13 @@ List *
 jobs_list_stores(const Catalog *catalog)
 {
 	List *stores = NIL;
-	ListCell *cell;
 
-	foreach(cell, catalog != NULL ? catalog->stores : NIL)
+	if (catalog == NULL)
+		return NIL;
+	foreach_ptr(Store, store, catalog->stores)
 	{
-		if (((Store *) lfirst(cell))->armed && ((Store *) lfirst(cell))->problem == NULL)
-			stores = lappend(stores, lfirst(cell));
+		if (store_is_runnable(store))
+			stores = lappend(stores, store);
 	}
 	return stores;
 }
@@ -62,10 +60,9 @@ void
 jobs_forget_other_stores(List *stores, TimestampTz since)
 {
 	List *events = NIL;
-	ListCell *cell;
 
-	foreach(cell, stores)
-		events = lappend_oid(events, ((Store *) lfirst(cell))->events.relid);
+	foreach_ptr(Store, store, stores)
+		events = lappend_oid(events, store->events.relid);
 	watch_keep_only(MyDatabaseId, events, since);
 }
 
@@ -95,13 +92,9 @@ find_lanes(List *stores, const Job *job)
 {
 	Oid relid = job->key.relid;
 	List *parents = get_rel_relispartition(relid) ? get_partition_ancestors(relid) : NIL;
-	ListCell *cell;
-	ListCell *lane;
 
-	foreach(cell, stores)
+	foreach_ptr(Store, store, stores)
 	{
-		Store *store = lfirst(cell);
-
 		if (store->events.relid != relid && !list_member_oid(parents, store->events.relid))
 			continue;
 
@@ -110,9 +103,9 @@ find_lanes(List *stores, const Job *job)
 			relid = list_nth_oid(parents, i);
 
 		/* An append shows that the tenant has been completed. */
-		foreach(lane, lane_list_on(store, relid))
+		foreach_ptr(Lane, other, lane_list_on(store, relid))
 		{
-			if (((Lane *) lfirst(lane))->problem != NULL && !(job->flags & WAKE_BULK))
+			if (other->problem != NULL && !(job->flags & WAKE_BULK))
 			{
 				lane_recheck(store, true);
 				break;
@@ -141,9 +134,12 @@ refresh_lane(JobContext *context, const Catalog *catalog, Lane *lane)
 		job->due = job->due != 0 ? Min(job->due, refresh.retry_at) : refresh.retry_at;
 
 	/* A late event does not move the mark. */
-	foreach(cell, refresh.changed || (job->flags & (WAKE_WRITTEN | WAKE_SHARDS)) ? running : NIL)
-		queue_collect(context->followers, queue_shard_key(lfirst(cell), lane),
-					  job->flags & WAKE_BULK);
+	if (refresh.changed || (job->flags & (WAKE_WRITTEN | WAKE_SHARDS)))
+	{
+		foreach(cell, running)
+			queue_collect(context->followers, queue_shard_key(lfirst(cell), lane),
+						  job->flags & WAKE_BULK);
+	}
 	return running != NIL;
 }
 
@@ -157,15 +153,14 @@ refresh_marks(void *arg)
 	List *stores = jobs_list_stores(catalog);
 	List *lanes = find_lanes(stores, job);
 	bool has_readers = false;
-	ListCell *cell;
 
 	if (lanes == NIL)
 		jobs_forget_other_stores(stores, DT_NOEND);
-	foreach(cell, lanes)
+	foreach_ptr(Lane, other, lanes)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (((Lane *) lfirst(cell))->problem == NULL)
-			has_readers |= refresh_lane(context, catalog, lfirst(cell));
+		if (other->problem == NULL)
+			has_readers |= refresh_lane(context, catalog, other);
 	}
 
 	/* While nothing reads the lane, appends should not pay for a refresh each. */
@@ -200,151 +195,76 @@ jobs_run_mark(Job *job, Wakes *followers)
 		return;
 	transaction_log_error(error, "refresh a mark");
 
-	/* If it is Marten's table that fails, the shards will meet that too, and show it. */
+	/* If it is the ledger that fails, the shards will meet that too, and show it. */
 	context.refresh_flags |= REFRESH_OWN_ROW;
 	if (failure_classify(error) == FAILURE_TRANSIENT ||
 		transaction_run(refresh_marks, &context) != NULL)
 		retry_later(job, followers);
 }
 
-static Lane *
-find_shard(const TaskKey *key, Projection **projection)
+/* A batch's transaction, in a worker. */
+static ErrorData *
+transact(AttemptFunction function, void *arg)
 {
-	char *other_version;
-	Catalog *catalog = cache_try_get(&other_version);
-	Store *store;
-	ListCell *cell;
-
-	*projection = catalog != NULL ? cache_find_projection(catalog, key->projection) : NULL;
-	store = *projection != NULL ? (*projection)->store : NULL;
-	if (store == NULL || !store->armed || store->problem != NULL)
-		return NULL;
-
-	foreach(cell, lane_list_on(store, key->relid))
-	{
-		Lane *lane = lfirst(cell);
-
-		if (lane->id != key->lane)
-			continue;
-		if (lane->problem == NULL)
-			return lane;
-
-		/* Whoever woke the shard knows better. */
-		lane_recheck(store, true);
-		lane = lane_find(store, lane->tenant);
-		return lane != NULL && lane->problem == NULL ? lane : NULL;
-	}
-	return NULL;
-}
-
-static void
-wake_dependents(JobContext *context, const Projection *projection, const Lane *lane)
-{
-	ListCell *cell;
-
-	foreach(cell, cache_list_projections(cache_get(), lane->store))
-	{
-		if (names_contain(((Projection *) lfirst(cell))->after, projection->identity))
-			queue_collect(context->followers, queue_shard_key(lfirst(cell), lane), 0);
-	}
-}
-
-static void
-run_batch(JobContext *context, Projection *projection, Lane *lane)
-{
-	Job *job = context->job;
-	Batch batch = {.limit = PG_INT64_MAX, .should_yield = context->should_yield};
-
-	pgstat_report_activity(STATE_RUNNING,
-						   psprintf("shard %s of store %s",
-									names_with_tenant(projection->identity, lane->tenant),
-									lane->store->name));
-	switch (batch_run(&batch, projection, lane))
-	{
-		case BATCH_DONE:
-			break;
-		case BATCH_MORE:
-			job->again = true;
-			break;
-		case BATCH_BUSY:
-			job->due = GetCurrentTimestamp() + TURN_DELAY;
-			break;
-		case BATCH_NEEDS_MARK:
-			queue_collect(context->followers, queue_mark_key(lane->relid),
-						  WAKE_WRITTEN | WAKE_FORCE | (job->flags & WAKE_BULK));
-			break;
-		case BATCH_PAUSED:
-			job->due = batch.shard->next_retry_at;
-			job->firm = true;
-			break;
-	}
-	if (!batch.moved)
-		return;
-	wake_dependents(context, projection, lane);
-
-	/* Marks and heartbeats need not wait: they precede this commit in the WAL. */
-	if (settings_synchronous_commit != SYNCHRONOUS_COMMIT_OFF)
-		(void) set_config_option(
-			"synchronous_commit",
-			GetConfigOption(EXTENSION_NAME ".synchronous_commit", false, false), PGC_USERSET,
-			PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
-}
-
-static void
-lock_and_run(void *arg)
-{
-	JobContext *context = arg;
-	Job *job = context->job;
-	Projection *projection;
-	Lane *lane = find_shard(&job->key, &projection);
-
-	if (lane == NULL)
-		return;
-	if (!claim_try_for_batch(projection->id, lane))
-	{
-		job->due = GetCurrentTimestamp() + BUSY_DELAY;
-		job->again_flags = job->flags & WAKE_EXITED;
-		return;
-	}
-
-	lane = find_shard(&job->key, &projection);
-	if (lane != NULL && context->failure.kind == FAILURE_NONE)
-		run_batch(context, projection, lane);
-	else if (lane != NULL)
-	{
-		job->due = failure_record(projection, lane, &context->failure);
-		job->firm = true;
-	}
-}
-
-void
-jobs_run_shard(Job *job, Wakes *followers, const WorkerSlot *slot, YieldCheck should_yield)
-{
-	JobContext context = {.job = job, .followers = followers, .should_yield = should_yield};
-	ErrorData *error = NULL;
-
-	if (job->flags & WAKE_EXITED)
-		context.failure = failure_of_exit(job->exit_seq_id);
-	else if ((error = transaction_run(lock_and_run, &context)) != NULL)
-	{
-		if (slot->cancelled && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		{
-			error->sqlerrcode = ERRCODE_LOCK_NOT_AVAILABLE;
-			error->message =
-				pstrdup("canceling batch, which waited for a lock while no worker was free");
-		}
-		context.failure = failure_of_batch(error, *applier_last_seq_id);
-		followers->count = 0;
-		job->again = false;
-	}
+	ErrorData *error = transaction_run(function, arg);
 
 	/* Unlike a batch's own locks, these outlive its transaction. */
 	LockReleaseSession(USER_LOCKMETHOD);
-
-	if (context.failure.kind != FAILURE_NONE &&
-		(error = transaction_run(lock_and_run, &context)) != NULL)
+	if (error != NULL && my_slot->cancelled && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 	{
-		transaction_log_error(error, "record a shard's failure");
+		error->sqlerrcode = ERRCODE_LOCK_NOT_AVAILABLE;
+		error->message =
+			pstrdup("canceling batch, which waited for a lock while no worker was free");
+	}
+	return error;
+}
+
+static bool
+should_yield(int64 elapsed)
+{
+	return ConfigReloadPending || queue_should_yield(my_slot, elapsed);
+}
+
+void
+jobs_run_shard(Job *job, Wakes *followers)
+{
+	Driver driver = {.transact = transact,
+					 .options = {.limit = PG_INT64_MAX,
+								 .should_yield = should_yield,
+								 .seq_id = &my_slot->seq_id},
+					 .projection_id = job->key.projection,
+					 .lane_id = job->key.lane};
+	TaskKey follower = job->key;
+
+	if (job->flags & WAKE_EXITED)
+		driver.failure = failure_of_exit(job->exit_seq_id);
+	driver_run(&driver);
+
+	foreach_ptr(uint64, id, driver.followers)
+	{
+		follower.projection = *id;
+		queue_collect(followers, follower, 0);
+	}
+	if (driver.record_error != NULL)
+	{
+		transaction_log_error(driver.record_error, "record a shard's failure");
 		retry_later(job, followers);
 	}
+	else if (driver.locked_out)
+	{
+		job->due = GetCurrentTimestamp() + BUSY_DELAY;
+		job->again_flags = job->flags & WAKE_EXITED;
+	}
+	else if (driver.outcome == BATCH_BUSY)
+		job->due = GetCurrentTimestamp() + SHARED_KEYS_DELAY;
+	else if (driver.outcome == BATCH_NEEDS_MARK)
+		queue_collect(followers, queue_mark_key(job->key.relid),
+					  WAKE_WRITTEN | WAKE_FORCE | (job->flags & WAKE_BULK));
+	else if (driver.outcome == BATCH_PAUSED)
+	{
+		job->due = driver.retry_at;
+		job->firm = true;
+	}
+	else
+		job->again = driver.outcome == BATCH_MORE;
 }

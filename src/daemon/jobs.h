@@ -5,7 +5,6 @@
 #ifndef PD_JOBS_H
 #define PD_JOBS_H
 
-#include "agent/span.h"
 #include "catalog/cache.h"
 #include "daemon/queue.h"
 
@@ -16,7 +15,6 @@ extern void jobs_warm_up(void);
 
 /* The followers are the tasks that the job wakes once it has committed. */
 extern void jobs_run_mark(Job *job, Wakes *followers);
-extern void jobs_run_shard(Job *job, Wakes *followers, const WorkerSlot *slot,
-						   YieldCheck should_yield);
+extern void jobs_run_shard(Job *job, Wakes *followers);
 
 #endif

@@ -5,14 +5,13 @@
  * A worker stays in its database for as long as nobody else needs the slot, so
  * that a commit reaches it in one hop.  When slots are short, the database
  * whose work has waited longest gets the next one, and the launcher asks a
- * worker to leave: an idle one, or else one that has had its turn.
+ * worker to leave: an idle one, or else one that has had its time slice.
  */
 #include "postgres.h"
 
 #include <signal.h>
 
 #include "miscadmin.h"
-#include "pgstat.h"
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
@@ -31,9 +30,9 @@
 #define SCAN_INTERVAL SECS(10)
 
 /* How long a busy worker may keep its slot while a database has none. */
-#define TURN MSECS(200)
+#define TIME_SLICE MSECS(200)
 
-/* The turn begins with its first batch, unless that takes this long to come. */
+/* The slice begins with its first batch, unless that takes this long to come. */
 #define LONGEST_START SECS(5)
 
 /* A database takes another's idle worker as its second once its tasks have waited this long. */
@@ -212,11 +211,11 @@ rank_for_leaving(const WorkerSlot *slot, const Demand *demand, TimestampTz now)
 	if (!OidIsValid(slot->database) || !slot->connected || slot->detached || slot->leave_since != 0)
 		return 0;
 	is_second = pool_count_workers(slot->database) > 1;
-	if (slot->asleep && (demand->need == NEED_WORKER || now - slot->needed_at >= TURN))
+	if (slot->asleep && (demand->need == NEED_WORKER || now - slot->needed_at >= TIME_SLICE))
 		return is_second ? 1 : 2;
 	if (demand->need == NEED_WORKER &&
-		(slot->turn_since != 0 ? now - slot->turn_since >= TURN
-							   : now - slot->started_at >= LONGEST_START))
+		(slot->slice_since != 0 ? now - slot->slice_since >= TIME_SLICE
+								: now - slot->started_at >= LONGEST_START))
 		return is_second ? 3 : 4;
 	return 0;
 }

@@ -26,6 +26,8 @@
 
 #define SHORTAGE_MEMORY SECS(5)
 
+WorkerSlot *my_slot = NULL;
+
 /* By now the transaction has been aborted, so the shard's lock is free. */
 static void
 detach(int code, Datum arg)

@@ -7,6 +7,9 @@
 
 #include "daemon/shared.h"
 
+/* NULL outside a worker. */
+extern WorkerSlot *my_slot;
+
 extern WorkerSlot *pool_attach(int index, uint32 generation);
 extern bool pool_should_leave(WorkerSlot *slot);
 

@@ -361,8 +361,8 @@ queue_take(WorkerSlot *slot, Job *job, TimestampTz *sleep_until)
 		slot->has_task = true;
 		slot->task = task->key;
 		slot->task_since = now;
-		if (slot->turn_since == 0 && task->key.projection != 0)
-			slot->turn_since = now;
+		if (slot->slice_since == 0 && task->key.projection != 0)
+			slot->slice_since = now;
 		slot->cancelled = false;
 		slot->seq_id = 0;
 		if (!(job->flags & WAKE_BULK) && OidIsValid(job->key.relid))

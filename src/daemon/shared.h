@@ -11,8 +11,8 @@
 #include "datatype/timestamp.h"
 #include "lib/ilist.h"
 #include "storage/latch.h"
+#include "storage/lock.h"
 #include "storage/lwlock.h"
-#include "storage/proc.h"
 #include "utils/hsearch.h"
 
 #define MAX_DATABASES 8192
@@ -104,7 +104,7 @@ typedef struct WorkerSlot
 	bool detached;
 	bool orphaned; /* its launcher is gone, so the worker frees the slot itself */
 	TimestampTz started_at;
-	TimestampTz turn_since; /* it took its first shard */
+	TimestampTz slice_since; /* it took its first shard */
 	bool connected;
 	bool asleep;			 /* and nobody has woken it */
 	TimestampTz needed_at;	 /* it last had more to do than upkeep and sweeps */

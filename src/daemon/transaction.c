@@ -7,8 +7,10 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/names.h"
 #include "base/role.h"
 #include "daemon/transaction.h"

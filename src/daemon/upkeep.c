@@ -10,19 +10,19 @@
 
 #include "commands/dbcommands.h"
 #include "miscadmin.h"
-#include "pgstat.h"
-#include "utils/lsyscache.h"
+#include "utils/backend_status.h"
 
 #include "agent/claim.h"
-#include "agent/control.h"
 #include "agent/tracker.h"
 #include "base/clock.h"
 #include "base/locks.h"
-#include "base/names.h"
+#include "base/memo.h"
 #include "base/settings.h"
 #include "catalog/marks.h"
+#include "daemon/jobs.h"
 #include "daemon/transaction.h"
 #include "daemon/upkeep.h"
+#include "store/watch.h"
 
 #define LANES_PER_ROUND 4
 #define LANES_PER_FULL_ROUND 256
@@ -60,18 +60,24 @@ upkeep_note_new_node(void)
 	node_changed = true;
 }
 
+/* The generation of the store's lanes that this process has last compared with the marks. */
+static uint64 *
+reconciled(const Store *store)
+{
+	static Memo generations;
+
+	return memo_get(&generations, store->generation, lane_id(store, ""), sizeof(uint64));
+}
+
 static Lane *
 lock_missing_tenant(Store *store, const char *tenant, List *projections)
 {
 	Lane *lane = palloc(sizeof(Lane));
-	ListCell *cell;
 
 	*lane = (Lane){.store = store, .tenant = tenant, .id = lane_id(store, tenant)};
-	foreach(cell, projections)
-	{
-		if (!claim_try_for_batch(((Projection *) lfirst(cell))->id, lane))
+	foreach_ptr(Projection, projection, projections)
+		if (!claim_try_for_batch(projection->id, lane))
 			return NULL;
-	}
 	return locks_try(LOCK_MARK, lane->id, ExclusiveLock) ? lane : NULL;
 }
 
@@ -95,11 +101,9 @@ remove_tenants(Store *store, List *tenants)
 	}
 
 	lane_forget(store);
-	foreach(cell, locked)
-	{
-		if (lane_find(store, ((Lane *) lfirst(cell))->tenant) == NULL)
-			control_forget_tenant(lfirst(cell), projections);
-	}
+	foreach_ptr(Lane, other, locked)
+		if (lane_find(store, other->tenant) == NULL)
+			tracker_forget_lane(other, projections);
 }
 
 /* Merges the lanes with the stored marks.  Both are sorted. */
@@ -109,11 +113,9 @@ reconcile_tenants(Round *round, Store *store)
 	List *marks = marks_list_tenants(store);
 	List *missing = NIL;
 	int next = 0;
-	ListCell *cell;
 
-	foreach(cell, lane_list(store))
+	foreach_ptr(Lane, lane, lane_list(store))
 	{
-		Lane *lane = lfirst(cell);
 		int order = -1;
 
 		CHECK_FOR_INTERRUPTS();
@@ -127,7 +129,7 @@ reconcile_tenants(Round *round, Store *store)
 	}
 	missing = list_concat(missing, list_copy_tail(marks, next));
 
-	store->reconciled = lane_generation(store);
+	*reconciled(store) = lane_generation(store);
 	if (missing != NIL)
 		remove_tenants(store, missing);
 }
@@ -141,7 +143,7 @@ survey_store(void *arg)
 	/* One that nobody watched may have missed wake-ups: it is new, or was created again. */
 	round->sweep_wanted |= !watch_is_watched(store) && watch_store(store);
 	lane_recheck(store, false);
-	if (store->reconciled != lane_generation(store))
+	if (*reconciled(store) != lane_generation(store))
 		reconcile_tenants(round, store);
 	round->lanes = list_concat(round->lanes, lane_list(store));
 }
@@ -194,8 +196,11 @@ survey(void *arg)
 
 	/* A store that has a problem now may be whole again later. */
 	round->has_stores = false;
-	foreach(cell, catalog != NULL ? catalog->stores : NIL)
-		round->has_stores |= ((Store *) lfirst(cell))->armed;
+	if (catalog != NULL)
+	{
+		foreach_ptr(Store, other, catalog->stores)
+			round->has_stores |= !other->restored;
+	}
 
 	jobs_forget_other_stores(stores, GetCurrentTimestamp() - ATTACH_PATIENCE);
 	foreach(cell, stores)
@@ -207,7 +212,7 @@ survey(void *arg)
 		error = attempt_run(survey_store, round);
 		if (error != NULL)
 		{
-			round->store->reconciled = 0;
+			*reconciled(round->store) = 0;
 			transaction_log_error(error, "read a store's tenants");
 		}
 	}

@@ -19,7 +19,6 @@
 #include "tcop/utility.h"
 #include "utils/syscache.h"
 
-#include "base/compat.h"
 #include "base/settings.h"
 #include "daemon/utility.h"
 #include "daemon/wake.h"
@@ -112,9 +111,9 @@ vacate_for(Node *command)
 			vacate_extension(((AlterExtensionStmt *) command)->extname);
 			break;
 		case T_DropStmt:
-			foreach(cell, ((DropStmt *) command)->removeType == OBJECT_EXTENSION
-							  ? ((DropStmt *) command)->objects
-							  : NIL)
+			if (((DropStmt *) command)->removeType != OBJECT_EXTENSION)
+				break;
+			foreach(cell, ((DropStmt *) command)->objects)
 				vacate_extension(strVal(lfirst(cell)));
 			break;
 		default:

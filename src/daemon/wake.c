@@ -20,6 +20,7 @@
 
 #include "base/locks.h"
 #include "daemon/pool.h"
+#include "daemon/queue.h"
 #include "daemon/wake.h"
 #include "store/watch.h"
 
@@ -36,7 +37,7 @@ typedef struct Pending
 	bool scan;
 	bool hasten_marks;
 	Oid blocked;
-	List *written; /* the stores' mt_events */
+	List *written; /* the stores' events tables */
 	Wakes wakes;
 } Pending;
 
@@ -113,27 +114,19 @@ note_table(Relation table, Oid root, bool inserts)
 static void
 executor_start(QueryDesc *query, int flags)
 {
-	ListCell *cell;
-
 	(next_executor_start != NULL ? next_executor_start : standard_ExecutorStart)(query, flags);
-	foreach(cell, query->estate->es_opened_result_relations)
-		note_table(((ResultRelInfo *) lfirst(cell))->ri_RelationDesc, InvalidOid,
+	foreach_ptr(ResultRelInfo, resultrelinfo, query->estate->es_opened_result_relations)
+		note_table(resultrelinfo->ri_RelationDesc, InvalidOid,
 				   query->operation != CMD_UPDATE && query->operation != CMD_DELETE);
 }
 
 static void
 executor_end(QueryDesc *query)
 {
-	ListCell *cell;
-
-	foreach(cell, query->estate->es_tuple_routing_result_relations)
-	{
-		ResultRelInfo *leaf = lfirst(cell);
-
+	foreach_ptr(ResultRelInfo, leaf, query->estate->es_tuple_routing_result_relations)
 		if (leaf->ri_RootResultRelInfo != NULL)
 			note_table(leaf->ri_RelationDesc,
 					   RelationGetRelid(leaf->ri_RootResultRelInfo->ri_RelationDesc), true);
-	}
 	(next_executor_end != NULL ? next_executor_end : standard_ExecutorEnd)(query);
 }
 
@@ -270,12 +263,11 @@ void
 wake_shards(const Projection *projection, List *lanes)
 {
 	uint8 flags = WAKE_FORCE | (list_length(lanes) > MAX_LIVE_SHARDS ? WAKE_BULK : 0);
-	ListCell *cell;
 
-	foreach(cell, shared != NULL ? lanes : NIL)
+	if (shared == NULL)
+		return;
+	foreach_ptr(Lane, lane, lanes)
 	{
-		Lane *lane = lfirst(cell);
-
 		if (lane->problem != NULL)
 			continue;
 		add_wake(queue_mark_key(lane->relid), flags | WAKE_SHARDS);

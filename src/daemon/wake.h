@@ -5,7 +5,8 @@
 #ifndef PD_WAKE_H
 #define PD_WAKE_H
 
-#include "daemon/queue.h"
+#include "catalog/projection.h"
+#include "store/lane.h"
 
 extern void wake_install_hooks(void);
 

@@ -22,6 +22,7 @@
 
 #include "base/clock.h"
 #include "base/settings.h"
+#include "daemon/jobs.h"
 #include "daemon/pool.h"
 #include "daemon/upkeep.h"
 #include "daemon/worker.h"
@@ -33,8 +34,6 @@
 #define KEPT_MEMORY (4 * 1024 * 1024)
 
 #define STATISTICS_INTERVAL SECS(1)
-
-static WorkerSlot *my_slot = NULL;
 
 /* Whatever ALTER DATABASE or postgresql.conf says. */
 static void
@@ -56,7 +55,7 @@ pin_settings(void)
 		/* Each of our many looks for a deadlock would be logged. */
 		{"log_lock_waits", "off"},
 
-		/* A batch that a crash loses is lost whole, and is done again.  See jobs.c too. */
+		/* A batch that a crash loses is lost whole, and is done again.  See driver.c too. */
 		{"synchronous_commit", "off"}};
 
 	for (size_t i = 0; i < lengthof(settings); i++)
@@ -88,12 +87,6 @@ reload_settings(void)
 	queue_wake(queue_upkeep_key(MyDatabaseId), WAKE_FORCE);
 }
 
-static bool
-should_yield(int64 elapsed)
-{
-	return ConfigReloadPending || queue_should_yield(my_slot, elapsed);
-}
-
 static void
 run_job(Job *job)
 {
@@ -104,7 +97,7 @@ run_job(Job *job)
 	else if (job->key.projection == 0)
 		jobs_run_mark(job, &followers);
 	else
-		jobs_run_shard(job, &followers, my_slot, should_yield);
+		jobs_run_shard(job, &followers);
 	queue_finish(my_slot, job, &followers);
 }
 
@@ -193,7 +186,6 @@ projection_daemon_worker_main(Datum arg)
 	my_slot = pool_attach(DatumGetInt32(arg), generation);
 	if (my_slot == NULL)
 		proc_exit(0);
-	applier_last_seq_id = &my_slot->seq_id;
 
 	BackgroundWorkerInitializeConnectionByOid(my_slot->database, InvalidOid, 0);
 	pin_settings();

@@ -12,22 +12,22 @@
 #include "base/settings.h"
 #include "store/event.h"
 
-const EventColumn event_columns[EVENT_NFIELDS] = {
-	[EVENT_SEQ_ID] = {"seq_id", "seq_id", INT8OID, true},
-	[EVENT_ID] = {"id", "id", UUIDOID, true},
-	[EVENT_STREAM_ID] = {"stream_id", "stream_id", TEXTOID, true},
-	[EVENT_VERSION] = {"version", "version", INT8OID, true},
-	[EVENT_TYPE] = {"type", "type", TEXTOID, true},
-	[EVENT_DATA] = {"data", "data", JSONBOID, true},
-	[EVENT_TIMESTAMP] = {"timestamp", "timestamp", TIMESTAMPTZOID, true},
-	[EVENT_TENANT_ID] = {"tenant_id", "tenant_id", TEXTOID, true},
-	[EVENT_HEADERS] = {"headers", "headers", JSONBOID, false},
-	[EVENT_CORRELATION_ID] = {"correlation_id", "correlation_id", TEXTOID, false},
-	[EVENT_CAUSATION_ID] = {"causation_id", "causation_id", TEXTOID, false},
-	[EVENT_USER_NAME] = {"user_name", "user_name", TEXTOID, false},
-	[EVENT_DOTNET_TYPE] = {"dotnet_type", "mt_dotnet_type", TEXTOID, false},
-	[EVENT_BDATA] = {"bdata", "bdata", BYTEAOID, false},
-	[EVENT_STREAM_KEY] = {NULL, "stream_id", UUIDOID, true},
+const EventAttribute event_attributes[EVENT_NFIELDS] = {
+	[EVENT_SEQ_ID] = {"seq_id", INT8OID},
+	[EVENT_ID] = {"id", UUIDOID},
+	[EVENT_STREAM_ID] = {"stream_id", TEXTOID},
+	[EVENT_VERSION] = {"version", INT8OID},
+	[EVENT_TYPE] = {"type", TEXTOID},
+	[EVENT_DATA] = {"data", JSONBOID},
+	[EVENT_TIMESTAMP] = {"timestamp", TIMESTAMPTZOID},
+	[EVENT_TENANT_ID] = {"tenant_id", TEXTOID},
+	[EVENT_HEADERS] = {"headers", JSONBOID},
+	[EVENT_CORRELATION_ID] = {"correlation_id", TEXTOID},
+	[EVENT_CAUSATION_ID] = {"causation_id", TEXTOID},
+	[EVENT_USER_NAME] = {"user_name", TEXTOID},
+	[EVENT_DOTNET_TYPE] = {"dotnet_type", TEXTOID},
+	[EVENT_BDATA] = {"bdata", BYTEAOID},
+	[EVENT_STREAM_KEY] = {NULL, UUIDOID},
 };
 
 /* Can a column's values be used as the wanted type, unconverted? */
@@ -74,7 +74,7 @@ compare_ranges(const ListCell *left, const ListCell *right)
 	return (a > b) - (a < b);
 }
 
-/* Both lists as one, for EventFilter.excluded. */
+/* Both lists as one, for Selection.excluded. */
 List *
 event_merge_ranges(List *left, List *right)
 {

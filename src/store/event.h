@@ -8,6 +8,8 @@
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 
+#include "base/json.h"
+
 /* The attributes of the SQL type "event", in order, and one more. */
 typedef enum EventField
 {
@@ -29,27 +31,26 @@ typedef enum EventField
 	EVENT_NFIELDS
 } EventField;
 
+#define EVENT_FIRST_OPTIONAL EVENT_HEADERS
 #define EVENT_NATTS EVENT_STREAM_KEY
 
 /* Sets of fields. */
 #define FIELD(field) (1U << (field))
 #define ALL_FIELDS (FIELD(EVENT_NATTS) - 1)
 
-typedef struct EventColumn
+typedef struct EventAttribute
 {
-	const char *attribute; /* in the type "event" */
-	const char *name;	   /* in mt_events */
+	const char *name;
 	Oid type;
-	bool required;
-} EventColumn;
+} EventAttribute;
 
-extern const EventColumn event_columns[EVENT_NFIELDS];
+extern const EventAttribute event_attributes[EVENT_NFIELDS];
 
 typedef struct Event
 {
 	Datum values[EVENT_NFIELDS];
 	bool nulls[EVENT_NFIELDS]; /* also the fields that nobody asked for */
-	const void *tag;		   /* from the filter's classify function */
+	const void *tag;		   /* from the selection's classify function */
 } Event;
 
 /* Sequence numbers, both ends included. */

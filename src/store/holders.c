@@ -13,10 +13,8 @@
 #include "storage/shmem.h"
 #include "utils/snapmgr.h"
 
-#include "base/compat.h"
 #include "base/locks.h"
 #include "base/relations.h"
-#include "base/sql.h"
 #include "store/holders.h"
 
 /* By process, the last transaction that declared itself read-only.  NULL without the preload. */
@@ -175,14 +173,9 @@ List *
 holders_ids(List *holders)
 {
 	List *ids = NIL;
-	ListCell *cell;
 
-	foreach(cell, holders)
-	{
-		VirtualTransactionId *vxid = lfirst(cell);
-
+	foreach_ptr(VirtualTransactionId, vxid, holders)
 		ids = lappend(ids, psprintf("%d/%u", compat_vxid_process(*vxid), vxid->localTransactionId));
-	}
 	return ids;
 }
 

@@ -5,6 +5,8 @@
 #ifndef PD_HOLDERS_H
 #define PD_HOLDERS_H
 
+#include "nodes/pg_list.h"
+
 #include "store/lane.h"
 
 extern Size holders_shmem_size(void);

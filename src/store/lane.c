@@ -1,33 +1,25 @@
 /*
  * lane.c
- *		Finds a store's tenants, with their leaves and sequences.
+ *		A store's lanes: finding them, and locking their tables.
  *
- * A tenant's id is not its suffix, and tenants may share a leaf, a sequence or
- * both.  So leaves are found by their bounds, and sequences through the
- * registry.  Marten adds and removes the parts of a tenant in separate
- * transactions; in between, the lane has a problem and is looked at again.
+ * A tenant's parts may be added and removed in separate transactions.  In
+ * between, its lane has a problem and is looked at again.
  */
 #include "postgres.h"
 
 #include "access/relation.h"
-#include "catalog/pg_class.h"
-#include "catalog/pg_inherits.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
-#include "nodes/parsenodes.h"
-#include "parser/scansup.h"
 #include "storage/lmgr.h"
 #include "utils/inval.h"
-#include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
 #include "base/changes.h"
 #include "base/names.h"
 #include "base/relations.h"
-#include "base/sql.h"
 #include "store/lane.h"
+#include "store/source.h"
 
 /* Looking again at incomplete tenants may take one part in this many of the time. */
 #define RECHECK_SHARE 200
@@ -37,249 +29,107 @@ typedef struct LaneSet
 	MemoryContext context;
 	uint64 generation;
 	List *lanes; /* sorted by tenant */
-	HTAB *by_tenant;
-	HTAB *by_relid;
+	HTAB *index;
 	bool incomplete;
 	TimestampTz recheck_at;
 } LaneSet;
 
-typedef struct TenantEntry
+/* The lanes with this id, or on the table or sequence with this OID. */
+typedef struct IndexEntry
 {
-	const char *tenant;
-	Lane *lane;
-} TenantEntry;
-
-typedef struct RelidEntry
-{
-	Oid relid;
+	uint64 key;
 	List *lanes;
-} RelidEntry;
+} IndexEntry;
 
-static uint32
-hash_tenant(const void *key, Size size)
-{
-	return (uint32) names_hash(*(const char *const *) key, 0);
-}
-
-static int
-compare_tenants(const void *left, const void *right, Size size)
-{
-	return strcmp(*(const char *const *) left, *(const char *const *) right);
-}
-
-static int
-compare_lanes(const ListCell *left, const ListCell *right)
-{
-	return strcmp(((Lane *) lfirst(left))->tenant, ((Lane *) lfirst(right))->tenant);
-}
-
+/* The key is the tenant as lane_key() gives it. */
 uint64
 lane_id(const Store *store, const char *key)
 {
 	return names_hash(key, names_hash(store->name, 0));
 }
 
-/* Finds or adds a lane. */
-static Lane *
-enter_lane(LaneSet *set, Store *store, const char *tenant)
-{
-	const char *key = tenant != NULL ? tenant : "";
-	TenantEntry *entry = hash_search(set->by_tenant, &key, HASH_FIND, NULL);
-	MemoryContext caller;
-	Lane *lane;
-
-	if (entry != NULL)
-		return entry->lane;
-
-	caller = MemoryContextSwitchTo(set->context);
-	lane = palloc0(sizeof(Lane));
-	lane->store = store;
-	lane->tenant = tenant != NULL ? pstrdup(tenant) : NULL;
-	lane->id = lane_id(store, key);
-	key = lane_key(lane);
-	((TenantEntry *) hash_search(set->by_tenant, &key, HASH_ENTER, NULL))->lane = lane;
-	set->lanes = lappend(set->lanes, lane);
-	MemoryContextSwitchTo(caller);
-	return lane;
-}
-
-/* Files a lane under a table or sequence, and returns all that are filed there. */
+/* Files a lane under a key, and returns all that are filed there. */
 static List *
-index_lane(LaneSet *set, Oid relid, Lane *lane)
+index_lane(LaneSet *set, uint64 key, Lane *lane)
 {
-	MemoryContext caller = MemoryContextSwitchTo(set->context);
 	bool found;
-	RelidEntry *entry = hash_search(set->by_relid, &relid, HASH_ENTER, &found);
+	IndexEntry *entry = hash_search(set->index, &key, HASH_ENTER, &found);
 
 	entry->lanes = lappend(found ? entry->lanes : NIL, lane);
-	MemoryContextSwitchTo(caller);
 	return entry->lanes;
 }
 
+/* Copies a lane into the set, whose memory context is current. */
 static void
-set_table(LaneSet *set, Lane *lane, Oid relid)
+add_lane(LaneSet *set, Store *store, const Lane *described)
 {
-	lane->relid = relid;
-	(void) index_lane(set, relid, lane);
-}
+	Lane *lane = palloc(sizeof(Lane));
 
-static List *
-partition_values(Oid leaf)
-{
-	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(leaf));
-	List *values = NIL;
-	Datum bound;
-	bool isnull;
+	*lane = *described;
+	lane->store = store;
+	lane->tenant = described->tenant != NULL ? pstrdup(described->tenant) : NULL;
+	lane->id = lane_id(store, lane_key(lane));
+	set->lanes = lappend(set->lanes, lane);
+	set->incomplete |= lane->problem != NULL;
 
-	if (!HeapTupleIsValid(tuple))
-		return NIL;
-	bound = SysCacheGetAttr(RELOID, tuple, Anum_pg_class_relpartbound, &isnull);
-	if (!isnull)
-		values = castNode(PartitionBoundSpec, stringToNode(TextDatumGetCString(bound)))->listdatums;
-	ReleaseSysCache(tuple);
-	return values;
-}
-
-static void
-read_leaves(LaneSet *set, Store *store)
-{
-	ListCell *leaf;
-	ListCell *value;
-
-	foreach(leaf, find_inheritance_children(store->events.relid, NoLock))
+	(void) index_lane(set, lane->id, lane);
+	if (OidIsValid(lane->relid))
+		(void) index_lane(set, lane->relid, lane);
+	if (OidIsValid(lane->sequence))
 	{
-		CHECK_FOR_INTERRUPTS();
-		foreach(value, partition_values(lfirst_oid(leaf)))
-		{
-			Const *tenant = lfirst_node(Const, value);
+		List *sharers = index_lane(set, lane->sequence, lane);
 
-			if (!tenant->constisnull)
-				set_table(set, enter_lane(set, store, TextDatumGetCString(tenant->constvalue)),
-						  lfirst_oid(leaf));
-		}
-	}
-}
-
-/* Unlike a leaf's, this name keeps the suffix's case. */
-char *
-lane_sequence_name(const char *suffix)
-{
-	char *name = psprintf(EVENTS_SEQUENCE "_%s", suffix);
-
-	truncate_identifier(name, (int) strlen(name), false);
-	return name;
-}
-
-static void
-read_registry(LaneSet *set, Store *store)
-{
-	SqlResult rows;
-
-	/* The store's owner has chosen this table, and it may be anyone's. */
-	relations_check_rights(store->registry.relid, store->events.owner, ACL_SELECT);
-	rows = sql_run_once(
-		store->registry.owner,
-		psprintf(
-			"SELECT partition_value, partition_suffix FROM %s WHERE partition_value IS NOT NULL",
-			store->registry.name),
-		NULL);
-
-	while (sql_next(&rows))
-	{
-		Lane *lane = enter_lane(set, store, sql_text(&rows));
-		char *suffix = sql_text(&rows);
-		List *sharers;
-
-		lane->registered = true;
-		if (suffix != NULL)
-			lane->sequence = get_relname_relid(lane_sequence_name(suffix), store->namespace);
-		if (!OidIsValid(lane->sequence))
-			continue;
-
-		sharers = index_lane(set, lane->sequence, lane);
 		if (list_length(sharers) > 1)
 			lane->shares_sequence = ((Lane *) linitial(sharers))->shares_sequence = true;
 	}
 }
 
-static void
-read_tenants(LaneSet *set, Store *store)
-{
-	ListCell *cell;
-
-	read_leaves(set, store);
-	read_registry(set, store);
-	list_sort(set->lanes, compare_lanes);
-
-	foreach(cell, set->lanes)
-	{
-		Lane *lane = lfirst(cell);
-
-		if (!lane->registered)
-			lane->problem = "has no row in " REGISTRY_TABLE;
-		else if (!OidIsValid(lane->relid))
-			lane->problem = "has no partition of " EVENTS_TABLE;
-		else if (!OidIsValid(lane->sequence))
-			lane->problem = "has no sequence";
-		set->incomplete |= lane->problem != NULL;
-	}
-}
-
-static LaneSet *
-create_set(void)
-{
-	static uint64 generation = 0;
-	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon lanes",
-												  ALLOCSET_SMALL_SIZES);
-	LaneSet *set = MemoryContextAllocZero(context, sizeof(LaneSet));
-	HASHCTL tenants = {.keysize = sizeof(char *),
-					   .entrysize = sizeof(TenantEntry),
-					   .hash = hash_tenant,
-					   .match = compare_tenants,
-					   .hcxt = context};
-	HASHCTL relids = {.keysize = sizeof(Oid), .entrysize = sizeof(RelidEntry), .hcxt = context};
-
-	set->context = context;
-	set->generation = ++generation;
-	set->by_tenant = hash_create("lanes by tenant", 8, &tenants,
-								 HASH_ELEM | HASH_FUNCTION | HASH_COMPARE | HASH_CONTEXT);
-	set->by_relid =
-		hash_create("lanes by relation", 8, &relids, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	return set;
-}
-
+/* Asks the source on first use.  The set lasts as long as the store, or until lane_forget(). */
 static LaneSet *
 get_set(Store *store)
 {
+	static uint64 generation = 0;
+	HASHCTL control = {.keysize = sizeof(uint64), .entrysize = sizeof(IndexEntry)};
 	TimestampTz started;
 	MemoryContext scratch;
 	MemoryContext caller;
+	List *described;
 	LaneSet *set;
 
 	if (store->lanes != NULL)
 		return store->lanes;
-	store_check_usable(store);
+	source_check_usable(store);
 
 	started = GetCurrentTimestamp();
-	set = create_set();
 	scratch = AllocSetContextCreate(CurrentMemoryContext, "reading lanes", ALLOCSET_DEFAULT_SIZES);
+	control.hcxt = AllocSetContextCreate(scratch, "projection_daemon lanes", ALLOCSET_SMALL_SIZES);
 	caller = MemoryContextSwitchTo(scratch);
-	if (store_is_partitioned(store))
-		read_tenants(set, store);
-	else
-	{
-		Lane *lane = enter_lane(set, store, NULL);
+	described = store_is_partitioned(store) ? store->source->list_tenants(store) : NIL;
 
-		set_table(set, lane, store->events.relid);
-		lane->sequence = store->sequence;
-	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(scratch);
-
+	MemoryContextSwitchTo(control.hcxt);
+	set = palloc0(sizeof(LaneSet));
+	set->context = control.hcxt;
+	set->generation = ++generation;
+	set->index = hash_create("lanes", 8, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	if (!store_is_partitioned(store))
+		add_lane(set, store, &(Lane){.relid = store->events.relid, .sequence = store->sequence});
+	foreach_ptr(Lane, lane, described)
+		add_lane(set, store, lane);
 	set->recheck_at = started + (GetCurrentTimestamp() - started) * RECHECK_SHARE;
+
+	MemoryContextSwitchTo(caller);
 	MemoryContextSetParent(set->context, GetMemoryChunkContext(store));
+	MemoryContextDelete(scratch);
 	store->lanes = set;
 	return set;
+}
+
+static List *
+look_up(Store *store, uint64 key)
+{
+	IndexEntry *entry = hash_search(get_set(store)->index, &key, HASH_FIND, NULL);
+
+	return entry != NULL ? entry->lanes : NIL;
 }
 
 /* Lanes that callers have in hand stay valid until the transaction ends. */
@@ -297,23 +147,27 @@ lane_list(Store *store)
 	return get_set(store)->lanes;
 }
 
-/* The tenant is NULL for a store that is not partitioned. */
+/* NULL if there is none. */
+Lane *
+lane_find_id(Store *store, uint64 id)
+{
+	List *lanes = look_up(store, id);
+
+	return lanes != NIL ? linitial(lanes) : NULL;
+}
+
+/* The same by tenant, which is NULL for a store that is not partitioned. */
 Lane *
 lane_find(Store *store, const char *tenant)
 {
-	const char *key = tenant != NULL ? tenant : "";
-	TenantEntry *entry = hash_search(get_set(store)->by_tenant, &key, HASH_FIND, NULL);
-
-	return entry != NULL ? entry->lane : NULL;
+	return lane_find_id(store, lane_id(store, tenant != NULL ? tenant : ""));
 }
 
 /* The lanes whose appends go to this table. */
 List *
 lane_list_on(Store *store, Oid relid)
 {
-	RelidEntry *entry = hash_search(get_set(store)->by_relid, &relid, HASH_FIND, NULL);
-
-	return entry != NULL ? entry->lanes : NIL;
+	return look_up(store, relid);
 }
 
 /* Changes whenever this process has read the store's tenants again. */
@@ -324,7 +178,7 @@ lane_generation(Store *store)
 }
 
 /*
- * A new registry row or sequence sends no invalidation for mt_events, so a set
+ * A new registry row or sequence sends no invalidation for the store, so a set
  * with incomplete tenants has to be read again.
  */
 void

@@ -15,11 +15,9 @@ typedef struct Lane
 	const char *tenant; /* NULL unless the store is partitioned */
 	uint64 id;
 	const char *problem; /* a tenant that is only partly there */
-	bool registered;	 /* has a row in the tenant registry */
-	Oid relid;			 /* the table that its appends lock: the tenant's leaf, or mt_events */
+	Oid relid;			 /* the table that its appends lock: the tenant's, or the store's */
 	Oid sequence;
 	bool shares_sequence;
-	struct MarkProbe *probe; /* this process's progress at a hole */
 } Lane;
 
 /* What a mark is checked against. */
@@ -33,6 +31,7 @@ typedef struct LaneState
 extern uint64 lane_id(const Store *store, const char *key);
 extern List *lane_list(Store *store);
 extern Lane *lane_find(Store *store, const char *tenant);
+extern Lane *lane_find_id(Store *store, uint64 id);
 extern List *lane_list_on(Store *store, Oid relid);
 extern uint64 lane_generation(Store *store);
 extern void lane_forget(Store *store);
@@ -41,8 +40,6 @@ extern void lane_check_usable(const Lane *lane);
 extern LaneState lane_lock(Lane *lane);
 extern List *lane_lock_leaves(const Lane *lane);
 extern void lane_unlock(List *leaves);
-extern char *lane_sequence_name(const char *suffix);
-
 /* The tenant as a key of the extension's tables. */
 static inline const char *
 lane_key(const Lane *lane)

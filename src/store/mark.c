@@ -12,14 +12,13 @@
 #include "postgres.h"
 
 #include "common/hashfn.h"
-#include "miscadmin.h"
 #include "storage/lock.h"
 #include "utils/memutils.h"
 
-#include "base/clock.h"
 #include "store/holders.h"
 #include "store/mark.h"
 #include "store/scan.h"
+#include "store/watch.h"
 
 /* This far behind the sequence, a probe is cheaper than reading the numbers. */
 #define PROBE_DISTANCE 200
@@ -68,7 +67,7 @@ mark_verify(const Lane *lane, const LaneState *state, const Mark *mark)
 bool
 mark_walk(const Lane *lane, const LaneState *state, int64 *position, int64 upto, int max_steps)
 {
-	LaneScan *scan = scan_open(lane, ForwardScanDirection);
+	LaneScan *scan = scan_open(lane, ForwardScanDirection, InvalidSnapshot);
 	int steps = 0;
 
 	scan_seek(scan, *position, upto);
@@ -100,7 +99,7 @@ static void
 end_probe(MarkProbe *probe)
 {
 	list_free_deep(probe->holders);
-	*probe = (MarkProbe){.shared = probe->shared, .row = probe->row};
+	*probe = (MarkProbe){.shared = probe->shared};
 }
 
 static void
@@ -135,7 +134,7 @@ begin_grace(const Lane *lane, const Mark *mark, MarkProbe *probe)
 	probe->grace.loose_upto = loose.upto;
 	probe->grace.ends_at = Min(loose.drawn_at, now) + store->gap_grace;
 	if (probe->shared && lane->tenant == NULL && loose.upto > mark->value)
-		watch_share_grace(store, &probe->grace);
+		watch_put_note(store, NOTE_OF_MARK, &probe->grace, sizeof(Grace));
 }
 
 static bool
@@ -155,7 +154,7 @@ probe_has_passed(const Lane *lane, const Mark *mark, MarkProbe *probe)
 static void
 resume_probe(const Lane *lane, const LaneState *state, const Mark *mark, MarkProbe *probe)
 {
-	Grace grace;
+	Grace grace = {0};
 
 	if (is_useful(&probe->grace, state, mark) && state->sequence.unsafe == NULL)
 		return;
@@ -164,7 +163,7 @@ resume_probe(const Lane *lane, const LaneState *state, const Mark *mark, MarkPro
 		mark->value >= state->sequence.value)
 		return;
 
-	grace = watch_get_grace(lane->store);
+	watch_get_note(lane->store, NOTE_OF_MARK, &grace, sizeof(Grace));
 	if (is_useful(&grace, state, mark) &&
 		grace.ends_at <= GetCurrentTimestamp() + lane->store->gap_grace)
 	{
@@ -173,8 +172,9 @@ resume_probe(const Lane *lane, const LaneState *state, const Mark *mark, MarkPro
 	}
 }
 
+/* Walks the unbroken runs, and passes the holes between them as far as the probe allows. */
 static MarkOutcome
-climb(const Lane *lane, const LaneState *state, Mark *mark, MarkProbe *probe)
+pass_holes(const Lane *lane, const LaneState *state, Mark *mark, MarkProbe *probe)
 {
 	bool may_probe = state->sequence.unsafe == NULL;
 	bool at_hole = false;
@@ -231,7 +231,7 @@ MarkOutcome
 mark_advance(const Lane *lane, const LaneState *state, Mark *mark, MarkProbe *probe)
 {
 	int64 before = mark->value;
-	MarkOutcome outcome = climb(lane, state, mark, probe);
+	MarkOutcome outcome = pass_holes(lane, state, mark, probe);
 
 	mark->sequence_value = state->sequence.value;
 	mark->sequence_file = state->sequence.file;

@@ -8,7 +8,6 @@
 #include "utils/uuid.h"
 
 #include "store/lane.h"
-#include "store/watch.h"
 
 /* Enough steps to cover the hour for which a hole is remembered. */
 #define MARK_HISTORY_STEPS 16
@@ -36,7 +35,6 @@ typedef struct Mark
 
 	/* Not stored. */
 	int64 walked_from; /* there is no hole between this and the value */
-	int64 row_value;   /* what Marten's HighWaterMark row is to say */
 
 	/* For the high_water view. */
 	bool stored;
@@ -45,6 +43,15 @@ typedef struct Mark
 	int node;
 } Mark;
 
+/* Numbers whose drawers have all ended, and which may be passed after a wait. */
+typedef struct Grace
+{
+	int64 target;
+	int64 loose_upto;
+	TimestampTz ends_at;
+	uint64 files; /* of the table and sequence that it was observed on */
+} Grace;
+
 /* An attempt to pass the holes up to grace.target.  Zeroed, there is none. */
 typedef struct MarkProbe
 {
@@ -52,7 +59,6 @@ typedef struct MarkProbe
 	List *holders; /* in the probe's own memory context */
 	TimestampTz since;
 	bool shared; /* its process publishes marks */
-	RowHold row; /* outlasts the attempt; see mark_row.c */
 } MarkProbe;
 
 typedef enum MarkOutcome

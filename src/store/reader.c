@@ -1,110 +1,96 @@
 /*
  * reader.c
- *		Reads a lane's events into memory, filtered, a chunk at a time.
+ *		Reads a lane's events into memory, a chunk at a time, for one consumer or several.
  *
- * Only the fields that the caller uses are copied, and they are stored in the
- * plain form, so that no rule has to detoast them again.
+ * Each row is read once and shown to every selection.  Only the fields that
+ * one of them uses are copied, and they are stored in the plain form, so that
+ * no rule has to detoast them again.
  */
 #include "postgres.h"
 
 #include "access/detoast.h"
-#include "utils/memutils.h"
 
-#include "base/compat.h"
 #include "base/settings.h"
-#include "base/sql.h"
 #include "store/reader.h"
-#include "store/scan.h"
-#include "store/stream_filter.h"
-#include "store/type_names.h"
+#include "store/source.h"
 
-/* A chunk ends after this many rows even if the filter let none through. */
+/* A chunk ends after this many rows even if no selection took any. */
 #define MAX_CHUNK_ROWS 50000
 
 /* More gaps than a shard keeps; the oldest are dropped as we go. */
 #define MAX_GAPS 2000
 
+#define FIRST_CAPACITY 16
 #define BLOCK_BYTES 4000
 #define UUID_TEXT_LEN 36
 
-typedef struct ReaderState
+/* The reader lives in the current memory context.  Without a snapshot it takes a new one. */
+Reader *
+reader_open(const Lane *lane, const Selection *selection, Snapshot snapshot)
 {
-	const EventFilter *filter;
-	LaneScan *scan;
-	StreamFilter *stream_filter;
-	int next_excluded;
-	EventField wanted[EVENT_NFIELDS];
-	int nwanted;
+	Reader *reader = palloc0(sizeof(Reader));
 
-	MemoryContext context;		 /* the caller's */
-	MemoryContext chunk_context; /* reset by each read */
-	char *free_space;
-	Size free_bytes;
-} ReaderState;
-
-EventReader *
-reader_open(const Lane *lane, const EventFilter *filter)
-{
-	EventReader *reader = palloc0(sizeof(EventReader));
-	ReaderState *state = palloc0(sizeof(ReaderState));
-
-	reader->state = state;
-	state->filter = filter;
-	state->context = CurrentMemoryContext;
-	state->chunk_context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon events",
-												 ALLOCSET_DEFAULT_SIZES);
-	state->scan = scan_open_as_of(lane, ForwardScanDirection, filter->snapshot);
-	if (filter->stream_type != NULL)
-		state->stream_filter = stream_filter_open(lane->store, filter->stream_type);
-
-	for (int field = EVENT_SEQ_ID + 1; field < EVENT_NFIELDS; field++)
-	{
-		if (filter->fields & FIELD(field))
-			state->wanted[state->nwanted++] = field;
-	}
+	reader->chunk_context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon events",
+												  ALLOCSET_DEFAULT_SIZES);
+	reader->scan = scan_open(lane, ForwardScanDirection, snapshot);
+	if (selection != NULL)
+		(void) reader_add(reader, selection);
 	return reader;
 }
 
-void
-reader_close(EventReader *reader)
+/* Adds a consumer, whose events each read leaves in the result. */
+Selector *
+reader_add(Reader *reader, const Selection *selection)
 {
-	scan_close(reader->state->scan);
-	MemoryContextDelete(reader->state->chunk_context);
+	Selector *selector = palloc0(sizeof(Selector));
+
+	selector->selection = *selection;
+	reader->selectors = lappend(reader->selectors, selector);
+	reader->fields |= selection->fields & ~FIELD(EVENT_SEQ_ID);
+	return selector;
 }
 
 void
-reader_seek(EventReader *reader, int64 after, int64 upto)
+reader_close(Reader *reader)
+{
+	scan_close(reader->scan);
+	MemoryContextDelete(reader->chunk_context);
+}
+
+/* The next reads are of the events with after < seq_id <= upto. */
+void
+reader_seek(Reader *reader, int64 after, int64 upto)
 {
 	reader->position = after;
 	reader->upto = upto;
-	reader->state->next_excluded = 0;
-	scan_seek(reader->state->scan, after, upto);
+	foreach_ptr(Selector, selector, reader->selectors)
+		selector->next_excluded = 0;
+	scan_seek(reader->scan, after, upto);
 }
 
 /* Small values are packed into blocks, which is much cheaper than palloc. */
 static void *
-allocate(EventReader *reader, Size size)
+allocate(Reader *reader, Size size)
 {
-	ReaderState *state = reader->state;
 	void *space;
 
 	reader->bytes_read += size;
 	size = MAXALIGN(size);
 	if (size > BLOCK_BYTES / 4)
 		return palloc(size);
-	if (size > state->free_bytes)
+	if (size > reader->free_bytes)
 	{
-		state->free_space = palloc(BLOCK_BYTES);
-		state->free_bytes = BLOCK_BYTES;
+		reader->free_space = palloc(BLOCK_BYTES);
+		reader->free_bytes = BLOCK_BYTES;
 	}
-	space = state->free_space;
-	state->free_space += size;
-	state->free_bytes -= size;
+	space = reader->free_space;
+	reader->free_space += size;
+	reader->free_bytes -= size;
 	return space;
 }
 
 static Datum
-copy_varlena(EventReader *reader, Datum value)
+copy_varlena(Reader *reader, Datum value)
 {
 	struct varlena *stored = (struct varlena *) DatumGetPointer(value);
 	struct varlena *copy;
@@ -124,15 +110,9 @@ copy_varlena(EventReader *reader, Datum value)
 	return PointerGetDatum(copy);
 }
 
-static Datum
-copy_uuid(EventReader *reader, Datum value)
-{
-	return PointerGetDatum(memcpy(allocate(reader, UUID_LEN), DatumGetPointer(value), UUID_LEN));
-}
-
 /* uuid_out() would be a tenth of the time that an array handler takes. */
 static Datum
-uuid_as_text(EventReader *reader, Datum value)
+uuid_as_text(Reader *reader, Datum value)
 {
 	static const int groups[] = {4, 2, 2, 2, 6};
 	const char *bytes = DatumGetPointer(value);
@@ -149,134 +129,87 @@ uuid_as_text(EventReader *reader, Datum value)
 	return PointerGetDatum(result);
 }
 
-static Datum
-copy_field(EventReader *reader, EventField field, Datum value)
-{
-	bool uuid_streams = !reader->state->scan->lane->store->text_streams;
-
-	if (field == EVENT_VERSION || field == EVENT_TIMESTAMP)
-		return value;
-	if (field == EVENT_ID || (field == EVENT_STREAM_KEY && uuid_streams))
-		return copy_uuid(reader, value);
-	if (field == EVENT_STREAM_ID && uuid_streams)
-		return uuid_as_text(reader, value);
-	return copy_varlena(reader, value);
-}
-
-/* The row must be deformed. */
-static inline bool
-has_value(const LeafScan *row, AttrNumber column)
-{
-	return column != InvalidAttrNumber && !row->slot->tts_isnull[column - 1];
-}
-
-static inline Datum
-get_value(const LeafScan *row, AttrNumber column)
-{
-	return row->slot->tts_values[column - 1];
-}
-
+/* Copies the fields in use out of a deformed row. */
 static void
-copy_event(EventReader *reader, const LeafScan *row, Event *event)
+copy_event(Reader *reader, const LeafScan *row, Event *event)
 {
-	ReaderState *state = reader->state;
+	bool uuid_streams = !reader->scan->lane->store->text_streams;
 
 	memset(event->nulls, true, sizeof(event->nulls));
 	event->values[EVENT_SEQ_ID] = Int64GetDatum(row->seq_id);
 	event->nulls[EVENT_SEQ_ID] = false;
+	reader->bytes_read += sizeof(int64);
 
-	for (int i = 0; i < state->nwanted; i++)
+	for (uint32 rest = reader->fields; rest != 0; rest &= rest - 1)
 	{
-		EventField field = state->wanted[i];
+		EventField field = pg_rightmost_one_pos32(rest);
+		Datum value;
 
-		/* A binary event's data is a placeholder. */
-		if (!has_value(row, row->columns[field]) ||
-			(field == EVENT_DATA && has_value(row, row->columns[EVENT_BDATA])))
+		/* A binary event's data is a placeholder, and so is an empty .NET type. */
+		if (!scan_has_value(row, row->columns[field]) ||
+			(field == EVENT_DATA && scan_has_value(row, row->columns[EVENT_BDATA])))
+			continue;
+		value = scan_get_value(row, row->columns[field]);
+		if (field == EVENT_DOTNET_TYPE && scan_text_equals(value, ""))
 			continue;
 
-		/* So is the empty .NET type that append() writes. */
-		if (field == EVENT_DOTNET_TYPE && scan_text_equals(get_value(row, row->columns[field]), ""))
-			continue;
-		event->values[field] = copy_field(reader, field, get_value(row, row->columns[field]));
+		if (field == EVENT_ID || (field == EVENT_STREAM_KEY && uuid_streams))
+			value = PointerGetDatum(
+				memcpy(allocate(reader, UUID_LEN), DatumGetPointer(value), UUID_LEN));
+		else if (field == EVENT_STREAM_ID && uuid_streams)
+			value = uuid_as_text(reader, value);
+		else if (field != EVENT_VERSION && field != EVENT_TIMESTAMP)
+			value = copy_varlena(reader, value);
+		event->values[field] = value;
 		event->nulls[field] = false;
 	}
 }
 
+/* Gives the row's event to each selection that takes it.  False if none does. */
 static bool
-is_excluded(ReaderState *state, int64 seq_id)
+offer_row(Reader *reader, LeafScan *row)
 {
-	List *excluded = state->filter->excluded;
-
-	for (; state->next_excluded < list_length(excluded); state->next_excluded++)
-	{
-		SeqRange *range = list_nth(excluded, state->next_excluded);
-
-		if (range->last >= seq_id)
-			return range->first <= seq_id;
-	}
-	return false;
-}
-
-static bool
-is_of_tenants(const LeafScan *row, List *tenants)
-{
-	AttrNumber column = row->columns[EVENT_TENANT_ID];
-	ListCell *cell;
-
-	foreach(cell, tenants)
-	{
-		if (has_value(row, column) && scan_text_equals(get_value(row, column), lfirst(cell)))
-			return true;
-	}
-	return tenants == NIL;
-}
-
-static inline bool
-is_set(const LeafScan *row, AttrNumber column)
-{
-	return has_value(row, column) && DatumGetBool(get_value(row, column));
-}
-
-/* The event's tag, or NULL if it is not to be delivered. */
-static const void *
-filter_row(ReaderState *state, LeafScan *row)
-{
-	const EventFilter *filter = state->filter;
-	const AttrNumber *columns = row->columns;
-	const void *tag = filter;
+	const Store *store = reader->scan->lane->store;
+	const Event *copied = NULL;
 	text *type;
-	size_t length;
 
 	slot_getallattrs(row->slot);
-	if (!has_value(row, columns[EVENT_TYPE]) || is_set(row, row->is_skipped) ||
-		(!filter->include_archived && is_set(row, row->is_archived)))
-		return NULL;
-
-	type = (text *) DatumGetPointer(get_value(row, columns[EVENT_TYPE]));
+	if (!scan_has_value(row, row->columns[EVENT_TYPE]) ||
+		(scan_has_value(row, row->is_skipped) &&
+		 DatumGetBool(scan_get_value(row, row->is_skipped))))
+		return false;
+	type = (text *) DatumGetPointer(scan_get_value(row, row->columns[EVENT_TYPE]));
 	if (!VARATT_IS_SHORT(type) || VARATT_IS_EXTERNAL(type))
 		type = pg_detoast_datum_packed(type);
-	length = VARSIZE_ANY_EXHDR(type);
-	if (type_names_is_tombstone(VARDATA_ANY(type), length))
-		return NULL;
-	if (filter->classify != NULL)
-		tag = filter->classify(filter->classify_arg, VARDATA_ANY(type), length);
+	if (store->source->is_filler(VARDATA_ANY(type), VARSIZE_ANY_EXHDR(type)))
+		return false;
 
-	if (tag == NULL || is_excluded(state, row->seq_id) || !is_of_tenants(row, filter->tenants))
-		return NULL;
-	if (filter->not_before != 0 &&
-		DatumGetTimestampTz(get_value(row, columns[EVENT_TIMESTAMP])) < filter->not_before)
-		return NULL;
-	if (state->stream_filter != NULL &&
-		!(has_value(row, columns[EVENT_STREAM_KEY]) && has_value(row, columns[EVENT_TENANT_ID]) &&
-		  stream_filter_passes(state->stream_filter, get_value(row, columns[EVENT_STREAM_KEY]),
-							   get_value(row, columns[EVENT_TENANT_ID]))))
-		return NULL;
-	return tag;
+	foreach_ptr(Selector, selector, reader->selectors)
+	{
+		const void *tag = selection_match(selector, store, row, type);
+		Event *event;
+
+		if (tag == NULL)
+			continue;
+		if (selector->events == NULL)
+			selector->events = palloc(selector->capacity * sizeof(Event));
+		else if (selector->count == selector->capacity)
+			selector->events =
+				repalloc(selector->events, (selector->capacity *= 2) * sizeof(Event));
+		event = &selector->events[selector->count++];
+		if (copied != NULL)
+			*event = *copied;
+		else
+			copy_event(reader, row, event);
+		event->tag = tag;
+		copied = event;
+	}
+	return copied != NULL;
 }
 
 /* The numbers after the position, up to last, have no row. */
 static void
-note_gap(EventReader *reader, int64 last)
+note_gap(Reader *reader, int64 last)
 {
 	MemoryContext caller;
 
@@ -284,7 +217,7 @@ note_gap(EventReader *reader, int64 last)
 		last <= reader->gaps_after)
 		return;
 
-	caller = MemoryContextSwitchTo(reader->state->context);
+	caller = MemoryContextSwitchTo(GetMemoryChunkContext(reader));
 	if (list_length(reader->gaps) == MAX_GAPS)
 	{
 		for (int i = 0; i < MAX_GAPS / 2; i++)
@@ -296,62 +229,56 @@ note_gap(EventReader *reader, int64 last)
 }
 
 /*
- * Returns the next events, which last until the next call.  There may be none
- * although the end is not reached: compare position with upto.
+ * Reads the next chunk, which lasts until the next call, and returns how many
+ * of its events someone takes.  *events gets the first selection's.  There may
+ * be none although the end is not reached: compare position with upto.
  */
 int
-reader_read(EventReader *reader, int max_events, Event **events)
+reader_read(Reader *reader, int max_events, Event **events)
 {
-	ReaderState *state = reader->state;
-	LaneScan *scan = state->scan;
+	LaneScan *scan = reader->scan;
 	Size byte_limit = reader->bytes_read + settings_batch_bytes() / 8;
-	int capacity = Min(max_events, MAX_CHUNK_EVENTS);
+	MemoryContext caller = MemoryContextSwitchTo(reader->chunk_context);
 	int count = 0;
 	int passed = 0;
 
-	MemoryContextReset(state->chunk_context);
-	state->free_bytes = 0;
-	if (reader->upto - reader->position < capacity)
-		capacity = (int) Max(reader->upto - reader->position, 1);
-	*events = MemoryContextAlloc(state->chunk_context, capacity * sizeof(Event));
+	MemoryContextReset(reader->chunk_context);
+	reader->free_bytes = 0;
+	foreach_ptr(Selector, selector, reader->selectors)
+	{
+		selector->capacity = Max(selector->count, FIRST_CAPACITY);
+		selector->events = NULL;
+		selector->count = 0;
+	}
 
 	while (scan->row != NULL && count < max_events && passed < MAX_CHUNK_ROWS &&
 		   reader->bytes_read < byte_limit)
 	{
-		MemoryContext caller = MemoryContextSwitchTo(state->chunk_context);
-		const void *tag = filter_row(state, scan->row);
-
-		if (tag == NULL)
-			passed++;
+		if (offer_row(reader, scan->row))
+			count++;
 		else
-		{
-			if (count == capacity)
-			{
-				capacity *= 2;
-				*events = repalloc(*events, capacity * sizeof(Event));
-			}
-			copy_event(reader, scan->row, &(*events)[count]);
-			(*events)[count++].tag = tag;
-			reader->bytes_read += sizeof(int64);
-		}
-		MemoryContextSwitchTo(caller);
-
+			passed++;
 		note_gap(reader, scan->row->seq_id - 1);
 		reader->position = scan->row->seq_id;
-		scan_advance(scan);
-	}
 
+		/* What the scan allocates must outlive the chunk. */
+		MemoryContextSwitchTo(caller);
+		scan_advance(scan);
+		MemoryContextSwitchTo(reader->chunk_context);
+	}
+	MemoryContextSwitchTo(caller);
 	if (scan->row == NULL)
 	{
 		note_gap(reader, reader->upto);
 		reader->position = reader->upto;
 	}
+	*events = ((Selector *) linitial(reader->selectors))->events;
 	return count;
 }
 
-/* The event with this number, if there is one and it passes the filter. */
+/* The event with this number, if there is one and the first selection takes it. */
 Event *
-reader_read_one(EventReader *reader, int64 seq_id)
+reader_read_one(Reader *reader, int64 seq_id)
 {
 	Event *event;
 
@@ -361,14 +288,14 @@ reader_read_one(EventReader *reader, int64 seq_id)
 	return reader_read(reader, 1, &event) > 0 ? event : NULL;
 }
 
-/* The same without a filter or a reader.  The event lasts as long as the caller's context. */
+/* The same without a selection or a reader.  The event lasts as long as the caller's context. */
 Event *
 reader_fetch(const Lane *lane, int64 seq_id, uint32 fields)
 {
-	EventFilter filter = {.include_archived = true, .fields = fields};
-	EventReader *reader = reader_open(lane, &filter);
+	Reader *reader = reader_open(lane, &(Selection){.include_archived = true, .fields = fields},
+								 InvalidSnapshot);
 	Event *event = reader_read_one(reader, seq_id);
 
-	scan_close(reader->state->scan);
+	scan_close(reader->scan);
 	return event;
 }

@@ -1,33 +1,15 @@
 /*
  * reader.h
- *		Reads a lane's events into memory, filtered, a chunk at a time.
+ *		Reads a lane's events into memory, a chunk at a time, for one consumer or several.
  */
 #ifndef PD_READER_H
 #define PD_READER_H
 
-#include "utils/snapshot.h"
-
-#include "store/event.h"
-#include "store/lane.h"
+#include "store/selection.h"
 
 #define MAX_CHUNK_EVENTS 2048
 
-typedef struct EventFilter
-{
-	/* Returns NULL for a type that is not wanted.  Unset: all are. */
-	const void *(*classify)(const void *arg, const char *type, size_t length);
-	const void *classify_arg;
-
-	const char *stream_type;
-	bool include_archived;
-	TimestampTz not_before; /* zero: any time */
-	List *tenants;			/* NIL: all */
-	List *excluded;			/* SeqRanges, ascending */
-	Snapshot snapshot;		/* unset: a new one */
-	uint32 fields;			/* those to fill in, besides seq_id */
-} EventFilter;
-
-typedef struct EventReader
+typedef struct Reader
 {
 	/* Everything up to here has been returned or passed over. */
 	int64 position;
@@ -39,14 +21,21 @@ typedef struct EventReader
 	int64 gaps_after;
 	List *gaps;
 
-	struct ReaderState *state;
-} EventReader;
+	/* Private. */
+	LaneScan *scan;
+	List *selectors;
+	uint32 fields;
+	MemoryContext chunk_context; /* reset by each read */
+	char *free_space;
+	Size free_bytes;
+} Reader;
 
-extern EventReader *reader_open(const Lane *lane, const EventFilter *filter);
-extern void reader_seek(EventReader *reader, int64 after, int64 upto);
-extern int reader_read(EventReader *reader, int max_events, Event **events);
-extern Event *reader_read_one(EventReader *reader, int64 seq_id);
-extern void reader_close(EventReader *reader);
+extern Reader *reader_open(const Lane *lane, const Selection *selection, Snapshot snapshot);
+extern Selector *reader_add(Reader *reader, const Selection *selection);
+extern void reader_seek(Reader *reader, int64 after, int64 upto);
+extern int reader_read(Reader *reader, int max_events, Event **events);
+extern Event *reader_read_one(Reader *reader, int64 seq_id);
+extern void reader_close(Reader *reader);
 
 extern Event *reader_fetch(const Lane *lane, int64 seq_id, uint32 fields);
 

@@ -2,7 +2,7 @@
  * scan.c
  *		A lane's rows in seq_id order, straight from the index.
  *
- * With archived partitioning a lane has two leaves, whose scans are merged.
+ * Where a lane has several leaves, their scans are merged under one snapshot.
  * Callers check rights; see store_check_readable().
  */
 #include "postgres.h"
@@ -15,17 +15,15 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
-#include "base/compat.h"
-#include "base/sql.h"
 #include "store/scan.h"
 
-/* Types are checked on each open, since a wrong one would crash the server. */
+/* Zero if there is none.  Types are checked on each open: a wrong one would crash the server. */
 static AttrNumber
 find_column(Relation leaf, const char *name, Oid type, bool required)
 {
 	TupleDesc desc = RelationGetDescr(leaf);
 
-	for (int i = 0; i < desc->natts; i++)
+	for (int i = 0; i < desc->natts && name != NULL; i++)
 	{
 		Form_pg_attribute column = TupleDescAttr(desc, i);
 
@@ -35,19 +33,11 @@ find_column(Relation leaf, const char *name, Oid type, bool required)
 			return column->attnum;
 		required = true;
 	}
-	if (required)
+	if (required && name != NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 				errmsg("table \"%s\" has no column %s of type %s", RelationGetRelationName(leaf),
 					   name, format_type_be(type)));
 	return InvalidAttrNumber;
-}
-
-static bool
-orders_by(Relation index, AttrNumber column)
-{
-	return index->rd_rel->relam == BTREE_AM_OID && index->rd_index->indisvalid &&
-		   index->rd_index->indkey.values[0] == column && index->rd_indoption[0] == 0 &&
-		   RelationGetIndexPredicate(index) == NIL;
 }
 
 static Relation
@@ -62,7 +52,9 @@ open_index(Relation leaf, AttrNumber seq_id)
 	{
 		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
 
-		if (orders_by(index, seq_id))
+		if (index->rd_rel->relam == BTREE_AM_OID && index->rd_index->indisvalid &&
+			index->rd_index->indkey.values[0] == seq_id && index->rd_indoption[0] == 0 &&
+			RelationGetIndexPredicate(index) == NIL)
 			return index;
 		index_close(index, AccessShareLock);
 	}
@@ -71,36 +63,28 @@ open_index(Relation leaf, AttrNumber seq_id)
 		errmsg("table \"%s\" has no index that begins with seq_id", RelationGetRelationName(leaf)));
 }
 
+/* The leaf is locked.  A migration may have dropped an optional column since the map was made. */
 static void
 open_leaf(LaneScan *scan, LeafScan *leaf, Oid relid)
 {
+	const Store *store = scan->lane->store;
+
 	leaf->heap = table_open(relid, NoLock);
 	for (int field = 0; field < EVENT_NFIELDS; field++)
-	{
-		const EventColumn *column = &event_columns[field];
-		Oid type = column->type;
-
-		if (field == EVENT_STREAM_ID || field == EVENT_STREAM_KEY)
-			type = scan->lane->store->text_streams ? TEXTOID : UUIDOID;
-		leaf->columns[field] = find_column(leaf->heap, column->name, type, column->required);
-	}
-	leaf->is_skipped = find_column(leaf->heap, "is_skipped", BOOLOID, false);
-	leaf->is_archived = find_column(leaf->heap, "is_archived", BOOLOID, false);
+		leaf->columns[field] =
+			find_column(leaf->heap, store->columns.fields[field], store_column_type(store, field),
+						field < EVENT_FIRST_OPTIONAL || field == EVENT_STREAM_KEY);
+	leaf->is_skipped = find_column(leaf->heap, store->columns.is_skipped, BOOLOID, false);
+	leaf->is_archived = find_column(leaf->heap, store->columns.is_archived, BOOLOID, false);
 
 	leaf->index = open_index(leaf->heap, leaf->columns[EVENT_SEQ_ID]);
 	leaf->slot = table_slot_create(leaf->heap, NULL);
 	leaf->scan = compat_index_beginscan(leaf->heap, leaf->index, scan->snapshot, 2);
 }
 
-/* Takes a new snapshot: whatever the caller learnt of the mark comes before it. */
+/* Without a snapshot it takes one, which follows whatever the caller has learnt of the mark. */
 LaneScan *
-scan_open(const Lane *lane, ScanDirection direction)
-{
-	return scan_open_as_of(lane, direction, InvalidSnapshot);
-}
-
-LaneScan *
-scan_open_as_of(const Lane *lane, ScanDirection direction, Snapshot snapshot)
+scan_open(const Lane *lane, ScanDirection direction, Snapshot snapshot)
 {
 	List *leaves = lane_lock_leaves(lane);
 	int nleaves = list_length(leaves);
@@ -146,31 +130,23 @@ scan_text_equals(Datum value, const char *string)
 }
 
 /* A leaf can hold other tenants' rows, even under the same numbers. */
-static bool
-is_in_lane(const Lane *lane, LeafScan *leaf)
-{
-	bool isnull;
-	Datum tenant;
-
-	if (lane->tenant == NULL)
-		return true;
-	tenant = scan_value(leaf, EVENT_TENANT_ID, &isnull);
-	return !isnull && scan_text_equals(tenant, lane->tenant);
-}
-
 static void
 advance_leaf(LaneScan *scan, LeafScan *leaf)
 {
+	const char *tenant = scan->lane->tenant;
 	bool isnull;
 
-	do
+	while ((leaf->has_row = index_getnext_slot(leaf->scan, scan->direction, leaf->slot)))
 	{
-		CHECK_FOR_INTERRUPTS();
-		leaf->has_row = index_getnext_slot(leaf->scan, scan->direction, leaf->slot);
-	} while (leaf->has_row && !is_in_lane(scan->lane, leaf));
+		Datum value = tenant != NULL ? scan_value(leaf, EVENT_TENANT_ID, &isnull) : 0;
 
-	if (leaf->has_row)
-		leaf->seq_id = DatumGetInt64(scan_value(leaf, EVENT_SEQ_ID, &isnull));
+		CHECK_FOR_INTERRUPTS();
+		if (tenant == NULL || (!isnull && scan_text_equals(value, tenant)))
+		{
+			leaf->seq_id = DatumGetInt64(scan_value(leaf, EVENT_SEQ_ID, &isnull));
+			return;
+		}
+	}
 }
 
 static void
@@ -215,7 +191,7 @@ scan_advance(LaneScan *scan)
 int64
 scan_last_event(const Lane *lane, int64 upto, pg_uuid_t *id)
 {
-	LaneScan *scan = scan_open(lane, BackwardScanDirection);
+	LaneScan *scan = scan_open(lane, BackwardScanDirection, InvalidSnapshot);
 	int64 seq_id = 0;
 
 	if (id != NULL)
@@ -241,7 +217,7 @@ scan_last_event(const Lane *lane, int64 upto, pg_uuid_t *id)
 int64
 scan_first_at_time(const Lane *lane, TimestampTz time, int64 upto)
 {
-	LaneScan *scan = scan_open(lane, ForwardScanDirection);
+	LaneScan *scan = scan_open(lane, ForwardScanDirection, InvalidSnapshot);
 	int64 seq_id = 0;
 
 	for (scan_seek(scan, 0, upto); scan->row != NULL; scan_advance(scan))
@@ -265,16 +241,13 @@ scan_filled_ranges(const Lane *lane, List *ranges, Snapshot snapshot)
 {
 	List *filled = NIL;
 	LaneScan *scan;
-	ListCell *cell;
 
 	if (ranges == NIL)
 		return NIL;
 
-	scan = scan_open_as_of(lane, ForwardScanDirection, snapshot);
-	foreach(cell, ranges)
+	scan = scan_open(lane, ForwardScanDirection, snapshot);
+	foreach_ptr(SeqRange, range, ranges)
 	{
-		SeqRange *range = lfirst(cell);
-
 		scan_seek(scan, range->first - 1, range->last);
 		if (scan->row != NULL)
 			filled = lappend(filled, range);

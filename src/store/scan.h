@@ -9,7 +9,6 @@
 #include "executor/tuptable.h"
 #include "utils/uuid.h"
 
-#include "store/event.h"
 #include "store/lane.h"
 
 /* One leaf, standing on its next row. */
@@ -38,8 +37,7 @@ typedef struct LaneScan
 	LeafScan leaves[FLEXIBLE_ARRAY_MEMBER];
 } LaneScan;
 
-extern LaneScan *scan_open(const Lane *lane, ScanDirection direction);
-extern LaneScan *scan_open_as_of(const Lane *lane, ScanDirection direction, Snapshot snapshot);
+extern LaneScan *scan_open(const Lane *lane, ScanDirection direction, Snapshot snapshot);
 extern void scan_seek(LaneScan *scan, int64 after, int64 upto);
 extern void scan_advance(LaneScan *scan);
 extern void scan_close(LaneScan *scan);
@@ -53,6 +51,19 @@ static inline Datum
 scan_value(LeafScan *row, EventField field, bool *isnull)
 {
 	return slot_getattr(row->slot, row->columns[field], isnull);
+}
+
+/* These two need the row deformed, and take 0 for a column that the leaf lacks. */
+static inline bool
+scan_has_value(const LeafScan *row, AttrNumber column)
+{
+	return column != InvalidAttrNumber && !row->slot->tts_isnull[column - 1];
+}
+
+static inline Datum
+scan_get_value(const LeafScan *row, AttrNumber column)
+{
+	return row->slot->tts_values[column - 1];
 }
 
 #endif

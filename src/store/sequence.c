@@ -16,6 +16,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "base/json.h"
 #include "base/names.h"
 #include "store/sequence.h"
 

@@ -1,19 +1,13 @@
 /*
  * store.h
- *		The shape of a Marten event store.
+ *		An event store: where its events are, and who knows how to reach them.
  */
 #ifndef PD_STORE_H
 #define PD_STORE_H
 
-#include "nodes/pg_list.h"
-
-#define EVENTS_TABLE "mt_events"
-#define STREAMS_TABLE "mt_streams"
-#define PROGRESSION_TABLE "mt_event_progression"
-#define LETTERS_TABLE "mt_doc_deadletterevent"
-#define FLOORS_TABLE "mt_event_projection_floors"
-#define REGISTRY_TABLE "mt_tenant_partitions"
-#define EVENTS_SEQUENCE "mt_events_sequence"
+#include "base/compat.h"
+#include "base/sql.h"
+#include "store/event.h"
 
 typedef enum Tenancy
 {
@@ -51,45 +45,75 @@ typedef struct StoreTable
 	const char *name; /* qualified and quoted */
 } StoreTable;
 
+/* The columns of the events table, by name.  NULL where the store has none. */
+typedef struct ColumnMap
+{
+	const char *fields[EVENT_NFIELDS];
+	const char *is_skipped;
+	const char *is_archived;
+} ColumnMap;
+
 typedef struct Store
 {
-	/* as attached */
+	/* As attached. */
 	const char *name;
 	JsonCasing casing;
 	AppendMode append_mode;
 	int64 gap_grace;
 	const char *registry_name; /* NULL: look for it */
-	bool armed;
+	bool restored;			   /* from a dump, and nothing runs until resume_after_restore() */
+	uint64 generation;		   /* of this copy of the definitions; see memo.c */
+	const struct SourceRoutine *source;
+	const struct LedgerRoutine *ledger;
 
-	/* read from the system catalogs; the rest is valid only without a problem */
+	/* As its source describes it.  With a problem, only what says so can be relied on. */
 	const char *problem;
 	Oid namespace;
+	const char *events_name;  /* for messages, even with a problem */
+	const char *streams_name; /* likewise */
 	StoreTable events;
-	StoreTable streams;
-	StoreTable progression;
-	StoreTable registry;
+	StoreTable streams; /* what a filter on the stream's type reads */
+	List *relids;		/* all the tables and sequences that the description rests on */
+	ColumnMap columns;
 	Oid sequence; /* the store-wide one */
 	Tenancy tenancy;
 	bool text_streams;
-	bool has_telemetry;
-	bool has_failure_columns;
+	bool has_telemetry; /* its ledger keeps an agent's status */
+	void *details;		/* the source's own */
 
 	struct LaneSet *lanes; /* loaded by lane.c on first use */
-	uint64 reconciled;	   /* the generation of them that upkeep has seen */
 } Store;
 
-extern void store_read_shape(Store *store);
-extern void store_check_usable(const Store *store);
+extern StoreTable store_describe_table(Oid relid);
 extern StoreTable store_find_table(const Store *store, const char *name);
 extern bool store_is_owned_by(const Store *store, Oid role);
 extern bool store_may_select(const StoreTable *table, Oid role);
 extern void store_check_readable(const StoreTable *table, Oid role);
-extern char *store_json_key(JsonCasing casing, const char *pascal);
+
+/* Stream ids, which are uuid or text. */
+extern Value store_parse_stream(const Store *store, const char *stream);
+extern char *store_format_stream(const Store *store, Datum stream);
+COMPAT_NORETURN extern void store_report_unknown_stream(const Store *store, const char *stream);
 
 static inline bool
 store_is_partitioned(const Store *store)
 {
 	return store->tenancy == TENANCY_PARTITIONED;
+}
+
+/* The type in which the events table holds a field. */
+static inline Oid
+store_column_type(const Store *store, EventField field)
+{
+	if (field == EVENT_STREAM_ID || field == EVENT_STREAM_KEY)
+		return store->text_streams ? TEXTOID : UUIDOID;
+	return event_attributes[field].type;
+}
+
+static inline bool
+store_is_runnable(const Store *store)
+{
+	return !store->restored && store->problem == NULL;
 }
 
 #endif

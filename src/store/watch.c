@@ -6,9 +6,9 @@
  * event store.  It keeps a copy of its database's entries and compares one
  * counter to learn that the copy is out of date.
  *
- * An entry also records loose numbers.  Marten's Rich append mode draws its
- * numbers in one transaction and inserts them in another, so for a moment no
- * lock stands for them.
+ * An entry also records loose numbers.  A client may draw its numbers in one
+ * transaction and insert them in another, so that for a moment no lock stands
+ * for them.
  */
 #include "postgres.h"
 
@@ -29,8 +29,7 @@ typedef struct WatchEntry
 	TimestampTz watched_since;
 	LooseNumbers loose;
 	int64 loose_file; /* the sequence's, when they were drawn */
-	Grace grace;
-	RowHold row_hold;
+	char notes[WATCH_NOTES][WATCH_NOTE_BYTES];
 } WatchEntry;
 
 typedef struct WatchTable
@@ -258,52 +257,27 @@ watch_get_loose(const Store *store, LooseNumbers *loose)
 	return true;
 }
 
-/* Lets a wait outlive the worker that began it, when databases take turns. */
+/* Lets a wait outlive the worker that began it, when databases share the workers. */
 void
-watch_share_grace(const Store *store, const Grace *grace)
+watch_put_note(const Store *store, WatchNote which, const void *note, Size size)
 {
 	WatchEntry *entry = lock_entry(find_store(store), LW_EXCLUSIVE);
 
+	Assert(size <= WATCH_NOTE_BYTES);
 	if (entry == NULL)
 		return;
-	entry->grace = *grace;
+	memcpy(entry->notes[which], note, size);
 	LWLockRelease(&table->lock);
 }
 
-Grace
-watch_get_grace(const Store *store)
-{
-	WatchEntry *entry = lock_entry(find_store(store), LW_SHARED);
-	Grace grace = {0};
-
-	if (entry != NULL)
-	{
-		grace = entry->grace;
-		LWLockRelease(&table->lock);
-	}
-	return grace;
-}
-
-/* Lets whichever process refreshes the mark next go on with the wait. */
+/* Zeroes if none has been put.  Leaves *note alone if the store is not watched. */
 void
-watch_share_row_hold(const Store *store, const RowHold *hold)
-{
-	WatchEntry *entry = lock_entry(find_store(store), LW_EXCLUSIVE);
-
-	if (entry == NULL)
-		return;
-	entry->row_hold = *hold;
-	LWLockRelease(&table->lock);
-}
-
-/* Leaves *hold alone if the store is not watched. */
-void
-watch_get_row_hold(const Store *store, RowHold *hold)
+watch_get_note(const Store *store, WatchNote which, void *note, Size size)
 {
 	WatchEntry *entry = lock_entry(find_store(store), LW_SHARED);
 
 	if (entry == NULL)
 		return;
-	*hold = entry->row_hold;
+	memcpy(note, entry->notes[which], size);
 	LWLockRelease(&table->lock);
 }

@@ -27,27 +27,15 @@ typedef struct LooseNumbers
 	TimestampTz drawn_at;
 } LooseNumbers;
 
-/* A stretch whose drawers have all ended, and which may be passed after a wait. */
-typedef struct Grace
+/* What one process that refreshes a store's mark leaves for the next. */
+typedef enum WatchNote
 {
-	int64 target;
-	int64 loose_upto;
-	TimestampTz ends_at;
-	uint64 files; /* of the table and sequence that it was observed on */
-} Grace;
+	NOTE_OF_MARK,
+	NOTE_OF_LEDGER,
+	WATCH_NOTES
+} WatchNote;
 
-/* How far Marten's mark row may go, and the wait for the holes above that. */
-typedef struct RowHold
-{
-	uint64 files; /* of the table and sequence that it was observed on */
-	int64 cleared;
-
-	int64 upto;				 /* the sequence's value ... */
-	TimestampTz read_at;	 /* ... at this time */
-	TimestampTz drawn_after; /* no number above "cleared" is older; zero if unknown */
-	TimestampTz stale_at;	 /* a transaction that begins later is not waited for */
-	TransactionId next_xid;	 /* nor a prepared one from here on; invalid until needed */
-} RowHold;
+#define WATCH_NOTE_BYTES 64
 
 extern Size watch_shmem_size(void);
 extern void watch_shmem_init(void);
@@ -59,9 +47,7 @@ extern int watch_list(const WatchedStore **stores);
 
 extern void watch_note_loose(const WatchedStore *store);
 extern bool watch_get_loose(const Store *store, LooseNumbers *loose);
-extern void watch_share_grace(const Store *store, const Grace *grace);
-extern Grace watch_get_grace(const Store *store);
-extern void watch_share_row_hold(const Store *store, const RowHold *hold);
-extern void watch_get_row_hold(const Store *store, RowHold *hold);
+extern void watch_put_note(const Store *store, WatchNote which, const void *note, Size size);
+extern void watch_get_note(const Store *store, WatchNote which, void *note, Size size);
 
 #endif

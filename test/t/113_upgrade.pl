@@ -417,7 +417,10 @@ for_each_release(
 		};
 
 		subtest 'its dump, restored whole into that version, and updated' => sub {
-			restore('stepped', "CREATE EXTENSION projection_daemon VERSION '$version'", $dump);
+			my $list = "$dump.list";
+
+			IPC::Run::run([ qw(pg_restore --list), $dump ], '|', [ qw(grep -v), 'SCHEMA - projection_daemon' ], '>', $list);
+			restore('stepped', "CREATE EXTENSION projection_daemon VERSION '$version'", "--use-list=$list", $dump);
 			$node->safe_psql('stepped', 'ALTER EXTENSION projection_daemon UPDATE');
 			goes_on_after_restore('stepped', $lasting_state);
 		};

@@ -1,0 +1,38 @@
+/*
+ * driver.h
+ *		Takes a shard through one batch and its aftermath, for a worker or for catch_up().
+ */
+#ifndef PD_DRIVER_H
+#define PD_DRIVER_H
+
+#include "agent/batch.h"
+#include "base/attempt.h"
+
+typedef struct Driver
+{
+	/* Calls a function in a transaction of its own.  Returns NULL, or the error after the rollback. */
+	ErrorData *(*transact)(AttemptFunction function, void *arg);
+	BatchOptions options;
+	uint64 projection_id;
+	uint64 lane_id;
+
+	/* Set: there is no batch, and this is recorded.  Afterwards, what the shard has paused on. */
+	Failure failure;
+
+	/* Results, in the caller's memory context.  A shard that is gone is done. */
+	BatchOutcome outcome;
+	bool locked_out; /* someone else has claimed the shard */
+	bool moved;
+	bool held_back;
+	int64 reached; /* by the cursor that is behind */
+	double rate;
+	TimestampTz retry_at;
+	List *followers;		 /* pointers to the ids of the projections that run after it */
+	ErrorData *error;		 /* that ended the batch */
+	ErrorData *record_error; /* that kept the failure from being recorded */
+} Driver;
+
+extern void driver_run(Driver *driver);
+extern Lane *driver_find_shard(uint64 projection_id, uint64 lane_id, Projection **projection);
+
+#endif

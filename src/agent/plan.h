@@ -1,0 +1,52 @@
+/*
+ * plan.h
+ *		The first step of a batch: which events, for which cursor.
+ */
+#ifndef PD_PLAN_H
+#define PD_PLAN_H
+
+#include "catalog/shard.h"
+
+/* In the order in which a batch takes them. */
+typedef enum CursorKind
+{
+	CURSOR_TENANTS, /* over the events of tenants that are rebuilt, while the position stands */
+	CURSOR_HOLE,	/* over a hole in which a late event has landed */
+	CURSOR_REPLAY,	/* from the position, over events that have been applied before */
+	CURSOR_LIVE
+} CursorKind;
+
+/* A pass over the events with position < seq_id <= upto.  Applying it moves the position. */
+typedef struct Cursor
+{
+	CursorKind kind;
+	int64 position;
+	int64 upto;
+	List *tenants;	/* whose rows; NIL for all */
+	List *excluded; /* SeqRanges that it passes over */
+	bool pause_on_fault;
+
+	bool notes_gaps;
+	int64 gaps_after; /* older ones are not worth remembering */
+	List *gaps;		  /* those that it has passed */
+	SeqRange *hole;
+} Cursor;
+
+typedef struct BatchPlan
+{
+	const Shard *shard;
+	const Mark *mark;
+	int64 increment; /* of the lane's sequence */
+	Snapshot
+		snapshot; /* one for all, or a late event could be missed while its successor is seen */
+	List *holes;
+	List *skips;
+	List *cursors;	/* each starts only once those before it have ended */
+	bool held_back; /* by a projection that it runs after */
+} BatchPlan;
+
+extern void plan_make(BatchPlan *plan, int64 limit);
+extern bool plan_has_applied(const Shard *shard, int64 seq_id);
+extern int64 plan_bound(const Shard *shard, const char **bound_by);
+
+#endif

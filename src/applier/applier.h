@@ -1,0 +1,59 @@
+/*
+ * applier.h
+ *		The interface between an agent and the two ways to apply events.
+ */
+#ifndef PD_APPLIER_H
+#define PD_APPLIER_H
+
+#include "base/role.h"
+#include "catalog/projection.h"
+#include "store/ledger.h"
+#include "store/selection.h"
+
+typedef struct Applier Applier;
+
+/*
+ * An attempt is begin, apply for each chunk, and finish, all as the projection's
+ * owner and in one memory context that outlives it.  After an error, the next
+ * attempt starts afresh.  close and blame may be unset.
+ */
+struct Applier
+{
+	void (*begin)(Applier *self);
+	void (*apply)(Applier *self, Event *events, int count);
+	void (*finish)(Applier *self);
+	void (*close)(Applier *self);
+
+	/* The tag for an event type, or NULL.  "listed": the option event_types lets it through. */
+	const void *(*classify)(const Applier *self, const char *type, size_t length, bool listed);
+
+	/* A second opinion on an error whose SQLSTATE puts it down to the event. */
+	FailureKind (*blame)(const Applier *self, const ErrorData *error);
+
+	const Projection *projection;
+	Lane *lane;
+	RoleScope scope;
+	Selection selection;
+	int first_chunk;  /* events to start a batch with */
+	bool buffers;	  /* keeps rows until the attempt ends, and bounds that memory itself */
+	bool shared_keys; /* other tenants' shards can meet this one on a row */
+	bool replaying;	  /* what is_replay() returns */
+
+	/* The events in hand.  Unless there is exactly one, an error cannot be put down to any. */
+	const Event *current;
+	int ncurrent;
+
+	/* Gets the number of the first, if set.  It may be in shared memory, to outlast a crash. */
+	volatile int64 *seq_id;
+};
+
+static inline void
+applier_set_current(Applier *applier, const Event *events, int count)
+{
+	applier->current = events;
+	applier->ncurrent = count;
+	if (count > 0 && applier->seq_id != NULL)
+		*applier->seq_id = event_seq_id(events);
+}
+
+#endif

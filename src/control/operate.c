@@ -1,0 +1,89 @@
+/*
+ * operate.c
+ *		An operator's hand on shards: stop, start and skip.
+ *
+ * The caller has locked the shards.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "agent/tracker.h"
+#include "base/names.h"
+#include "catalog/definitions.h"
+#include "catalog/losses.h"
+#include "control/operate.h"
+
+/* Unless one tenant is chosen, this is also what tenants that are added later inherit. */
+void
+operate_set_stopped(const Choice *choice, bool stopped)
+{
+	Projection *projection = choice->projection;
+	Projection changed = *projection;
+	Transition transition = {.kind = ON_SWITCH, .stop = stopped ? STOP_YES : STOP_NO};
+	bool was_news = false;
+
+	if (!choice->one_tenant)
+	{
+		changed.stopped = stopped;
+		transition.stop = STOP_INHERIT;
+	}
+	foreach_ptr(Lane, lane, choice->lanes)
+	{
+		Shard *shard = shard_read(projection, lane);
+
+		CHECK_FOR_INTERRUPTS();
+		was_news |= (shard->state == SHARD_STOPPED) != stopped;
+		shard->projection = &changed;
+		tracker_change_shard(shard, &transition);
+	}
+	if (!choice->one_tenant && !stopped)
+	{
+		losses_forget(projection);
+		losses_look(projection);
+	}
+	if (changed.stopped != projection->stopped)
+		definitions_save_projection(&changed);
+
+	if (was_news)
+		ereport(LOG,
+				errmsg(stopped ? "projection_daemon: \"%s\" was stopped by an operator"
+							   : "projection_daemon: \"%s\" was started by an operator",
+					   names_with_tenant(projection->identity,
+										 choice->one_tenant ? choice->tenant : NULL)),
+				errhidestmt(true));
+}
+
+/* Makes a dead letter of the event that a shard is paused on.  Its next batch passes over it. */
+void
+operate_skip_event(const Choice *choice, int64 seq_id)
+{
+	Projection *projection = choice->projection;
+	const Failure *failure;
+	Letter *letter;
+	Shard *shard;
+
+	choice_check_one_lane(
+		choice, psprintf("skip event " INT64_FORMAT " of \"%s\"", seq_id, projection->name),
+		"Pass tenant.");
+	shard = shard_read(projection, linitial(choice->lanes));
+	failure = &shard->failure;
+	if (failure->seq_id == 0 || failure->seq_id != seq_id ||
+		(choice->tenant != NULL && failure->tenant != NULL &&
+		 strcmp(choice->tenant, failure->tenant) != 0))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("shard \"%s\" is not paused on event " INT64_FORMAT, shard->identity, seq_id),
+			failure->seq_id != 0
+				? errdetail("It is paused on event " INT64_FORMAT ".", failure->seq_id)
+				: errdetail("It is not paused on any event."),
+			errhint("See failed_seq_id in projection_daemon.shards."));
+
+	letter = letter_new(projection->name, projection->version,
+						failure->tenant != NULL ? failure->tenant : shard->lane->tenant, seq_id);
+	letter->sqlstate = failure->sqlstate;
+	letter->message = failure->message;
+	letter->context = failure->context;
+	ledger_write_letter(projection->store, letter, false);
+	tracker_change_shard(shard, &(Transition){.kind = ON_SKIP, .letter = letter});
+}

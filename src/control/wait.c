@@ -1,0 +1,190 @@
+/*
+ * wait.c
+ *		Waiting until shards have applied what is committed.
+ *
+ * It polls the tables, and so works whoever applies the events, and on a
+ * standby.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "agent/claim.h"
+#include "agent/plan.h"
+#include "base/clock.h"
+#include "base/locks.h"
+#include "catalog/cache.h"
+#include "catalog/marks.h"
+#include "control/choice.h"
+#include "control/report.h"
+#include "control/rights.h"
+#include "control/wait.h"
+#include "daemon/wake.h"
+#include "store/scan.h"
+
+/* Asking who blocks a worker takes every lock partition, so it is done rarely. */
+#define BLOCKER_CHECK_INTERVAL MSECS(50)
+
+typedef struct Goal
+{
+	uint64 projection;
+	const char *tenant;
+	int64 seq_id;
+} Goal;
+
+COMPAT_NORETURN static void
+refuse(const char *reason, const char *hint)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot wait for projections: %s", reason), errhint("%s", hint));
+}
+
+/* All are fixed before the first is waited for, so that later appends do not count. */
+static List *
+set_goals(List *choices, int64 sequence)
+{
+	List *goals = NIL;
+
+	foreach_ptr(Choice, choice, choices)
+	{
+		if (sequence >= 0)
+			choice_check_one_lane(choice, psprintf("wait for sequence " INT64_FORMAT, sequence),
+								  "Pass tenant.");
+		foreach_ptr(Lane, lane, choice->lanes)
+		{
+			Goal *goal = palloc(sizeof(Goal));
+
+			*goal = (Goal){choice->projection->id, lane->tenant,
+						   sequence >= 0 ? sequence : scan_last_event(lane, PG_INT64_MAX, NULL)};
+			goals = lappend(goals, goal);
+		}
+	}
+	return goals;
+}
+
+/* After a reset that no worker has noticed yet, the position is that of other events. */
+static bool
+has_reached(const Shard *shard, const Mark *mark, int64 seq_id)
+{
+	LaneState state;
+	bool trusted;
+
+	if (seq_id == 0)
+		return true;
+	if (shard->lane->problem != NULL || !plan_has_applied(shard, seq_id))
+		return false;
+	state = lane_lock(shard->lane);
+	trusted = mark_verify(shard->lane, &state, mark) == mark->value;
+	lane_unlock(state.leaves);
+	return trusted;
+}
+
+static void
+check_can_succeed(Wait *wait, const Shard *shard, const Mark *mark, int64 seq_id)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (shard->state == SHARD_STOPPED)
+		refuse(psprintf("shard \"%s\" is stopped", shard->identity),
+			   "Call resume() or catch_up().");
+	if (shard->lane->store->restored)
+		refuse("the database was restored", "Call resume_after_restore().");
+	if (now - wait->blockers_checked_at < BLOCKER_CHECK_INTERVAL)
+		return;
+
+	wait->blockers_checked_at = now;
+	if (list_member_int(locks_list_blockers(claim_find_runner(shard)), MyProcPid))
+		refuse(psprintf("this session holds a lock that shard \"%s\" needs", shard->identity),
+			   "Release it, or commit, first.");
+	if (mark->value < seq_id && (locks_hold_for_writing(shard->lane->sequence) ||
+								 locks_hold_for_writing(shard->lane->relid)))
+		refuse("this transaction holds the mark", "Commit first.");
+}
+
+COMPAT_NORETURN static void
+report_timeout(const Shard *shard, int64 seq_id)
+{
+	ShardReport *report = report_shard(shard->projection, report_lane(shard->lane));
+	bool explain = shard->failure.kind != FAILURE_NONE && rights_may_control(shard->projection);
+	const char *waiting_for = report->waiting_for;
+
+	if (waiting_for == NULL)
+		waiting_for = report->lane->highest < seq_id ? "that event to be appended"
+													 : "its batches, which are under way";
+	ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
+			errmsg("timed out waiting for shard \"%s\" to reach " INT64_FORMAT, shard->identity,
+				   seq_id),
+			errdetail("It is at " INT64_FORMAT ", waiting for %s.%s%s", shard->position,
+					  waiting_for, explain ? " It failed with: " : "",
+					  explain ? shard->failure.message : ""),
+			errhint("See projection_daemon.shards and projection_daemon.health()."));
+}
+
+/* NULL once the goal is reached, or no longer matters. */
+static Shard *
+find_stale(Wait *wait, const Goal *goal)
+{
+	Projection *projection = cache_find_projection(cache_get(), goal->projection);
+	Lane *lane = projection != NULL ? lane_find(projection->store, goal->tenant) : NULL;
+	Shard *shard;
+	Mark mark;
+
+	if (lane == NULL)
+		return NULL;
+	mark = marks_read(lane);
+	shard = shard_read(projection, lane);
+	if (has_reached(shard, &mark, goal->seq_id) || (shard->state == SHARD_STOPPED && !wait->named))
+		return NULL;
+	check_can_succeed(wait, shard, &mark, goal->seq_id);
+	return shard;
+}
+
+static bool
+await_goal(Wait *wait, const Goal *goal)
+{
+	for (bool first = true;; first = false)
+	{
+		Shard *shard;
+
+		MemoryContextReset(CurrentMemoryContext);
+		shard = find_stale(wait, goal);
+		if (shard == NULL)
+			return true;
+		if (GetCurrentTimestamp() - wait->started >= wait->timeout)
+		{
+			if (wait->raise)
+				report_timeout(shard, goal->seq_id);
+			return false;
+		}
+
+		/* In case the events came in a way that announces nothing. */
+		if (first && !RecoveryInProgress())
+			wake_mark_now(shard->lane);
+		clock_poll_pause(wait->started);
+	}
+}
+
+/* For the Choices' events up to a number or, given -1, for all so far.  False on timeout. */
+bool
+wait_for_shards(Wait *wait, List *choices, int64 sequence)
+{
+	MemoryContext caller;
+	bool reached = true;
+	List *goals;
+
+	wait->started = GetCurrentTimestamp();
+	wait->blockers_checked_at = wait->started - BLOCKER_CHECK_INTERVAL;
+	goals = set_goals(choices, sequence);
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		refuse("this transaction has written", "Commit first: the workers cannot see its changes.");
+
+	caller = MemoryContextSwitchTo(AllocSetContextCreate(
+		CurrentMemoryContext, "projection_daemon wait", ALLOCSET_DEFAULT_SIZES));
+	for (int i = 0; i < list_length(goals) && reached; i++)
+		reached = await_goal(wait, list_nth(goals, i));
+	MemoryContextDelete(MemoryContextSwitchTo(caller));
+	return reached;
+}

@@ -1,0 +1,314 @@
+/*
+ * fold.c
+ *		Applies events to keyed rows in memory.
+ *
+ * For as many events as fit it computes the keys, loads those rows with one
+ * statement, and runs the rules in event order.  Rows are written when the
+ * attempt ends or memory is short.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "base/names.h"
+#include "base/relations.h"
+#include "base/settings.h"
+#include "fold/document_row.h"
+#include "fold/fold.h"
+#include "fold/step.h"
+#include "fold/storage.h"
+#include "marten/documents.h"
+#include "rules/compile.h"
+#include "rules/document.h"
+#include "store/reader.h"
+
+#define FIRST_CHUNK_EVENTS 256
+
+/* Several times what it takes to write a row of a table with a few indexes. */
+#define TIMEOUT_USECS_PER_ROW 100
+
+static void
+report_rule(void *arg)
+{
+	const Fold *fold = arg;
+
+	if (fold->rule != NULL)
+		errcontext("%s", fold->rule->label);
+}
+
+static void
+write_rows(Fold *fold)
+{
+	foreach_ptr(Row, row, fold->rows->rows)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (fold->program->projection->shape == NULL || !row->present || !row->dirty)
+			continue;
+		ResetExprContext(fold->evaluator->context);
+		step_check_out(fold, row);
+		document_row_pack(fold->program, fold->evaluator);
+		rows_store(fold->rows, row, fold->evaluator->values, fold->evaluator->nulls);
+	}
+	storage_write(fold->rows);
+}
+
+/* The rest of batch_memory is for the events and the statements. */
+static inline bool
+has_used_quarters(const Fold *fold, int quarters)
+{
+	return fold->rows->context->mem_allocated > settings_batch_bytes() / 4 * quarters;
+}
+
+/* A batch cannot end in the middle of writing its rows. */
+static bool
+may_overrun_timeout(const Fold *fold)
+{
+	int64 timeout = fold->base.projection->timeout;
+
+	return timeout > 0 && list_length(fold->rows->rows) >= timeout / TIMEOUT_USECS_PER_ROW;
+}
+
+/* From here on, an error is no single event's, unless each is written at once. */
+static void
+blame_none(Fold *fold, const Event *events)
+{
+	fold->rule = NULL;
+	applier_set_current(&fold->base, events, fold->program->per_event != NULL ? 1 : 0);
+}
+
+/* Applies as many of the events as fit into memory, and returns that number. */
+static int
+apply_some(Fold *fold, const Event *events, int count)
+{
+	Match *matches = MemoryContextAlloc(fold->match_context, count * sizeof(Match));
+	int matched = 0;
+	int done = 0;
+
+	do
+	{
+		step_match(fold, &events[matched], &matches[matched]);
+	} while (++matched < count && list_length(fold->rows->unloaded) < 2 * MAX_CHUNK_EVENTS &&
+			 !has_used_quarters(fold, 2));
+
+	blame_none(fold, events);
+	storage_load(fold->rows);
+
+	do
+	{
+		step_apply(fold, &events[done], &matches[done]);
+	} while (++done < matched && !has_used_quarters(fold, 3));
+
+	blame_none(fold, events);
+	if (fold->program->per_event != NULL || has_used_quarters(fold, 2) || may_overrun_timeout(fold))
+		write_rows(fold);
+	return done;
+}
+
+static void
+apply(Applier *applier, Event *events, int count)
+{
+	Fold *fold = (Fold *) applier;
+	ErrorContextCallback callback = {error_context_stack, report_rule, fold};
+	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
+
+	error_context_stack = &callback;
+	for (int done = 0; done < count;)
+	{
+		/* Subqueries and functions must see what has been written so far. */
+		CommandCounterIncrement();
+		PushActiveSnapshot(GetTransactionSnapshot());
+		MemoryContextReset(fold->match_context);
+		done +=
+			apply_some(fold, events + done, fold->program->per_event != NULL ? 1 : count - done);
+		PopActiveSnapshot();
+	}
+	applier_set_current(applier, NULL, 0);
+	error_context_stack = callback.previous;
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+begin_attempt(Fold *fold, bool skip_loads)
+{
+	fold->evaluator = expression_begin(&fold->program->environment);
+	fold->rows = rows_create(fold->program, skip_loads);
+	fold->match_context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon matches",
+												ALLOCSET_DEFAULT_SIZES);
+	fold->checks = NULL;
+	fold->rule = NULL;
+	fold->previewing = false;
+}
+
+static void
+begin(Applier *applier)
+{
+	Fold *fold = (Fold *) applier;
+
+	/* Should someone else insert a row meanwhile, blame() tells. */
+	begin_attempt(fold, !fold->program->target.partitioned &&
+							RelationGetNumberOfBlocks(fold->table) == 0);
+}
+
+static void
+finish(Applier *applier)
+{
+	Fold *fold = (Fold *) applier;
+	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
+
+	write_rows(fold);
+	MemoryContextSwitchTo(caller);
+	expression_end(fold->evaluator);
+	if (fold->checks != NULL)
+		FreeExecutorState(fold->checks_state);
+}
+
+static void
+close_table(Applier *applier)
+{
+	table_close(((Fold *) applier)->table, NoLock);
+}
+
+static const void *
+classify(const Applier *applier, const char *type, size_t length, bool listed)
+{
+	const Program *program = ((const Fold *) applier)->program;
+
+	foreach_ptr(RuleList, list, program->rule_lists)
+		if (list->length == length && memcmp(list->type, type, length) == 0)
+			return listed ? list : NULL;
+	if (program->document != NULL &&
+		documents_is_snapshot(type, length, program->document->class_names))
+		return &program->document->snapshot;
+	return listed ? program->other_types : NULL;
+}
+
+static FailureKind
+blame(const Applier *applier, const ErrorData *error)
+{
+	const Fold *fold = (const Fold *) applier;
+	const Target *target = &fold->program->target;
+	int index;
+
+	/* We looked for the key and found nothing, so someone else has inserted it since. */
+	if (error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION && error->constraint_name != NULL &&
+		names_contain(target->key_names, error->constraint_name))
+		return FAILURE_TRANSIENT;
+
+	/* A column is NOT NULL although no rule, default or trigger can ever give it a value. */
+	if (error->sqlerrcode != ERRCODE_NOT_NULL_VIOLATION || error->column_name == NULL ||
+		error->table_name == NULL || error->schema_name == NULL || fold->table->trigdesc != NULL ||
+		!list_member_oid(
+			target->relids,
+			get_relname_relid(error->table_name, get_namespace_oid(error->schema_name, true))))
+		return FAILURE_EVENT;
+	index = target_find_column(target, error->column_name);
+	return index >= 0 && !fold->program->environment.columns[index].assigned &&
+				   fold->program->environment.columns[index].default_expr == NULL
+			   ? FAILURE_SETUP
+			   : FAILURE_EVENT;
+}
+
+Applier *
+fold_open(const Projection *projection)
+{
+	Fold *fold = palloc0(sizeof(Fold));
+	const char *target = linitial(projection->tables);
+	const Program *program;
+
+	fold->table = target_open(target, ACL_SELECT | ACL_INSERT | ACL_UPDATE, RowExclusiveLock);
+	fold->program = program = compile_program(projection, fold->table);
+	if (program->deletes)
+		relations_check_rights(program->target.relid, GetUserId(), ACL_DELETE);
+	fold->base =
+		(Applier){.begin = begin,
+				  .apply = apply,
+				  .finish = finish,
+				  .close = close_table,
+				  .classify = classify,
+				  .blame = blame,
+				  .selection.fields = program->environment.fields |
+									  (program->environment.has_volatile ? FIELD(EVENT_ID) : 0),
+				  .first_chunk = program->per_event != NULL ? 1 : FIRST_CHUNK_EVENTS,
+				  .buffers = program->per_event == NULL && !program->environment.has_volatile,
+				  .shared_keys = store_is_partitioned(projection->store) && !program->tenant_keyed};
+	return &fold->base;
+}
+
+const Program *
+fold_program(const Applier *applier)
+{
+	return ((const Fold *) applier)->program;
+}
+
+void
+fold_begin_detached(Applier *applier)
+{
+	begin_attempt((Fold *) applier, true);
+}
+
+/* Applies one event in a detached attempt.  The FoldChanges last until the next call. */
+List *
+fold_preview(Applier *applier, Event *event)
+{
+	Fold *fold = (Fold *) applier;
+	ErrorContextCallback callback = {error_context_stack, report_rule, fold};
+	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
+	Match match;
+
+	MemoryContextReset(fold->match_context);
+	fold->previewing = true;
+	fold->changes = NIL;
+	error_context_stack = &callback;
+	step_match(fold, event, &match);
+	step_apply(fold, event, &match);
+	error_context_stack = callback.previous;
+	MemoryContextSwitchTo(caller);
+	return fold->changes;
+}
+
+/* After an error in fold_preview(): had the event changed a row by then? */
+bool
+fold_preview_has_changed_rows(const Applier *applier)
+{
+	return ((const Fold *) applier)->changes != NIL;
+}
+
+/* In a detached attempt, returns the event's Rows, for fold_note_keys() to mark. */
+List *
+fold_enter_keys(Applier *applier, Event *event)
+{
+	return step_list_candidates((Fold *) applier, event, rows_enter);
+}
+
+/* Sets last_seq_id in those rows entered so far that this event concerns. */
+void
+fold_note_keys(Applier *applier, Event *event)
+{
+	List *rows = step_list_candidates((Fold *) applier, event, rows_find);
+
+	foreach_ptr(Row, row, rows)
+		row->last_seq_id = Max(row->last_seq_id, event_seq_id(event));
+	list_free(rows);
+}
+
+/* In an attempt of a stream-keyed fold, deletes the row that an event of this stream would have. */
+bool
+fold_delete_stream(Applier *applier, Event *event)
+{
+	Fold *fold = (Fold *) applier;
+	Row *row = step_enter_default_row(fold, event);
+	bool found;
+
+	storage_load(fold->rows);
+	found = row->present;
+	rows_delete(fold->rows, row);
+	storage_write(fold->rows);
+	return found;
+}

@@ -1,0 +1,343 @@
+/*
+ * step.c
+ *		One event's way through a fold's rules.
+ *
+ * The result must not depend on when rows are written, so every check that the
+ * table would make is made after each event.  A rule works on a copy of the
+ * row, which an error therefore leaves as it was.
+ */
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/memutils.h"
+
+#include "fold/document_row.h"
+#include "fold/step.h"
+#include "fold/storage.h"
+
+static bool
+holds(Fold *fold, const Expression *condition)
+{
+	bool isnull;
+	Datum value = expression_evaluate(fold->evaluator, condition, &isnull);
+
+	return !isnull && DatumGetBool(value);
+}
+
+static inline bool
+depends_on_row(const Rule *rule)
+{
+	return rule->where != NULL && rule->where->columns != NULL;
+}
+
+/* Is the rule ruled out by a condition on the event alone?  Its key may then be meaningless. */
+static inline bool
+is_ruled_out(Fold *fold, const Rule *rule)
+{
+	fold->rule = rule;
+	return rule->where != NULL && !depends_on_row(rule) && !holds(fold, rule->where);
+}
+
+COMPAT_NORETURN static void
+report_null_key(const Fold *fold, int column)
+{
+	ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+			errmsg("the event's key for column \"%s\" is null",
+				   fold->program->environment.columns[column].name));
+}
+
+static void
+fan_out(Fold *fold, int index, Row *(*get_row)(RowSet *, const Datum *), Match *match)
+{
+	Datum *key = fold->evaluator->values;
+	ArrayType *array = DatumGetArrayTypeP(key[index]);
+	int count = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array));
+	ArrayIterator elements = array_create_iterator(array, 0, NULL);
+	bool isnull;
+
+	if (count > MAX_FAN_OUT)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("the event has %d keys, and the limit is %d", count, MAX_FAN_OUT));
+	if (array_contains_nulls(array))
+		report_null_key(fold, index);
+
+	match->rows = MemoryContextAlloc(fold->match_context, count * sizeof(Row *));
+	match->nrows = 0;
+	while (array_iterate(elements, &key[index], &isnull))
+	{
+		Row *row = get_row(fold->rows, key);
+
+		CHECK_FOR_INTERRUPTS();
+		if (row != NULL && !row->listed)
+		{
+			row->listed = true;
+			match->rows[match->nrows++] = row;
+		}
+	}
+	for (int i = 0; i < match->nrows; i++)
+		match->rows[i]->listed = false;
+}
+
+static void
+match_rows(Fold *fold, const Key *key, Row *(*get_row)(RowSet *, const Datum *), Match *match)
+{
+	const Target *target = &fold->program->target;
+	Evaluator *evaluator = fold->evaluator;
+
+	for (int i = 0; i < target->nkeys; i++)
+	{
+		int column = target->keys[i].column;
+
+		evaluator->values[column] =
+			expression_evaluate(evaluator, key->parts[i], &evaluator->nulls[column]);
+		if (evaluator->nulls[column])
+			report_null_key(fold, column);
+	}
+
+	if (key->fan_out >= 0)
+		fan_out(fold, target->keys[key->fan_out].column, get_row, match);
+	else
+	{
+		match->only_row = get_row(fold->rows, evaluator->values);
+		match->rows = &match->only_row;
+		match->nrows = match->only_row != NULL ? 1 : 0;
+	}
+}
+
+/* Everything that the event's rules allocate goes into the context that this resets. */
+static void
+start_event(Fold *fold, const Event *event)
+{
+	CHECK_FOR_INTERRUPTS();
+	ResetExprContext(fold->evaluator->context);
+	applier_set_current(&fold->base, event, 1);
+	fold->evaluator->event = event;
+}
+
+void
+step_match(Fold *fold, const Event *event, Match *match)
+{
+	List *rules = ((const RuleList *) event->tag)->rules;
+
+	start_event(fold, event);
+	for (match->rule = 0; match->rule < list_length(rules); match->rule++)
+	{
+		const Rule *rule = list_nth(rules, match->rule);
+
+		if (!is_ruled_out(fold, rule))
+		{
+			match_rows(fold, rule->key, rows_enter, match);
+			return;
+		}
+	}
+}
+
+/* Gives the evaluator its working copy: the row as it stands, or a new one. */
+void
+step_check_out(Fold *fold, Row *row)
+{
+	const Environment *environment = &fold->program->environment;
+	Evaluator *evaluator = fold->evaluator;
+
+	memcpy(evaluator->values, row->values, environment->ncolumns * sizeof(Datum));
+	memcpy(evaluator->nulls, row->nulls, environment->ncolumns * sizeof(bool));
+	if (row->present)
+	{
+		if (fold->program->document != NULL && !row->unpacked)
+			document_row_unpack(fold->program, evaluator);
+		return;
+	}
+
+	for (int i = 0; i < environment->ncolumns; i++)
+	{
+		if (environment->columns[i].initial != NULL && !environment->columns[i].is_key)
+			expression_assign(evaluator, i, environment->columns[i].initial);
+	}
+}
+
+/* The server's own check, for its own messages. */
+static void
+run_constraints(Fold *fold)
+{
+	TupleDesc desc = fold->program->target.desc;
+
+	if (fold->checks == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(fold->rows));
+
+		fold->checks_state = CreateExecutorState();
+		fold->checks_slot = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
+		fold->checks = makeNode(ResultRelInfo);
+		InitResultRelInfo(fold->checks, fold->table, 0, NULL, 0);
+		MemoryContextSwitchTo(caller);
+	}
+
+	ExecClearTuple(fold->checks_slot);
+	memcpy(fold->checks_slot->tts_values, fold->evaluator->values, desc->natts * sizeof(Datum));
+	memcpy(fold->checks_slot->tts_isnull, fold->evaluator->nulls, desc->natts * sizeof(bool));
+	ExecStoreVirtualTuple(fold->checks_slot)->tts_tableOid = fold->program->target.relid;
+	ResetPerTupleExprContext(fold->checks_state);
+	ExecConstraints(fold->checks, fold->checks_slot, fold->checks_state);
+}
+
+static void
+complete_row(Fold *fold, bool is_new)
+{
+	const Program *program = fold->program;
+	Evaluator *evaluator = fold->evaluator;
+	bool check = program->target.has_checks;
+
+	for (int i = 0; i < program->environment.ncolumns; i++)
+	{
+		const Column *column = &program->environment.columns[i];
+
+		if (column->generated != NULL)
+			expression_assign(evaluator, i, column->generated);
+		if (!evaluator->nulls[i])
+			continue;
+		if (is_new && column->domain_check != NULL)
+			expression_assign(evaluator, i, column->domain_check);
+		check |= column->not_null;
+	}
+
+	/* The write follows at once, and a trigger may yet mend the row. */
+	if (program->per_event != NULL && !fold->previewing)
+		return;
+	if (check)
+		run_constraints(fold);
+	for (int i = 0; i < list_length(program->target.index_expressions); i++)
+		(void) holds(fold, list_nth(program->target.index_expressions, i));
+}
+
+static void
+note_change(Fold *fold, const Row *row, bool was_present)
+{
+	MemoryContext caller = MemoryContextSwitchTo(fold->match_context);
+	FoldChange *change = palloc0(sizeof(FoldChange));
+
+	if (row->present)
+	{
+		bool isnull;
+
+		step_check_out(fold, unconstify(Row *, row));
+		if (fold->program->document != NULL)
+			document_row_pack(fold->program, fold->evaluator);
+		change->row = PointerGetDatum(PG_DETOAST_DATUM_COPY(
+			expression_evaluate(fold->evaluator, fold->program->row_as_json, &isnull)));
+		change->outcome = was_present ? "updated" : "inserted";
+	}
+	else
+		change->outcome = was_present ? "deleted" : "ignored";
+	fold->changes = lappend(fold->changes, change);
+	MemoryContextSwitchTo(caller);
+}
+
+/* False if the rule's condition does not hold for this row. */
+static bool
+apply_rule(Fold *fold, const Rule *rule, Row *row)
+{
+	bool was_present = row->present;
+	bool writes = !rule->deletes && (was_present || rule->inserts);
+
+	if (writes || depends_on_row(rule))
+		step_check_out(fold, row);
+	if (depends_on_row(rule) && !holds(fold, rule->where))
+		return false;
+
+	if (writes)
+	{
+		expression_assign_all(fold->evaluator, rule->set);
+		writes = fold->program->document == NULL ||
+				 document_row_finish(fold->program, fold->evaluator, rule);
+	}
+	if (writes)
+	{
+		complete_row(fold, !was_present);
+		rows_store(fold->rows, row, fold->evaluator->values, fold->evaluator->nulls);
+		row->dirty = row->unpacked = true;
+	}
+	else if (was_present)
+		rows_delete(fold->rows, row);
+
+	if (unlikely(fold->previewing))
+		note_change(fold, row, was_present);
+	return true;
+}
+
+/*
+ * Each row takes the first rule whose condition holds for it.  A rule with
+ * another key is tried only if none before it has applied.
+ */
+void
+step_apply(Fold *fold, const Event *event, Match *match)
+{
+	List *rules = ((const RuleList *) event->tag)->rules;
+	const Key *key = NULL;
+	bool applied = false;
+
+	start_event(fold, event);
+	for (int i = match->rule; i < list_length(rules) && !(applied && match->nrows == 0); i++)
+	{
+		const Rule *rule = list_nth(rules, i);
+		int waiting = 0;
+
+		fold->rule = rule;
+		if (i > match->rule && is_ruled_out(fold, rule))
+			continue;
+		if (i > match->rule && rule->key != key)
+		{
+			if (applied)
+				break;
+			match_rows(fold, rule->key, rows_enter, match);
+			storage_load(fold->rows);
+		}
+		key = rule->key;
+
+		for (int r = 0; r < match->nrows; r++)
+		{
+			/* One event can have thousands of rows. */
+			if (r > 0)
+				start_event(fold, event);
+			if (!apply_rule(fold, rule, match->rows[r]))
+				match->rows[waiting++] = match->rows[r];
+		}
+		applied |= waiting < match->nrows || !depends_on_row(rule);
+		match->nrows = waiting;
+	}
+}
+
+/* The rows that the event could change, whatever they hold. */
+List *
+step_list_candidates(Fold *fold, Event *event, Row *(*get_row)(RowSet *, const Datum *) )
+{
+	List *rows = NIL;
+
+	MemoryContextReset(fold->match_context);
+	start_event(fold, event);
+	foreach_ptr(Rule, rule, ((const RuleList *) event->tag)->rules)
+	{
+		Match match;
+
+		if (is_ruled_out(fold, rule))
+			continue;
+		match_rows(fold, rule->key, get_row, &match);
+		for (int i = 0; i < match.nrows; i++)
+			rows = lappend(rows, match.rows[i]);
+		if (!depends_on_row(rule))
+			break;
+	}
+	return rows;
+}
+
+/* The row that the projection's own key gives, which must not fan out. */
+Row *
+step_enter_default_row(Fold *fold, const Event *event)
+{
+	Match match = {0};
+
+	start_event(fold, event);
+	match_rows(fold, fold->program->key, rows_enter, &match);
+	return match.only_row;
+}

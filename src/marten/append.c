@@ -1,0 +1,106 @@
+/*
+ * append.c
+ *		Appending an event, as Marten would.
+ */
+#include "postgres.h"
+
+#include "commands/sequence.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/lsyscache.h"
+
+#include "base/names.h"
+#include "marten/append.h"
+#include "marten/marten.h"
+#include "marten/streams.h"
+#include "marten/tenants.h"
+
+#define MAX_EVENT_TYPE_LENGTH 500
+
+/* Marten's own codes. */
+#define ERRCODE_STREAM_ARCHIVED MAKE_SQLSTATE('M', 'T', '0', '0', '1')
+#define ERRCODE_WRONG_VERSION MAKE_SQLSTATE('M', 'T', '0', '0', '3')
+
+/* Locks the stream's row, creating it if need be, and returns its next version. */
+static int64
+claim_version(const Store *store, const NewEvent *event)
+{
+	const Value *args = VALUES(event->stream, value_text(event->tenant), event->stream_type);
+	char *update = psprintf("UPDATE %s SET version = coalesce(version, 0) OPERATOR(pg_catalog.+) 1,"
+							" \"timestamp\" = pg_catalog.now(), type = coalesce(type, $3)"
+							" WHERE id OPERATOR(pg_catalog.=) $1%s RETURNING version, is_archived",
+							store->streams.name, streams_tenant_condition(store));
+	char *insert = psprintf("INSERT INTO %s (id, tenant_id, type, version) VALUES ($1, $2, $3, 1)"
+							" ON CONFLICT DO NOTHING RETURNING version, is_archived",
+							store->streams.name);
+	SqlResult row = streams_run_for_tenant(store, SQL_AS_CALLER, update, args);
+	int64 version;
+
+	if (row.count == 0)
+		row = sql_run(SQL_AS_CALLER, insert, args);
+
+	/* Someone else has just created it. */
+	if (row.count == 0)
+		row = streams_run_for_tenant(store, SQL_AS_CALLER, update, args);
+	if (!sql_next(&row))
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("the stream was changed concurrently, or is hidden from this role"));
+
+	version = sql_int8(&row);
+	if (sql_bool(&row))
+		ereport(ERROR, errcode(ERRCODE_STREAM_ARCHIVED),
+				errmsg("cannot append to archived stream \"%s\"",
+					   store_format_stream(store, event->stream.datum)));
+	return version;
+}
+
+/* Runs with the caller's rights, but for the sequence, which is the store's affair. */
+int64
+append_event(const Store *store, const NewEvent *event)
+{
+	char *type = TextDatumGetCString(event->type.datum);
+	Oid sequence = store->sequence;
+	int64 version;
+	bool typed;
+
+	if (pg_mbstrlen(type) > MAX_EVENT_TYPE_LENGTH)
+		ereport(ERROR, errcode(ERRCODE_STRING_DATA_RIGHT_TRUNCATION),
+				errmsg("an event type can have at most %d characters", MAX_EVENT_TYPE_LENGTH));
+	if (store->source->is_filler(type, strlen(type)))
+		ereport(ERROR, errcode(ERRCODE_RESERVED_NAME),
+				errmsg("event type \"%s\" is reserved", type),
+				errdetail("Marten fills holes with such rows, and they are never delivered."));
+
+	if (pg_class_aclcheck(store->events.relid, GetUserId(), ACL_INSERT) != ACLCHECK_OK)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, EVENTS_TABLE);
+	if (store_is_partitioned(store))
+		sequence = tenants_sequence(store, event->tenant);
+	if (pg_class_aclcheck(sequence, store->events.owner, ACL_USAGE | ACL_UPDATE) != ACLCHECK_OK)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_SEQUENCE, names_of_relation(sequence));
+
+	version = claim_version(store, event);
+	if (event->expected_version >= 0 && event->expected_version != version - 1)
+		ereport(ERROR, errcode(ERRCODE_WRONG_VERSION),
+				errmsg("stream \"%s\" is at version " INT64_FORMAT ", not at " INT64_FORMAT,
+					   store_format_stream(store, event->stream.datum), version - 1,
+					   event->expected_version),
+				errhint("Read the stream again, then retry."));
+
+	/*
+	 * Marten turns to mt_dotnet_type for a type that it does not know.  It takes
+	 * an empty one for an unknown event, which shards skip, but fails on NULL.
+	 */
+	typed = get_attnum(store->events.relid, "mt_dotnet_type") != InvalidAttrNumber;
+
+	/* Drawn under the stream's lock, so that its numbers follow its versions. */
+	sql_run(
+		SQL_AS_CALLER,
+		psprintf(
+			"INSERT INTO %s (seq_id, id, stream_id, version, type, data, \"timestamp\","
+			" tenant_id%s) VALUES ($1, coalesce($7, pg_catalog.gen_random_uuid()), $2, $3, $4, $5,"
+			" pg_catalog.clock_timestamp(), $6%s)",
+			store->events.name, typed ? ", mt_dotnet_type" : "", typed ? ", ''" : ""),
+		VALUES(value_int8(nextval_internal(sequence, false)), event->stream, value_int8(version),
+			   event->type, event->data, value_text(event->tenant), value_uuid(event->id)));
+	return version;
+}

@@ -1,0 +1,220 @@
+/*
+ * progression.c
+ *		Marten's progression rows and start floors.
+ *
+ * Older versions of Marten lack the telemetry columns, or drop them, so each
+ * statement is put together from the columns that the store has.  All writes
+ * take the same parameters: $1 the name, $2 the position, $3 the position
+ * expected, and from $4 the telemetry.
+ */
+#include "postgres.h"
+
+#include "base/names.h"
+#include "marten/marten.h"
+#include "marten/progression.h"
+
+static const char *
+column_list(const Store *store)
+{
+	return psprintf(
+		"last_updated%s%s",
+		store->has_telemetry ? ", agent_status, running_on_node, heartbeat, pause_reason" : "",
+		marten_of(store)->has_failure_columns ? ", failure_category, failure_event_sequence,"
+												" failure_event_type, failure_event_tenant_id"
+											  : "");
+}
+
+static const char *
+value_list(const Store *store)
+{
+	return psprintf(
+		"now()%s%s", store->has_telemetry ? ", $4, $5, $6, $7" : "",
+		marten_of(store)->has_failure_columns ? ", $8, $9, left($10, 500), left($11, 500)" : "");
+}
+
+static char *
+insert_sql(const Store *store)
+{
+	return psprintf("INSERT INTO %s (name, last_seq_id, %s) VALUES ($1, $2, %s)"
+					" ON CONFLICT (name) DO NOTHING",
+					marten_of(store)->progression.name, column_list(store), value_list(store));
+}
+
+static char *
+update_sql(const Store *store, const char *position, const char *condition)
+{
+	return psprintf("UPDATE %s SET (last_seq_id, %s) = ROW(%s, %s) WHERE name = $1 AND %s",
+					marten_of(store)->progression.name, column_list(store), position,
+					value_list(store), condition);
+}
+
+/* A condition that passes over the row rather than wait for its lock. */
+static char *
+unless_locked(const Store *store)
+{
+	return psprintf("EXISTS (SELECT FROM %s WHERE name = $1 FOR NO KEY UPDATE SKIP LOCKED)",
+					marten_of(store)->progression.name);
+}
+
+/* Runs one of the statements above.  False if it wrote no row. */
+static bool
+write_row(const Store *store, const char *sql, const char *name, int64 position, int64 expected,
+		  const Telemetry *telemetry)
+{
+	static const char *const categories[] = {[FAILURE_EVENT] = "ApplyEvent",
+											 [FAILURE_TRANSIENT] = "Other",
+											 [FAILURE_SETUP] = "Other",
+											 [FAILURE_CONFLICT] = "ProgressionOutOfOrder",
+											 [FAILURE_EXIT] = "Other"};
+	const Failure *failure = &telemetry->failure;
+	const Value *args = VALUES(value_text(name), value_int8(position), value_int8(expected),
+							   value_text(telemetry->status), value_nonzero(telemetry->node),
+							   value_time(telemetry->heartbeat), value_text(failure->message),
+							   value_text(categories[failure->kind]),
+							   value_if(failure->seq_id != 0, value_int8(failure->seq_id)),
+							   value_text(failure->event_type), value_text(failure->tenant));
+
+	return sql_run(marten_of(store)->progression.owner, sql, args).count > 0;
+}
+
+/* The telemetry may be NULL. */
+int64
+progression_read(const Store *store, const char *name, Telemetry *telemetry)
+{
+	SqlResult row =
+		sql_run(marten_of(store)->progression.owner,
+				psprintf("SELECT greatest(last_seq_id, 0)%s FROM %s WHERE name = $1",
+						 store->has_telemetry
+							 ? ", agent_status::text, running_on_node::int, heartbeat::timestamptz"
+							 : "",
+						 marten_of(store)->progression.name),
+				VALUES(value_text(name)));
+	bool found = sql_next(&row);
+	int64 position = found ? sql_int8(&row) : NO_ENTRY;
+
+	if (store->has_telemetry && telemetry != NULL)
+	{
+		telemetry->status = found ? sql_text(&row) : NULL;
+		telemetry->node = found ? sql_int4(&row) : 0;
+		telemetry->heartbeat = found ? sql_time(&row) : 0;
+	}
+	return position;
+}
+
+/* The rows of shards, whoever runs them. */
+List *
+progression_list_names(const Store *store)
+{
+	List *names = NIL;
+	SqlResult rows = sql_run_once(
+		marten_of(store)->progression.owner,
+		psprintf(
+			"SELECT name FROM %s WHERE NOT starts_with(name, 'HighWater') ORDER BY name COLLATE \"C\"",
+			marten_of(store)->progression.name),
+		NULL);
+
+	while (sql_next(&rows))
+		names = lappend(names, sql_text(&rows));
+	return names;
+}
+
+/* The lasting start floor that Marten keeps for a projection, or 0. */
+int64
+progression_read_floor(const Store *store, const char *projection, const char *tenant)
+{
+	StoreTable floors = store_find_table(store, FLOORS_TABLE);
+	SqlResult row;
+
+	if (!OidIsValid(floors.relid))
+		return 0;
+	row = sql_run(
+		floors.owner,
+		psprintf("SELECT greatest(floor::bigint, 0) FROM %s WHERE name = $1 AND tenant_id = $2",
+				 floors.name),
+		VALUES(value_text(projection), value_text(tenant != NULL ? tenant : "")));
+	return sql_next(&row) ? sql_int8(&row) : 0;
+}
+
+/* A NULL position would break Marten's readers, so none is written or left. */
+bool
+progression_write(const Store *store, const char *name, LedgerWrite how, int64 expected,
+				  int64 position, const Telemetry *telemetry)
+{
+	if (how == LEDGER_SWAP)
+		return write_row(store,
+						 expected != NO_ENTRY
+							 ? update_sql(store, "$2", "greatest(last_seq_id, 0) = $3")
+							 : insert_sql(store),
+						 name, position, expected, telemetry);
+
+	if (how != LEDGER_SET)
+		(void) write_row(store,
+						 update_sql(store, "coalesce(last_seq_id, 0)",
+									how == LEDGER_DESCRIBE ? "true" : unless_locked(store)),
+						 name, 0, 0, telemetry);
+	else if (position == 0)
+		sql_run(marten_of(store)->progression.owner,
+				psprintf("DELETE FROM %s WHERE name = $1", marten_of(store)->progression.name),
+				VALUES(value_text(name)));
+	else if (!write_row(store, insert_sql(store), name, position, 0, telemetry) &&
+			 !write_row(store, update_sql(store, "$2", "true"), name, position, 0, telemetry))
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("progression row \"%s\" was deleted concurrently", name));
+	return true;
+}
+
+/*
+ * Others write the mark rows too, and believe them, so a row is only ever
+ * raised unless the store was reset.  One that is locked waits for next time.
+ */
+void
+progression_raise_mark(const Store *store, const char *name, int64 mark, bool reset,
+					   const Telemetry *telemetry)
+{
+	char *update =
+		update_sql(store, reset ? "$2" : "greatest(last_seq_id, $2)", unless_locked(store));
+
+	if (!write_row(store, update, name, mark, 0, telemetry) &&
+		progression_read(store, name, NULL) == NO_ENTRY)
+		(void) write_row(store, insert_sql(store), name, mark, 0, telemetry);
+}
+
+/*
+ * Writes heartbeat and node on many rows, passing over those that are locked.
+ * Returns false if it had to.  Marten's health check reads the age of a mark
+ * from last_updated.
+ */
+static bool
+beat_rows(const Store *store, List *names, bool are_marks, const Telemetry *telemetry)
+{
+	const char *table = marten_of(store)->progression.name;
+	SqlResult row;
+
+	if (names == NIL || (!store->has_telemetry && !are_marks))
+		return true;
+	row = sql_run(
+		marten_of(store)->progression.owner,
+		psprintf("WITH beaten AS (UPDATE %s SET last_updated = %s%s WHERE ctid = ANY (ARRAY("
+				 "  SELECT ctid FROM %s WHERE name = ANY ($1) FOR NO KEY UPDATE SKIP LOCKED))"
+				 "  RETURNING 1)"
+				 " SELECT count(*) = cardinality($1)"
+				 " OR count(*) >= (SELECT count(*) FROM %s WHERE name = ANY ($1)) FROM beaten",
+				 table, are_marks ? "now()" : "last_updated",
+				 store->has_telemetry ? ", running_on_node = $2, heartbeat = $3" : "", table,
+				 table),
+		VALUES(value_text_list(names), value_nonzero(telemetry->node),
+			   value_time(telemetry->heartbeat)));
+	return sql_next(&row) && sql_bool(&row);
+}
+
+bool
+progression_beat(const Store *store, List *shards, List *tenants, const Telemetry *telemetry)
+{
+	List *marks = NIL;
+	bool complete = beat_rows(store, shards, false, telemetry);
+
+	foreach_ptr(char, tenant, tenants)
+		marks = lappend(
+			marks, names_with_tenant(MARK_ROW_NAME, store_is_partitioned(store) ? tenant : NULL));
+	return beat_rows(store, marks, true, telemetry) && complete;
+}

@@ -1,0 +1,155 @@
+/*
+ * compile.c
+ *		Compiles a fold, and keeps the result until the catalogs change.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/memutils.h"
+
+#include "base/changes.h"
+#include "base/memo.h"
+#include "rules/compile.h"
+#include "rules/document.h"
+#include "rules/key.h"
+#include "rules/rules.h"
+
+static Rule *
+compile_rule(Program *program, const RuleText *text)
+{
+	Rule *rule = palloc0(sizeof(Rule));
+	Scope scope = program->scope;
+
+	rule->label = scope.label = text->label;
+	rule->deletes = text->set == NULL;
+	rule->inserts = text->inserts && !rule->deletes;
+	program->deletes |= rule->deletes;
+	if (text->set != NULL)
+		rule->set = parse_assignments(&scope, text->set);
+
+	scope.label = psprintf("\"where\" of %s", text->label);
+	if (text->where != NULL)
+		rule->where = parse_condition(&scope, text->where);
+
+	if (text->key != NULL)
+		rule->key = key_compile(program, text->key, psprintf("\"key\" of %s", text->label));
+	else
+	{
+		/* Not before it is needed: a table with a composite key has no default. */
+		if (program->key == NULL)
+			program->key = key_compile(program, program->projection->key, "key");
+		rule->key = program->key;
+	}
+	return rule;
+}
+
+static void
+compile_rules(Program *program)
+{
+	RuleList *list = NULL;
+
+	foreach_ptr(RuleText, text, rules_read(program->projection->rules))
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (list == NULL || strcmp(list->type, text->event_type) != 0)
+		{
+			list = palloc0(sizeof(RuleList));
+			list->type = text->event_type;
+			list->length = strlen(list->type);
+			if (strcmp(list->type, OTHER_TYPES) == 0)
+				program->other_types = list;
+			else
+				program->rule_lists = lappend(program->rule_lists, list);
+		}
+		list->rules = lappend(list->rules, compile_rule(program, text));
+	}
+}
+
+static const char *
+find_per_event_reason(const Program *program)
+{
+	const Environment *environment = &program->environment;
+	ListCell *cell;
+
+	if (program->target.per_event != NULL)
+		return psprintf("Table %s %s.", program->target.name, program->target.per_event);
+	foreach(cell, program->target.relids)
+	{
+		if (list_member_oid(environment->relations, lfirst_oid(cell)))
+			return psprintf("A rule reads table %s.", program->target.name);
+	}
+	if (OidIsValid(environment->opaque_function))
+		return psprintf("Function %s is not IMMUTABLE, so it may read table %s.",
+						format_procedure(environment->opaque_function), program->target.name);
+	return NULL;
+}
+
+static void
+compile(Program *program, Relation table)
+{
+	const Projection *projection = program->projection;
+	Environment *environment = &program->environment;
+	ColumnRange columns = {0, RelationGetNumberOfAttributes(table)};
+
+	environment->stream_key_type = projection->store->text_streams ? TEXTOID : UUIDOID;
+	target_describe(&program->target, environment, table,
+					projection->kind == KIND_DOCUMENT ? document_extra_columns(projection) : 0);
+	program->scope =
+		(Scope){environment, NULL, pstrdup(RelationGetRelationName(table)), columns, columns};
+	program->stream_keyed = program->tenant_keyed = true;
+
+	if (projection->key != NULL || projection->rules == NULL)
+		program->key = key_compile(program, projection->key, "key");
+	if (projection->kind == KIND_DOCUMENT)
+		document_describe(program);
+	if (projection->rules != NULL)
+		compile_rules(program);
+	if (projection->kind == KIND_DOCUMENT)
+		document_complete(program);
+	else
+		program->row_as_json = expression_plan(
+			environment, parse_row_as_json(environment, columns, table->rd_rel->reltype));
+
+	program->per_event = find_per_event_reason(program);
+}
+
+/*
+ * The caller runs as the projection's owner, and has locked the table.  The
+ * result lasts until the next call for the same projection.
+ */
+const Program *
+compile_program(const Projection *projection, Relation table)
+{
+	static Memo programs;
+	Program **kept = memo_get(&programs, projection->generation, projection->id, sizeof(Program *));
+	Program *program = *kept;
+	MemoryContext context;
+	MemoryContext caller;
+
+	/* Its attributes must not change under the rules.  Locking it brings in any change so far. */
+	if (program != NULL && OidIsValid(program->shape_relid))
+		LockRelationOid(program->shape_relid, AccessShareLock);
+	/* Compiling takes well under a millisecond, so any change outdates every program. */
+	if (program != NULL && program->generation == changes_count() &&
+		program->target.relid == RelationGetRelid(table) && !program->environment.has_subquery)
+		return program;
+
+	*kept = NULL;
+	if (program != NULL)
+		MemoryContextDelete(program->context);
+
+	context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon program",
+									ALLOCSET_START_SMALL_SIZES);
+	caller = MemoryContextSwitchTo(context);
+	program = palloc0(sizeof(Program));
+	program->projection = projection;
+	program->context = context;
+	program->generation = changes_count();
+	compile(program, table);
+	MemoryContextSwitchTo(caller);
+
+	MemoryContextSetParent(context, GetMemoryChunkContext(kept));
+	*kept = program;
+	return program;
+}

@@ -1,0 +1,176 @@
+/*
+ * key.c
+ *		How an event finds its rows.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type_d.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parse_coerce.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "base/names.h"
+#include "rules/key.h"
+#include "rules/rules.h"
+
+/* A key sees the event and nothing of the row. */
+static List *
+parse_key(Environment *environment, const char *text, const char *label)
+{
+	Scope scope = {.environment = environment, .label = label, .row_name = ""};
+
+	return parse_values(&scope, text);
+}
+
+static Node *
+default_tenant(Program *program)
+{
+	const char *tenant_key = program->projection->tenant_key;
+	List *nodes;
+
+	if (tenant_key == NULL)
+		return expression_field(&program->environment, EVENT_TENANT_ID);
+	program->uses_tenant_key = true;
+	nodes = parse_key(&program->environment, tenant_key, "tenant_key");
+	if (list_length(nodes) != 1)
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("tenant_key must be one expression"));
+	return linitial(nodes);
+}
+
+/* The stored form saves a conversion for each event, where the column has that type. */
+static Node *
+default_stream(const Environment *environment, const Column *column)
+{
+	bool stored = getBaseType(column->type) == environment->stream_key_type;
+
+	return expression_field(environment, stored ? EVENT_STREAM_KEY : EVENT_STREAM_ID);
+}
+
+static int
+find_tenant_part(const Program *program)
+{
+	int column = target_find_column(&program->target, "tenant_id");
+
+	for (int i = 0; i < program->target.nkeys; i++)
+	{
+		if (program->target.keys[i].column == column)
+			return i;
+	}
+	return -1;
+}
+
+static bool
+is_json(Oid type)
+{
+	return type == JSONBOID || type == JSONOID;
+}
+
+static void
+plan_part(Program *program, Key *key, int part, Node *node, const char *label)
+{
+	const Column *column = &program->environment.columns[program->target.keys[part].column];
+	bool fans_out = type_is_array_domain(exprType(node)) && !type_is_array_domain(column->type);
+	Oid type = fans_out ? get_array_type(column->type) : column->type;
+	Node *value;
+
+	if (fans_out &&
+		(program->projection->kind != KIND_DOCUMENT || key->fan_out >= 0 || !OidIsValid(type)))
+		ereport(
+			ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+			errmsg("key column \"%s\" is of type %s but expression is an array", column->name,
+				   format_type_be(column->type)),
+			errhint("Only a document projection applies an event to many keys, for one column."),
+			errcontext("%s", label));
+
+	/* JSON converts to text with its quotes. */
+	value = parse_coerce(node, type, column->typmod);
+	if (value == NULL ||
+		(is_json(exprType(node)) && TypeCategory(column->type) == TYPCATEGORY_STRING))
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("key column \"%s\" is of type %s but expression is of type %s", column->name,
+					   format_type_be(column->type), format_type_be(exprType(node))),
+				errhint("Take a JSON key as text, with ->>, or cast the expression."),
+				errcontext("%s", label));
+	if (fans_out)
+		key->fan_out = part;
+	key->parts[part] = expression_plan(&program->environment, value);
+}
+
+static Key *
+compile(Program *program, const char *text, const char *label)
+{
+	Environment *environment = &program->environment;
+	const Target *target = &program->target;
+	Key *key = palloc0(sizeof(Key));
+	int tenant_part = find_tenant_part(program);
+	int nparts = target->nkeys - (tenant_part >= 0 ? 1 : 0);
+	List *nodes = NIL;
+
+	if (text != NULL)
+		nodes = parse_key(environment, text, label);
+	else if (nparts == 1)
+		nodes = list_make1(default_stream(
+			environment, &environment->columns[target->keys[tenant_part == 0].column]));
+
+	if (tenant_part >= 0 && list_length(nodes) == nparts)
+		nodes = list_insert_nth(nodes, tenant_part, default_tenant(program));
+	if (list_length(nodes) != target->nkeys)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg_plural("table %s needs a key of %d expression",
+							  "table %s needs a key of %d expressions", nparts, target->name,
+							  nparts),
+				errhint("Give key an expression for each column of the primary key but tenant_id."),
+				errcontext("%s", label));
+
+	program->stream_keyed &= text == NULL && nparts == 1;
+	program->tenant_keyed &=
+		tenant_part >= 0 && expression_is_field(list_nth(nodes, tenant_part), EVENT_TENANT_ID);
+
+	key->fan_out = -1;
+	for (int part = 0; part < target->nkeys; part++)
+		plan_part(program, key, part, list_nth(nodes, part), label);
+	return key;
+}
+
+/*
+ * The text is NULL for the default key.  It may leave out a tenant_id column.
+ * Rules with the same text get the same Key, and so are tried in order on each row.
+ */
+const Key *
+key_compile(Program *program, const char *text, const char *label)
+{
+	const char *trimmed;
+	Key *key;
+
+	if (text == NULL)
+		return compile(program, NULL, label);
+	trimmed = names_trim(text);
+	foreach_ptr(Key, other, program->keys)
+		if (strcmp(other->text, trimmed) == 0)
+			return other;
+	key = compile(program, text, label);
+	key->text = trimmed;
+	program->keys = lappend(program->keys, key);
+	return key;
+}
+
+/* The type of the id column for a document table that does not exist yet. */
+Oid
+key_document_type(const Projection *projection)
+{
+	Environment environment = {.stream_key_type =
+								   projection->store->text_streams ? TEXTOID : UUIDOID};
+	const char *text = projection->key;
+	Oid type;
+
+	if (text == NULL && projection->rules != NULL)
+		text = rules_common_key(projection->rules);
+	if (text == NULL)
+		return environment.stream_key_type;
+
+	type = exprType(llast(parse_key(&environment, text, "key")));
+	if (type_is_array_domain(type))
+		type = get_base_element_type(type);
+	return type == UNKNOWNOID || is_json(type) ? TEXTOID : type;
+}

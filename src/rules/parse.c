@@ -1,0 +1,469 @@
+/*
+ * parse.c
+ *		Parses and type-checks the SQL fragments of a projection.
+ *
+ * The server's grammar has no entry point for a SET list, so a fragment is
+ * parsed behind a fixed prefix.  The statement is never run, and is refused
+ * unless it consists of that one clause.  Names are resolved only after the
+ * parser has failed to, so that a subquery's own columns come first, as they
+ * do in UPDATE.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_collation_d.h"
+#include "catalog/pg_type_d.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "parser/parse_coerce.h"
+#include "parser/parse_collate.h"
+#include "parser/parse_expr.h"
+#include "parser/parse_target.h"
+#include "parser/parser.h"
+#include "parser/scansup.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+
+#include "base/compat.h"
+#include "base/names.h"
+#include "rules/parse.h"
+
+typedef struct Fragment
+{
+	const Scope *scope;
+	const char *text;
+	const char *prefix;
+	ParseState *state;
+	ErrorContextCallback callback;
+} Fragment;
+
+/* Makes the error's position refer to the user's text. */
+static void
+report_position(void *arg)
+{
+	Fragment *fragment = arg;
+	int position = geterrposition() - (int) strlen(fragment->prefix);
+
+	if (geterrposition() > 0)
+	{
+		errposition(0);
+		internalerrposition(Max(position, 1));
+		internalerrquery(fragment->text);
+		errcontext("%s, at character %d", fragment->scope->label, Max(position, 1));
+	}
+	else
+		errcontext("%s", fragment->scope->label);
+}
+
+/* Attributes that are JSON keys have capitals, which people do not quote. */
+static int
+find_column(const Environment *environment, ColumnRange range, const char *name)
+{
+	int found = -1;
+	int matches = 0;
+
+	for (int i = range.first; i < range.end; i++)
+	{
+		const char *candidate = environment->columns[i].name;
+
+		if (candidate == NULL || pg_strcasecmp(candidate, name) != 0)
+			continue;
+		if (strcmp(candidate, name) == 0)
+			return i;
+		found = i;
+		matches++;
+	}
+	return matches == 1 ? found : -1;
+}
+
+static int
+find_field(const char *name)
+{
+	for (int field = 0; field < EVENT_NATTS; field++)
+	{
+		if (strcmp(event_attributes[field].name, name) == 0)
+			return field;
+	}
+	return -1;
+}
+
+static Node *
+resolve_field(ParseState *state, const Scope *scope, const ColumnRef *ref, const char *name)
+{
+	List *known = NIL;
+
+	if (find_field(name) >= 0)
+		return expression_field(scope->environment, find_field(name));
+	for (int field = 0; field < EVENT_NATTS; field++)
+		known = lappend(known, pstrdup(event_attributes[field].name));
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN), errmsg("an event has no field \"%s\"", name),
+			errdetail("Its fields are %s.", names_join(known)),
+			errhint("Read a key of the payload with e.data->>'Key'."),
+			parser_errposition(state, ref->location));
+}
+
+static Node *
+resolve_name(ParseState *state, ColumnRef *ref, Node *resolved)
+{
+	const Scope *scope = state->p_ref_hook_state;
+	const char *qualifier = list_length(ref->fields) == 2 ? strVal(linitial(ref->fields)) : NULL;
+	const char *name;
+	Node *node = NULL;
+	int column;
+
+	if (resolved != NULL || list_length(ref->fields) > 2 || !IsA(llast(ref->fields), String))
+		return NULL;
+	name = strVal(llast(ref->fields));
+	column = find_column(scope->environment, scope->readable, name);
+
+	if (qualifier != NULL && strcmp(qualifier, "e") == 0)
+		node = resolve_field(state, scope, ref, name);
+	else if (column >= 0 && (qualifier == NULL || strcmp(qualifier, scope->row_name) == 0))
+		node = expression_column(scope->environment, column);
+	else if (qualifier == NULL && strcmp(name, "e") == 0)
+		return expression_event(scope->environment);
+
+	if (node == NULL && qualifier == NULL && find_field(name) >= 0)
+		ereport(
+			ERROR, errcode(ERRCODE_UNDEFINED_COLUMN), errmsg("column \"%s\" does not exist", name),
+			errhint("The event's field is e.%s.", name), parser_errposition(state, ref->location));
+
+	if (node != NULL)
+		castNode(Param, node)->location = ref->location;
+	return node;
+}
+
+/* Returns the one statement that prefix and text make. */
+static Node *
+begin_fragment(Fragment *fragment, const Scope *scope, const char *prefix, const char *text)
+{
+	char *statement = psprintf("%s%s", prefix, text);
+	List *statements;
+
+	*fragment = (Fragment){scope,
+						   text,
+						   prefix,
+						   make_parsestate(NULL),
+						   {error_context_stack, report_position, fragment}};
+	fragment->state->p_sourcetext = statement;
+	fragment->state->p_post_columnref_hook = resolve_name;
+	fragment->state->p_ref_hook_state = unconstify(Scope *, scope);
+	error_context_stack = &fragment->callback;
+
+	statements = raw_parser(statement, RAW_PARSE_DEFAULT);
+	if (list_length(statements) != 1)
+		ereport(
+			ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("unexpected text after a semicolon"),
+			errhint("Separate assignments with commas."),
+			parser_errposition(fragment->state, lsecond_node(RawStmt, statements)->stmt_location));
+	return linitial_node(RawStmt, statements)->stmt;
+}
+
+static void
+end_fragment(Fragment *fragment)
+{
+	error_context_stack = fragment->callback.previous;
+	free_parsestate(fragment->state);
+}
+
+/* One value of "(a, b) = ROW(...)" or "(a, b) = (SELECT ...)", still unanalyzed. */
+static Node *
+pick_source(ParseState *state, const MultiAssignRef *ref)
+{
+	SubLink *link = (SubLink *) copyObject(ref->source);
+	RangeSubselect *from = makeNode(RangeSubselect);
+	SelectStmt *select = makeNode(SelectStmt);
+	ResTarget *target = makeNode(ResTarget);
+	ColumnRef *column = makeNode(ColumnRef);
+	int width = -1;
+
+	if (IsA(ref->source, RowExpr))
+		width = list_length(((RowExpr *) ref->source)->args);
+	else if (IsA(link, SubLink) && link->subLinkType == EXPR_SUBLINK)
+	{
+		SubLink *probe = copyObject(link);
+
+		probe->subLinkType = MULTIEXPR_SUBLINK;
+		probe = (SubLink *) transformExpr(state, (Node *) probe, EXPR_KIND_UPDATE_SOURCE);
+		width = count_nonjunk_tlist_entries(castNode(Query, probe->subselect)->targetList);
+		if (contain_volatile_functions(probe->subselect))
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("a sub-SELECT for a list of columns cannot call a volatile function"),
+					errdetail("It is run once for each column."),
+					errhint("Declare the function STABLE or IMMUTABLE, if it is."),
+					parser_errposition(state, link->location));
+	}
+	if (width != ref->ncolumns)
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+				errmsg("a list of %d columns needs a ROW() or sub-SELECT of as many values",
+					   ref->ncolumns),
+				parser_errposition(state, exprLocation(ref->source)));
+	if (IsA(ref->source, RowExpr))
+		return list_nth(((RowExpr *) ref->source)->args, ref->colno - 1);
+
+	from->subquery = link->subselect;
+	from->alias = makeAlias("source", NIL);
+	for (int i = 1; i <= ref->ncolumns; i++)
+		from->alias->colnames = lappend(from->alias->colnames, makeString(psprintf("c%d", i)));
+	column->fields = list_make1(list_nth(from->alias->colnames, ref->colno - 1));
+	column->location = target->location = -1;
+	target->val = (Node *) column;
+	select->targetList = list_make1(target);
+	select->fromClause = list_make1(from);
+	link->subselect = (Node *) select;
+	return (Node *) link;
+}
+
+static int
+find_assignable(const Fragment *fragment, const ResTarget *target)
+{
+	const Scope *scope = fragment->scope;
+	int column = find_column(scope->environment, scope->assignable, target->name);
+	const char *refusal = column >= 0 ? scope->environment->columns[column].read_only : NULL;
+
+	if (column < 0)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+				errmsg("column \"%s\" of \"%s\" does not exist", target->name, scope->row_name),
+				target->indirection != NIL
+					? errhint("The column to the left of \"=\" takes no table name.")
+					: 0,
+				parser_errposition(fragment->state, target->location));
+	if (refusal != NULL)
+		ereport(ERROR, errcode(ERRCODE_INVALID_COLUMN_REFERENCE),
+				errmsg("cannot assign column \"%s\"", target->name),
+				errdetail("It is %s.", refusal),
+				parser_errposition(fragment->state, target->location));
+	return column;
+}
+
+/* "base" is the column's value, with earlier assignments to its parts. */
+static Node *
+analyze_assignment(ParseState *state, const Column *column, const ResTarget *target, Node *base)
+{
+	Node *source = target->val;
+	Node *value;
+
+	if (IsA(source, MultiAssignRef))
+		source = pick_source(state, (MultiAssignRef *) source);
+	if (IsA(source, SetToDefault) && target->indirection == NIL)
+		source = column->default_expr != NULL ? copyObject(column->default_expr)
+											  : (Node *) makeNullConst(UNKNOWNOID, -1, InvalidOid);
+	else
+		source = transformExpr(state, source, EXPR_KIND_UPDATE_SOURCE);
+
+	if (target->indirection != NIL)
+	{
+		state->p_expr_kind = EXPR_KIND_UPDATE_TARGET;
+		value = transformAssignmentIndirection(state, base, column->name, false, column->type,
+											   column->typmod, column->collation,
+											   target->indirection, list_head(target->indirection),
+											   source, COERCION_ASSIGNMENT, target->location);
+		state->p_expr_kind = EXPR_KIND_NONE;
+		return value;
+	}
+
+	value = coerce_to_target_type(state, source, exprType(source), column->type, column->typmod,
+								  COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
+	if (value == NULL)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("column \"%s\" is of type %s but expression is of type %s", column->name,
+					   format_type_be(column->type), format_type_be(exprType(source))),
+				errhint("You will need to rewrite or cast the expression."),
+				parser_errposition(state, exprLocation(source)));
+	return value;
+}
+
+/* Is the first word SET, and not a column of that name? */
+static bool
+starts_with_set(const char *text)
+{
+	if (pg_strncasecmp(text, "set", 3) != 0 || !(scanner_isspace(text[3]) || text[3] == '('))
+		return false;
+	for (text += 3; scanner_isspace(*text); text++)
+		;
+	return strchr("=[.", *text) == NULL;
+}
+
+/* A SET list, with or without that word.  Returns Assignments. */
+List *
+parse_assignments(const Scope *scope, const char *text)
+{
+	Environment *environment = scope->environment;
+	Node **values = palloc0(environment->ncolumns * sizeof(Node *));
+	bool *whole = palloc0(environment->ncolumns * sizeof(bool));
+	List *assignments = NIL;
+	Fragment fragment;
+	UpdateStmt *update;
+	ListCell *cell;
+
+	text = names_trim(text);
+	update = castNode(UpdateStmt,
+					  begin_fragment(&fragment, scope,
+									 starts_with_set(text) ? "UPDATE t " : "UPDATE t SET ", text));
+	if (update->whereClause != NULL || update->fromClause != NIL || compat_has_returning(update))
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+				errmsg("a SET list cannot have a FROM, WHERE or RETURNING clause"),
+				errhint("Write a condition as {\"set\": ..., \"where\": ...}."),
+				parser_errposition(fragment.state, exprLocation(update->whereClause)));
+
+	foreach(cell, update->targetList)
+	{
+		ResTarget *target = lfirst_node(ResTarget, cell);
+		int column = find_assignable(&fragment, target);
+
+		if (values[column] != NULL && (whole[column] || target->indirection == NIL))
+			ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+					errmsg("multiple assignments to same column \"%s\"", target->name),
+					parser_errposition(fragment.state, target->location));
+		whole[column] = target->indirection == NIL;
+		values[column] = analyze_assignment(
+			fragment.state, &environment->columns[column], target,
+			values[column] != NULL ? values[column] : expression_column(environment, column));
+	}
+
+	for (int column = 0; column < environment->ncolumns; column++)
+	{
+		if (values[column] == NULL)
+			continue;
+		assign_expr_collations(fragment.state, values[column]);
+		assignments =
+			lappend(assignments,
+					expression_assignment(column, expression_plan(environment, values[column])));
+		environment->columns[column].assigned = true;
+	}
+	end_fragment(&fragment);
+	return assignments;
+}
+
+/* The analyzed expressions of a fragment that is a select list and nothing more. */
+static List *
+analyze_list(Fragment *fragment, const Scope *scope, const char *text, ParseExprKind kind)
+{
+	Node *statement = begin_fragment(fragment, scope, "SELECT ", names_trim(text));
+	SelectStmt *bare = makeNode(SelectStmt);
+	List *nodes = NIL;
+	ListCell *cell;
+
+	bare->targetList = castNode(SelectStmt, statement)->targetList;
+	bare->limitOption = castNode(SelectStmt, statement)->limitOption;
+	if (bare->targetList == NIL || !equal(bare, statement))
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+				errmsg("expected an SQL expression, found \"%s\"", fragment->text));
+
+	foreach(cell, bare->targetList)
+	{
+		ResTarget *target = lfirst_node(ResTarget, cell);
+
+		/* transformExpr() expects its caller to have expanded this. */
+		if (IsA(target->val, ColumnRef) &&
+			IsA(linitial(((ColumnRef *) target->val)->fields), A_Star))
+			ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+					errmsg("expected an SQL expression, found \"*\""),
+					parser_errposition(fragment->state, target->location));
+		if (target->name != NULL)
+			ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+					errmsg("unexpected \"%s\" after the expression", target->name),
+					parser_errposition(fragment->state, target->location));
+		nodes = lappend(nodes, transformExpr(fragment->state, target->val, kind));
+	}
+	return nodes;
+}
+
+Expression *
+parse_condition(const Scope *scope, const char *text)
+{
+	Fragment fragment;
+	List *nodes;
+	Node *condition;
+	Expression *expression;
+
+	text = names_trim(text);
+	if (pg_strncasecmp(text, "where", 5) == 0 && scanner_isspace(text[5]))
+		text += 5;
+	nodes = analyze_list(&fragment, scope, text, EXPR_KIND_WHERE);
+	if (list_length(nodes) > 1)
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+				errmsg("expected one condition, found a list"),
+				errhint("Join conditions with AND."));
+	condition = coerce_to_boolean(fragment.state, linitial(nodes), "WHERE");
+	assign_expr_collations(fragment.state, condition);
+	expression = expression_plan(scope->environment, condition);
+	end_fragment(&fragment);
+	return expression;
+}
+
+/* A list of expressions, in parentheses or not.  Returns nodes for parse_coerce(). */
+List *
+parse_values(const Scope *scope, const char *text)
+{
+	Fragment fragment;
+	List *nodes = analyze_list(&fragment, scope, text, EXPR_KIND_UPDATE_SOURCE);
+
+	if (list_length(nodes) == 1 && IsA(linitial(nodes), RowExpr) &&
+		linitial_node(RowExpr, nodes)->row_typeid == RECORDOID)
+		nodes = linitial_node(RowExpr, nodes)->args;
+	if (nodes == NIL)
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+				errmsg("expected an SQL expression, found an empty row"));
+	assign_list_collations(fragment.state, nodes);
+	end_fragment(&fragment);
+	return nodes;
+}
+
+/*
+ * As an assignment would, except that text, which is how JSON yields a key,
+ * converts to anything.  NULL if the types do not fit.
+ */
+Node *
+parse_coerce(Node *node, Oid type, int32 typmod)
+{
+	Oid source = exprType(node);
+	Node *result = coerce_to_target_type(NULL, node, source, type, typmod, COERCION_ASSIGNMENT,
+										 COERCE_IMPLICIT_CAST, -1);
+
+	if (result == NULL && (TypeCategory(source) == TYPCATEGORY_STRING || source == TEXTARRAYOID))
+		result = coerce_to_target_type(NULL, node, source, type, typmod, COERCION_EXPLICIT,
+									   COERCE_EXPLICIT_CAST, -1);
+	if (result != NULL)
+		assign_expr_collations(NULL, result);
+	return result;
+}
+
+/* A call whose arguments have the right types already. */
+Node *
+parse_call(Oid function, Oid result_type, List *args)
+{
+	return (Node *) makeFuncExpr(function, result_type, args, get_typcollation(result_type),
+								 DEFAULT_COLLATION_OID, COERCE_EXPLICIT_CALL);
+}
+
+/* ROW() of the given nodes, as a composite type.  NULL stands for a dropped attribute. */
+Node *
+parse_row(List *fields, Oid type)
+{
+	RowExpr *row = makeNode(RowExpr);
+	ListCell *cell;
+
+	foreach(cell, fields)
+		row->args =
+			lappend(row->args,
+					lfirst(cell) != NULL ? lfirst(cell) : makeNullConst(INT4OID, -1, InvalidOid));
+	row->row_typeid = type;
+	row->row_format = COERCE_EXPLICIT_CAST;
+	row->location = -1;
+	return (Node *) row;
+}
+
+/* to_jsonb() of columns that make up a composite type. */
+Node *
+parse_row_as_json(const Environment *environment, ColumnRange range, Oid type)
+{
+	List *fields = NIL;
+
+	for (int i = range.first; i < range.end; i++)
+		fields =
+			lappend(fields, environment->columns[i].name != NULL ? expression_column(environment, i)
+																 : NULL);
+	return parse_call(F_TO_JSONB, JSONBOID, list_make1(parse_row(fields, type)));
+}

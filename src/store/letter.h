@@ -1,0 +1,29 @@
+/*
+ * letter.h
+ *		A dead letter: an event that a shard could not apply.
+ */
+#ifndef PD_LETTER_H
+#define PD_LETTER_H
+
+#include "datatype/timestamp.h"
+#include "utils/uuid.h"
+
+typedef struct Letter
+{
+	pg_uuid_t id;
+	const char *projection;
+	int version;		/* 0 in another daemon's letters */
+	bool of_part;		/* another daemon has sharded the projection further */
+	const char *tenant; /* NULL where it could not read the event */
+	int64 seq_id;
+	const char *sqlstate; /* likewise NULL */
+	const char *message;
+	const char *context;
+	TimestampTz failed_at;
+	int64 count; /* only in a tally */
+} Letter;
+
+extern Letter *letter_new(const char *projection, int version, const char *tenant, int64 seq_id);
+extern void letter_set_error(Letter *letter, const ErrorData *error);
+
+#endif

@@ -1,0 +1,103 @@
+/*
+ * selection.c
+ *		Which events one consumer takes.
+ *
+ * The decision is made on the stored row, so that the payload of an event that
+ * nobody takes is never copied.
+ */
+#include "postgres.h"
+
+#include "base/names.h"
+#include "store/selection.h"
+#include "store/source.h"
+
+#define STREAM_ANSWERS 4096
+
+typedef struct StreamAnswer
+{
+	char *key;
+	bool matches;
+} StreamAnswer;
+
+/* Numbers must be asked for in ascending order. */
+static bool
+is_excluded(Selector *selector, int64 seq_id)
+{
+	List *excluded = selector->selection.excluded;
+
+	for (; selector->next_excluded < list_length(excluded); selector->next_excluded++)
+	{
+		SeqRange *range = list_nth(excluded, selector->next_excluded);
+
+		if (range->last >= seq_id)
+			return range->first <= seq_id;
+	}
+	return false;
+}
+
+static bool
+is_of_tenants(const LeafScan *row, List *tenants)
+{
+	AttrNumber column = row->columns[EVENT_TENANT_ID];
+
+	foreach_ptr(char, tenant, tenants)
+	{
+		if (scan_has_value(row, column) && scan_text_equals(scan_get_value(row, column), tenant))
+			return true;
+	}
+	return tenants == NIL;
+}
+
+/* Asks the source, unless the stream was the last to use its slot among the answers. */
+static bool
+is_of_stream_type(Selector *selector, const Store *store, const LeafScan *row)
+{
+	MemoryContext context = GetMemoryChunkContext(selector);
+	StreamAnswer *answer;
+	char *tenant;
+	char *stream;
+	char *key;
+
+	if (!scan_has_value(row, row->columns[EVENT_STREAM_KEY]) ||
+		!scan_has_value(row, row->columns[EVENT_TENANT_ID]))
+		return false;
+	tenant = TextDatumGetCString(scan_get_value(row, row->columns[EVENT_TENANT_ID]));
+	stream = store_format_stream(store, scan_get_value(row, row->columns[EVENT_STREAM_KEY]));
+	key = psprintf("%zu:%s%s", strlen(tenant), tenant, stream);
+	if (selector->answers == NULL)
+		selector->answers = MemoryContextAllocZero(context, STREAM_ANSWERS * sizeof(StreamAnswer));
+	answer = &selector->answers[names_hash(key, 0) % STREAM_ANSWERS];
+	if (answer->key == NULL || strcmp(answer->key, key) != 0)
+	{
+		bool matches = store->source->stream_has_type(store, store_parse_stream(store, stream),
+													  tenant, selector->selection.stream_type);
+
+		if (answer->key != NULL)
+			pfree(answer->key);
+		*answer = (StreamAnswer){MemoryContextStrdup(context, key), matches};
+	}
+	return answer->matches;
+}
+
+/* The tag for a deformed row of this type, or NULL if the selection does not take it. */
+const void *
+selection_match(Selector *selector, const Store *store, const LeafScan *row, const text *type)
+{
+	const Selection *selection = &selector->selection;
+	const void *tag = selection;
+
+	if (selection->classify != NULL)
+		tag = selection->classify(selection->classify_arg, VARDATA_ANY(type),
+								  VARSIZE_ANY_EXHDR(type));
+	if (tag == NULL || is_excluded(selector, row->seq_id) ||
+		!is_of_tenants(row, selection->tenants))
+		return NULL;
+	if (!selection->include_archived && scan_has_value(row, row->is_archived) &&
+		DatumGetBool(scan_get_value(row, row->is_archived)))
+		return NULL;
+	if (selection->not_before != 0 &&
+		DatumGetTimestampTz(scan_get_value(row, row->columns[EVENT_TIMESTAMP])) <
+			selection->not_before)
+		return NULL;
+	return selection->stream_type == NULL || is_of_stream_type(selector, store, row) ? tag : NULL;
+}

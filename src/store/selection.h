@@ -1,0 +1,40 @@
+/*
+ * selection.h
+ *		Which events one consumer takes.
+ */
+#ifndef PD_SELECTION_H
+#define PD_SELECTION_H
+
+#include "store/scan.h"
+
+/* Zeroed, it takes every event that is not archived, and only its number. */
+typedef struct Selection
+{
+	/* Gives an event its tag, or NULL for a type that is not wanted.  Unset: all are. */
+	const void *(*classify)(const void *arg, const char *type, size_t length);
+	const void *classify_arg;
+
+	const char *stream_type;
+	bool include_archived;
+	TimestampTz not_before; /* zero: any time */
+	List *tenants;			/* NIL: all */
+	List *excluded;			/* SeqRanges, ascending */
+	uint32 fields;			/* those to fill in, besides seq_id */
+} Selection;
+
+/* A selection at work in one reader, with the events that it has taken of the last chunk. */
+typedef struct Selector
+{
+	Selection selection;
+	Event *events;
+	int count;
+	int capacity;
+
+	int next_excluded;
+	struct StreamAnswer *answers; /* whether recently seen streams are of the type */
+} Selector;
+
+extern const void *selection_match(Selector *selector, const Store *store, const LeafScan *row,
+								   const text *type);
+
+#endif
