@@ -12,6 +12,7 @@
 #include "utils/snapmgr.h"
 
 #include "agent/batch.h"
+#include "agent/claim.h"
 #include "agent/dead_letters.h"
 #include "agent/tracker.h"
 #include "base/names.h"
@@ -183,7 +184,7 @@ batch_run(Projection *projection, Lane *lane, const BatchOptions *options)
 	LaneState state;
 	bool has_work;
 
-	Assert(!IsolationUsesXactSnapshot());
+	Assert(!IsolationUsesXactSnapshot() && claim_is_held(shard));
 	if (!options->manual && shard->state == SHARD_STOPPED)
 		return result;
 	if (!options->manual && shard->next_retry_at > GetCurrentTimestamp())

@@ -47,6 +47,7 @@ claim_for_control(uint64 projection_id, const Lane *lane)
 		locks_take(LOCK_PROJECTION, projection_id, ExclusiveLock);
 }
 
+/* Runs in a subtransaction, so that the lock timeout ends only the wait. */
 static void
 await_keys(void *arg)
 {
@@ -88,6 +89,15 @@ void
 claim_keys_for_control(uint64 projection_id)
 {
 	locks_take(LOCK_SHARED_KEYS, projection_id, AccessExclusiveLock);
+}
+
+/* Has this transaction claimed the shard, in any way? */
+bool
+claim_is_held(const Shard *shard)
+{
+	return locks_hold(LOCK_SHARD, shard->id, ExclusiveLock) ||
+		   locks_hold(LOCK_SHARD, shard->id, AccessExclusiveLock) ||
+		   locks_hold(LOCK_PROJECTION, shard->projection->id, ExclusiveLock);
 }
 
 /* The other transactions that have claimed the shard for control, as holders. */

@@ -13,6 +13,7 @@ extern void claim_for_control(uint64 projection_id, const Lane *lane);
 extern bool claim_keys_for_batch(const Projection *projection, bool wait_for_ever);
 extern void claim_keys_for_control(uint64 projection_id);
 
+extern bool claim_is_held(const Shard *shard);
 extern int claim_find_waiting_controller(const Shard *shard);
 extern List *claim_list_controllers(const Shard *shard);
 extern int claim_find_runner(const Shard *shard);

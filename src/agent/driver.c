@@ -59,6 +59,7 @@ claim_shard(Driver *driver, Projection **projection)
 			   : driver_find_shard(driver->projection_id, driver->lane_id, projection);
 }
 
+/* The first transaction: claims the shard, and copies out what must outlive the commit. */
 static void
 run_batch(void *arg)
 {

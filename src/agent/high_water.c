@@ -35,6 +35,7 @@ verify(const Lane *lane, const LaneState *state, Mark *mark)
 	return true;
 }
 
+/* Keeps who holds the mark, and since when, for the high_water view. */
 static void
 note_hold(Mark *mark, const Mark *before, const MarkProbe *probe, MarkOutcome outcome)
 {

@@ -8,10 +8,12 @@
  */
 #include "postgres.h"
 
+#include "agent/claim.h"
 #include "agent/dead_letters.h"
 #include "agent/failure.h"
 #include "agent/tracker.h"
 #include "base/attempt.h"
+#include "base/locks.h"
 #include "base/settings.h"
 #include "catalog/holes.h"
 #include "catalog/marks.h"
@@ -146,6 +148,7 @@ follow_move(Shard *shard)
 	publish(shard, LEDGER_SWAP, position);
 }
 
+/* ON_BATCH.  The swap fails if another writer has moved the position meanwhile. */
 static void
 end_batch(Shard *shard, const Transition *batch)
 {
@@ -179,6 +182,7 @@ end_batch(Shard *shard, const Transition *batch)
 void
 tracker_change_shard(Shard *shard, const Transition *transition)
 {
+	Assert(transition->kind == ON_START || claim_is_held(shard));
 	shard->events_total += transition->applied;
 	shard->errors_total += transition->errors;
 
@@ -277,6 +281,7 @@ tracker_forget_shards(const Projection *projection)
 void
 tracker_invalidate_shards(const Lane *lane, int64 valid_until)
 {
+	Assert(locks_hold(LOCK_MARK, lane->id, ExclusiveLock));
 	shard_invalidate(lane, valid_until);
 }
 
@@ -288,6 +293,7 @@ tracker_publish_mark(const Lane *lane, MarkNews *news, bool to_ledger)
 	Mark mark = *news->mark;
 	TimestampTz retry_at = 0;
 
+	Assert(locks_hold(LOCK_MARK, lane->id, ExclusiveLock));
 	news->changed |= news->reset || !mark.stored || mark.node != telemetry.node;
 	mark.node = telemetry.node;
 	if (to_ledger)

@@ -21,6 +21,7 @@
 #include "base/names.h"
 #include "catalog/cache.h"
 
+/* The names and types come from the function's row in pg_proc. */
 Args
 args_of(FunctionCallInfo call)
 {
@@ -92,6 +93,7 @@ args_text_list(const Args *args, const char *name)
 	return value_to_text_list(value.datum);
 }
 
+/* An integer or bigint, which must lie within the bounds unless it is NULL. */
 int64
 args_number(const Args *args, const char *name, int64 min, int64 max, int64 if_null)
 {

@@ -106,6 +106,7 @@ candidates_in(const Catalog *catalog, const Store *store, int version)
 	return candidates;
 }
 
+/* The candidates that have this name, or this identity, in any case. */
 static List *
 match(List *candidates, const char *name, bool as_identity)
 {
@@ -140,6 +141,7 @@ match_tenant_identity(List *candidates, const char *name, const char **tenant)
 	return NIL;
 }
 
+/* For a message, leaving out those that the caller may not know of. */
 static char *
 describe_projections(List *projections, bool with_store)
 {
@@ -217,6 +219,7 @@ check_rights(const Projection *projection, int flags)
 					: errdetail("Only its owner, its store's owner and superusers control it."));
 }
 
+/* Completes a choice that has its projection and its tenant. */
 static void
 choose_lanes(Choice *choice, int flags)
 {
@@ -241,6 +244,7 @@ choose_lanes(Choice *choice, int flags)
 	choice_check_single_tenant(store, choice->tenant);
 }
 
+/* Resolves the names and checks the rights, without taking a lock. */
 static Choice
 choose_once(const Args *args, int flags)
 {

@@ -90,6 +90,7 @@ read_start(const Args *args, Projection *projection)
 		projection->not_before = projection->start_time;
 }
 
+/* The options that every kind of projection has. */
 static void
 read_common(const Args *args, Projection *projection)
 {
@@ -198,6 +199,7 @@ read_identity(const Args *args, Projection *projection)
 	projection_set_identity(projection);
 }
 
+/* The definition is checked only in itself; validate.c compares it with the database. */
 Projection *
 options_read(const Args *args, Store *store, ProjectionKind kind)
 {

@@ -22,6 +22,7 @@ PG_FUNCTION_INFO_V1(pd_drop_projection);
 PG_FUNCTION_INFO_V1(pd_current_shard);
 PG_FUNCTION_INFO_V1(pd_is_replay);
 
+/* The body of every create function. */
 static Datum
 create(FunctionCallInfo fcinfo, ProjectionKind kind)
 {

@@ -40,6 +40,7 @@ has_signature(Oid function, FunctionUse use)
 		   (result == VOIDOID || result == RECORDOID || get_typtype(result) != TYPTYPE_PSEUDO);
 }
 
+/* Raises an error unless the current user may call it for this use. */
 static void
 check_function(Oid function, FunctionUse use)
 {
@@ -72,6 +73,7 @@ function_find(const char *signature, FunctionUse use)
 	return function;
 }
 
+/* Among overloads, the one with a fitting signature. */
 static Oid
 resolve_bare_name(const char *name, FunctionUse use)
 {

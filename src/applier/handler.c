@@ -38,6 +38,7 @@ begin(Applier *applier)
 												  ALLOCSET_DEFAULT_SIZES);
 }
 
+/* The result is ignored, and stays in the current memory context. */
 static void
 call(Handler *handler, Datum argument)
 {
@@ -107,6 +108,7 @@ classify(const Applier *applier, const char *type, size_t length, bool listed)
 	return listed ? applier : NULL;
 }
 
+/* The caller is the projection's owner. */
 Applier *
 handler_open(const Projection *projection)
 {

@@ -30,24 +30,28 @@ make_tag(LockKind kind, uint64 id)
 	return tag;
 }
 
-static bool
-acquire(LockKind kind, uint64 id, LOCKMODE mode, bool nowait)
-{
-	LOCKTAG tag = make_tag(kind, id);
-
-	return LockAcquire(&tag, mode, false, nowait) != LOCKACQUIRE_NOT_AVAIL;
-}
-
 void
 locks_take(LockKind kind, uint64 id, LOCKMODE mode)
 {
-	(void) acquire(kind, id, mode, false);
+	LOCKTAG tag = make_tag(kind, id);
+
+	(void) LockAcquire(&tag, mode, false, false);
 }
 
 bool
 locks_try(LockKind kind, uint64 id, LOCKMODE mode)
 {
-	return acquire(kind, id, mode, true);
+	LOCKTAG tag = make_tag(kind, id);
+
+	return LockAcquire(&tag, mode, false, true) != LOCKACQUIRE_NOT_AVAIL;
+}
+
+bool
+locks_hold(LockKind kind, uint64 id, LOCKMODE mode)
+{
+	LOCKTAG tag = make_tag(kind, id);
+
+	return compat_lock_held(&tag, mode);
 }
 
 /* The VirtualTransactionIds of the others whose locks conflict with this mode. */

@@ -26,6 +26,7 @@ set_option(const char *name, const char *value)
 								 false);
 }
 
+/* Also opens the level of settings that role_leave() closes. */
 static void
 switch_user(RoleScope *scope, Oid role)
 {

@@ -93,6 +93,7 @@ prepare(Statement *statement, int options)
 	return plan;
 }
 
+/* Prepares and saves it on first use.  SPI is connected, and we are the statement's role. */
 static SPIPlanPtr
 find_saved_plan(Statement *statement)
 {
@@ -177,6 +178,7 @@ plan_by_key(SPIPlanPtr plan)
 	(void) set_planner(saved);
 }
 
+/* Copies the rows into the caller's memory context. */
 static SqlResult
 run(Oid role, const char *sql, const Value *args, bool save)
 {

@@ -67,6 +67,7 @@ installed_version(void)
 	return version;
 }
 
+/* The relations whose invalidation outdates this copy. */
 static List *
 list_sources(const Catalog *catalog)
 {
@@ -82,6 +83,7 @@ list_sources(const Catalog *catalog)
 	return relids;
 }
 
+/* Reads a new copy.  An error leaves it in the caller's memory context, and so frees it. */
 static void
 load(void)
 {
@@ -140,6 +142,7 @@ cache_try_get(char **other_version)
 	return cached;
 }
 
+/* Raises an error where cache_try_get() gives NULL. */
 Catalog *
 cache_get(void)
 {

@@ -31,6 +31,7 @@ holes_read(const Shard *shard)
 	return holes;
 }
 
+/* Only the newest MAX_HOLES are worth writing. */
 void
 holes_add(const Shard *shard, List *holes)
 {

@@ -38,6 +38,7 @@ shard_run(const Shard *shard, const char *sql, const Value *more)
 	return tables_run(sql, args);
 }
 
+/* Takes SHARD_COLUMNS and valid_until, in that order. */
 static void
 read_state(Shard *shard, SqlResult *row)
 {

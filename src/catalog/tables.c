@@ -53,6 +53,7 @@ tables_run(const char *sql, const Value *args)
 void
 tables_announce_change(void)
 {
+	Assert(OidIsValid(definitions_relid));
 	CacheInvalidateRelcacheByRelid(definitions_relid);
 	CommandCounterIncrement();
 }

@@ -167,6 +167,7 @@ pursue(CatchUp *state, Goal *goal)
 	return moved;
 }
 
+/* A Goal for each shard, with what it needs after this transaction has ended. */
 static List *
 set_goals(List *choices)
 {

@@ -50,6 +50,7 @@ typedef struct Lint
 	List *findings;
 } Lint;
 
+/* Copies the texts, since a shard's report is gone after its visit. */
 static void
 report(const Subject *subject, const char *severity, const char *code, const char *detail,
 	   const char *remedy)
@@ -153,6 +154,7 @@ start_over(const Subject *subject)
 				   "");
 }
 
+/* The error's text can quote an event, so not everyone gets it. */
 static void
 check_failure(const Subject *subject, const Shard *shard)
 {
@@ -237,6 +239,7 @@ check_shard(const ShardReport *state, void *arg)
 		report_rival(&subject, "another writer, probably a .NET daemon, has moved the position");
 }
 
+/* Runs in a subtransaction that is rolled back. */
 static void
 open_and_lint(void *arg)
 {
@@ -254,14 +257,6 @@ open_and_lint(void *arg)
 	consumer_close(applier);
 }
 
-static const char *
-lint_code(const LintFinding *finding)
-{
-	if (finding->of_streams)
-		return "unmatched_stream_type";
-	return finding->key != NULL ? "unmatched_json_key" : "unmatched_event_type";
-}
-
 /* Compiling locks the target, which a standby cannot, and the findings quote events. */
 static void
 check_rules(const Subject *subject, Lint *lint)
@@ -277,7 +272,10 @@ check_rules(const Subject *subject, Lint *lint)
 	attempt_rethrow_cancel(error);
 
 	foreach_ptr(LintFinding, finding, lint->findings)
-		report(subject, finding->intended != NULL ? "warning" : "info", lint_code(finding),
+		report(subject, finding->intended != NULL ? "warning" : "info",
+			   finding->of_streams	  ? "unmatched_stream_type"
+			   : finding->key != NULL ? "unmatched_json_key"
+									  : "unmatched_event_type",
 			   lint_describe(finding), lint_advise(finding, projection->store));
 }
 

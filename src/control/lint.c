@@ -42,6 +42,7 @@ find_type(List *sample, const char *type)
 	return NULL;
 }
 
+/* Counts an event in the sample, and notes the keys of its payload. */
 static List *
 add_event(List *sample, const Event *event)
 {
@@ -123,6 +124,7 @@ bare_spelling(const char *name)
 	return bare.data;
 }
 
+/* The first candidate that is spelt nearly alike, or NULL. */
 static const char *
 find_near(const char *name, List *candidates)
 {
@@ -153,6 +155,7 @@ add_finding(List *findings, const char *type, const char *key, const char *inten
 	return lappend(findings, finding);
 }
 
+/* The keys of e.data that the rules read by a constant. */
 static List *
 list_payload_keys(const Program *program, const RuleList *rules)
 {
@@ -224,6 +227,7 @@ guess_alias(const char *type, List *sample)
 	return is_capitalized(name) ? documents_json_key(CASING_SNAKE, name) : NULL;
 }
 
+/* Finds the types that the projection takes and the sample lacks. */
 static List *
 check_types(List *findings, List *types, List *sample, bool guess)
 {

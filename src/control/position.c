@@ -30,6 +30,7 @@ floor_for_time(Lane *lane, TimestampTz time)
 	return first > 0 ? first - 1 : mark.value;
 }
 
+/* Where the projection's start puts this shard.  It may wait for appends in flight. */
 static int64
 start_floor(const Shard *shard)
 {
@@ -44,17 +45,6 @@ start_floor(const Shard *shard)
 		shard->position == 0)
 		return high_water_settle(shard->lane);
 	return 0;
-}
-
-static Projection *
-find_predecessor(const Projection *projection)
-{
-	Projection *predecessor = NULL;
-
-	foreach_ptr(Projection, other, cache_list_projections(cache_get(), projection->store))
-		if (other->version < projection->version && names_match(other->name, projection->name))
-			predecessor = other;
-	return predecessor;
 }
 
 static bool
@@ -114,9 +104,14 @@ has_misspelt_row(const Projection *projection)
 bool
 position_seed(Projection *projection)
 {
-	Projection *predecessor = find_predecessor(projection);
+	Projection *predecessor = NULL;
 	bool started = false;
 
+	foreach_ptr(Projection, other, cache_list_projections(cache_get(), projection->store))
+	{
+		if (other->version < projection->version && names_match(other->name, projection->name))
+			predecessor = other;
+	}
 	foreach_ptr(Lane, lane, lane_list(projection->store))
 	{
 		Shard *shard = shard_read(projection, lane);
@@ -146,6 +141,7 @@ position_seed(Projection *projection)
 	return started;
 }
 
+/* Where the rewind puts this shard.  Raises an error if events would be lost or doubled. */
 static int64
 rewind_floor(const Shard *shard, const Rewind *rewind)
 {

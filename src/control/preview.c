@@ -88,6 +88,7 @@ start_over(Preview *preview, Reader *reader)
 	}
 }
 
+/* Runs in a subtransaction that is rolled back. */
 static void
 fold_stream(void *arg)
 {

@@ -50,6 +50,7 @@ append_tenant_condition(StringInfo sql, const Projection *projection, Relation t
 		format_type_extended(type, -1, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
 }
 
+/* Of these open tables, all rows or the tenants'.  The caller is the projection's owner. */
 static void
 delete_rows(const Projection *projection, List *tables, List *tenants)
 {

@@ -13,6 +13,7 @@
 #include "agent/claim.h"
 #include "agent/dead_letters.h"
 #include "agent/tracker.h"
+#include "base/locks.h"
 #include "base/names.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
@@ -85,6 +86,7 @@ provide_document_table(Projection *projection, const Registration *registration)
 	return is_new;
 }
 
+/* A new projection: checks it, and gives each shard its start. */
 static void
 add(Projection *projection, bool keep_rows, bool has_new_table)
 {
@@ -201,6 +203,7 @@ register_projection(Projection *projection, const Registration *registration)
 		projection->kind == KIND_DOCUMENT && provide_document_table(projection, registration);
 	Projection *existing = cache_find_projection(cache_get(), projection->id);
 
+	Assert(locks_hold(LOCK_DEFINITIONS, 0, ExclusiveLock));
 	if (existing == NULL || existing->version != projection->version)
 		add(projection, registration->keep_rows, has_new_table);
 	else if (may_replace(existing, projection, registration->replace))
@@ -227,6 +230,7 @@ register_check_no_follower(const Projection *projection)
 void
 register_drop(Projection *projection, bool keep_progress)
 {
+	Assert(locks_hold(LOCK_DEFINITIONS, 0, ExclusiveLock));
 	if (projection->store->problem == NULL)
 	{
 		foreach_ptr(Lane, lane, lane_list(projection->store))

@@ -55,6 +55,7 @@ describe_hold(LaneReport *report, const Mark *stored, const MarkProbe *probe)
 						 : "the next number may be loose, and waits for gap_grace";
 }
 
+/* Runs in a subtransaction, and works out the mark without publishing it. */
 static void
 inspect_lane(void *arg)
 {
@@ -146,6 +147,7 @@ measure_lag(const Shard *shard, int64 upto)
 	return Max(seconds, 0);
 }
 
+/* Why no worker would run a batch just now, or NULL. */
 static const char *
 explain_idle_server(void)
 {
@@ -172,6 +174,7 @@ explain_mark(const LaneReport *lane)
 	return lane->reason != NULL ? psprintf("the mark: %s", lane->reason) : NULL;
 }
 
+/* Whose lock keeps the shard from moving, or NULL. */
 static const char *
 explain_lock(const ShardReport *report)
 {
@@ -193,6 +196,7 @@ explain_lock(const ShardReport *report)
 	return NULL;
 }
 
+/* What the shard waits for, or NULL.  The more fundamental cause comes first. */
 static const char *
 explain_wait(const ShardReport *report)
 {
@@ -221,6 +225,7 @@ explain_wait(const ShardReport *report)
 	return report->pid != 0 ? NULL : explain_idle_server();
 }
 
+/* Runs in a subtransaction. */
 static void
 inspect_shard(void *arg)
 {

@@ -84,6 +84,7 @@ note_range(Retries *retries, Reader *reader, int64 after, int64 upto)
 	}
 }
 
+/* Notes the keys of the later events of this event's stream. */
 static void
 note_stream(Retries *retries, Reader *reader, const Event *event)
 {
@@ -147,6 +148,7 @@ is_among(Letter *letter, List *ranges)
 	return dead_letters_in_ranges(list_make1(letter), ranges) != NIL;
 }
 
+/* Why the letter may not be applied now, or NULL. */
 static const char *
 find_refusal(const Retries *retries, const Retry *retry)
 {
@@ -212,6 +214,7 @@ settle(Retries *retries, const Letter *letter)
 	retries->outcome.applied++;
 }
 
+/* Applies one letter in a subtransaction, and sets its outcome. */
 static void
 retry_one(Retries *retries, Retry *retry, MemoryContext scratch)
 {

@@ -10,6 +10,7 @@
 #include "agent/claim.h"
 #include "agent/consumer.h"
 #include "agent/tracker.h"
+#include "base/locks.h"
 #include "base/names.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
@@ -47,6 +48,7 @@ stores_attach(Store *store)
 {
 	bool is_new = cache_find_store(cache_get(), store->name) == NULL;
 
+	Assert(locks_hold(LOCK_DEFINITIONS, 0, ExclusiveLock));
 	definitions_describe_store(store);
 	source_check_usable(store);
 	rights_check_store_owner(store);

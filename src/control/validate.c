@@ -42,6 +42,7 @@ is_infrastructure(Oid relid)
 		   get_rel_namespace(relid) == get_namespace_oid(EXTENSION_NAME, false);
 }
 
+/* Can the projection own this table at all? */
 static void
 check_table(const char *name, Oid owner)
 {
@@ -104,6 +105,7 @@ meets_tenant_row(const Projection *shorter, const Projection *longer)
 	return false;
 }
 
+/* Raises an error if the two would share a position or a table. */
 static void
 check_against(const Projection *projection, const Projection *other)
 {
@@ -193,6 +195,7 @@ report_advice(const Applier *applier)
 					errhint("%s", lint_advise(finding, projection->store)));
 }
 
+/* Raises an error or gives advice.  It compiles the rules as the projection's owner. */
 void
 validate_definition(Projection *projection)
 {

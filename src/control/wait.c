@@ -82,6 +82,7 @@ has_reached(const Shard *shard, const Mark *mark, int64 seq_id)
 	return trusted;
 }
 
+/* Raises an error where waiting would be in vain. */
 static void
 check_can_succeed(Wait *wait, const Shard *shard, const Mark *mark, int64 seq_id)
 {
@@ -142,6 +143,7 @@ find_stale(Wait *wait, const Goal *goal)
 	return shard;
 }
 
+/* Resets the current memory context at each look.  False on timeout. */
 static bool
 await_goal(Wait *wait, const Goal *goal)
 {

@@ -26,6 +26,7 @@ typedef struct Suspect
 static Suspect suspects[MAX_WORKERS_LIMIT];
 static int nsuspects = 0;
 
+/* In the postmaster, just before it gives up the old shared memory. */
 static void
 remember_suspects(int code, Datum arg)
 {

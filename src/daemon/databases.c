@@ -22,6 +22,7 @@
 /* What datconnlimit holds after an interrupted DROP DATABASE. */
 #define CONNECTION_LIMIT_INVALID (-2)
 
+/* Enters a row of pg_database, and has a new database visited. */
 static void
 note_database(Form_pg_database row, uint64 scan)
 {
@@ -54,17 +55,6 @@ note_database(Form_pg_database row, uint64 scan)
 	}
 }
 
-static bool
-has_slot(Oid oid)
-{
-	for (int i = 0; i < settings_max_workers; i++)
-	{
-		if (shared->slots[i].database == oid)
-			return true;
-	}
-	return false;
-}
-
 /* An entry that was added during the scan carries the scan's number, and stays. */
 static void
 remove_dropped(uint64 scan)
@@ -75,11 +65,14 @@ remove_dropped(uint64 scan)
 	dlist_foreach_modify(iterator, &shared->databases)
 	{
 		Database *database = dlist_container(Database, link, iterator.cur);
+		bool has_slot = false;
 
 		if (database->scan == scan)
 			continue;
 		database->listed = false;
-		if (database->blockers == 0 && !has_slot(database->oid))
+		for (int i = 0; i < settings_max_workers; i++)
+			has_slot |= shared->slots[i].database == database->oid;
+		if (database->blockers == 0 && !has_slot)
 		{
 			watch_keep_only(database->oid, NIL, DT_NOEND);
 			shared_remove_database(database);

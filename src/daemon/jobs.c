@@ -143,6 +143,7 @@ refresh_lane(JobContext *context, const Catalog *catalog, Lane *lane)
 	return running != NIL;
 }
 
+/* In a transaction: the marks of the lanes on the job's table. */
 static void
 refresh_marks(void *arg)
 {
@@ -171,6 +172,7 @@ refresh_marks(void *arg)
 	}
 }
 
+/* After an error that no shard can show. */
 static void
 retry_later(Job *job, Wakes *followers)
 {

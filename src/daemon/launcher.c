@@ -120,6 +120,7 @@ schedule_visit(Database *database, bool has_worker, TimestampTz now)
 		(void) queue_wake_locked(database, &key, WAKE_FORCE);
 }
 
+/* What one database needs just now.  Needs the lock. */
 static Need
 assess(Database *database, TimestampTz now, Demand *demand)
 {
@@ -184,6 +185,7 @@ survey(TimestampTz now)
 	return demand;
 }
 
+/* A free slot's index, or -1.  Needs the lock. */
 static int
 reserve_slot(Oid database, TimestampTz now)
 {

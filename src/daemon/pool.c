@@ -76,6 +76,7 @@ pool_count_workers(Oid oid)
 {
 	int count = 0;
 
+	Assert(LWLockHeldByMe(&shared->lock));
 	for (int i = 0; i < settings_max_workers; i++)
 		count += shared->slots[i].database == oid && !shared->slots[i].detached &&
 				 shared->slots[i].leave_since == 0;

@@ -169,6 +169,7 @@ wake_sleeper(const Database *database)
 void
 queue_notify(Database *database)
 {
+	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	if (queue_has_ready(database) && !wake_sleeper(database) && !database->launcher_told)
 	{
 		database->launcher_told = true;
@@ -298,6 +299,7 @@ queue_hasten_upkeep(void)
 TimestampTz
 queue_promote_due(Database *database, TimestampTz now)
 {
+	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	while (!dlist_is_empty(&database->waiting))
 	{
 		Task *task = task_at(dlist_head_node(&database->waiting));
@@ -310,6 +312,7 @@ queue_promote_due(Database *database, TimestampTz now)
 	return DT_NOEND;
 }
 
+/* Takes the next task off its list: a live one, unless the backlog is overdue. */
 static Task *
 pick(Database *database, TimestampTz now)
 {
@@ -382,6 +385,7 @@ queue_finish(WorkerSlot *slot, const Job *job, const Wakes *followers)
 	Database *database;
 	Task *task;
 
+	Assert(slot->has_task);
 	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
 	database = shared_find_database(slot->database);
 	task = hash_search(shared_tasks, &job->key, HASH_FIND, NULL);
@@ -412,6 +416,7 @@ queue_abandon(WorkerSlot *slot)
 {
 	Task *task = slot->has_task ? hash_search(shared_tasks, &slot->task, HASH_FIND, NULL) : NULL;
 
+	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	slot->has_task = false;
 	if (task == NULL)
 		return;

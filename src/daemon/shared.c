@@ -57,6 +57,7 @@ shared_init(void)
 Database *
 shared_find_database(Oid oid)
 {
+	Assert(LWLockHeldByMe(&shared->lock));
 	return hash_search(shared_databases, &oid, HASH_FIND, NULL);
 }
 

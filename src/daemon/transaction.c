@@ -28,6 +28,7 @@ transaction_run(AttemptFunction function, void *arg)
 	MemoryContext context = CurrentMemoryContext;
 	ErrorData *volatile error = NULL;
 
+	Assert(!IsTransactionState());
 	PG_TRY();
 	{
 		SetCurrentStatementStartTimestamp();

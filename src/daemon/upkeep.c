@@ -134,6 +134,7 @@ reconcile_tenants(Round *round, Store *store)
 		remove_tenants(store, missing);
 }
 
+/* In a subtransaction: finds the store's new and removed tenants. */
 static void
 survey_store(void *arg)
 {
@@ -148,6 +149,7 @@ survey_store(void *arg)
 	round->lanes = list_concat(round->lanes, lane_list(store));
 }
 
+/* Wakes the marks of the next few lanes, or of many during a full sweep. */
 static void
 sweep(Round *round)
 {
@@ -177,6 +179,7 @@ sweep(Round *round)
 	state->sweep_left = total > 0 ? Max(state->sweep_left - count, 0) : 0;
 }
 
+/* In a transaction: reads the definitions, looks at each store, and sweeps. */
 static void
 survey(void *arg)
 {

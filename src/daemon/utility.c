@@ -81,6 +81,7 @@ vacate_extension(const char *name)
 		wake_block_database(MyDatabaseId);
 }
 
+/* Sends the workers away from a database that the command needs for itself. */
 static void
 vacate_for(Node *command)
 {

@@ -69,12 +69,6 @@ add_mark(Oid relid)
 	add_wake(queue_mark_key(relid), WAKE_WRITTEN);
 }
 
-static bool
-is_partitioned(const WatchedStore *store)
-{
-	return !OidIsValid(store->sequence);
-}
-
 static void
 note_store(const WatchedStore *store)
 {
@@ -83,7 +77,7 @@ note_store(const WatchedStore *store)
 	pending.written = list_append_unique_oid(pending.written, store->events);
 	pending.any = true;
 	MemoryContextSwitchTo(caller);
-	if (!is_partitioned(store))
+	if (OidIsValid(store->sequence))
 		add_mark(store->events);
 }
 
@@ -105,7 +99,7 @@ note_table(Relation table, Oid root, bool inserts)
 
 		if (is_leaf || relid == stores[i].events)
 			note_store(&stores[i]);
-		if (is_leaf && is_partitioned(&stores[i]))
+		if (is_leaf && !OidIsValid(stores[i].sequence))
 			add_mark(relid);
 	}
 }
@@ -147,7 +141,7 @@ wake_after_copy(Oid relid)
 	count = watch_list(&stores);
 	for (int i = 0; i < count; i++)
 	{
-		if (stores[i].events != relid || !is_partitioned(&stores[i]))
+		if (stores[i].events != relid || OidIsValid(stores[i].sequence))
 			continue;
 		foreach(cell, find_inheritance_children(relid, NoLock))
 		{
@@ -175,12 +169,12 @@ inspect_locks(bool committing)
 		{
 			/* A statement that failed has not told us its leaf. */
 			pending.hasten_marks |=
-				is_partitioned(&stores[i]) && (!committing || pending.wakes.count == 0);
+				!OidIsValid(stores[i].sequence) && (!committing || pending.wakes.count == 0);
 			continue;
 		}
 
 		writes = locks_hold_for_writing(stores[i].events);
-		if (is_partitioned(&stores[i]))
+		if (!OidIsValid(stores[i].sequence))
 			pending.sweep |= writes && committing;
 		else if (writes || locks_hold_for_writing(stores[i].sequence))
 		{
@@ -196,22 +190,17 @@ inspect_locks(bool committing)
 }
 
 static void
-note_prepared_control(void)
-{
-	Database *database;
-
-	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
-	database = shared_enter_database(MyDatabaseId);
-	if (database != NULL)
-		database->prepared_control = true;
-	LWLockRelease(&shared->lock);
-}
-
-static void
 transaction_event(XactEvent event, void *arg)
 {
 	if (event == XACT_EVENT_PREPARE && pending.control)
-		note_prepared_control();
+	{
+		Database *database;
+
+		LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+		if ((database = shared_enter_database(MyDatabaseId)) != NULL)
+			database->prepared_control = true;
+		LWLockRelease(&shared->lock);
+	}
 	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE ||
 		event == XACT_EVENT_ABORT)
 		inspect_locks(event != XACT_EVENT_ABORT);
@@ -219,6 +208,7 @@ transaction_event(XactEvent event, void *arg)
 		pending.ended = pending.any;
 }
 
+/* Makes the wake-ups.  The transaction is over, so nothing here may fail. */
 static void
 locks_released(ResourceReleasePhase phase, bool committed, bool top_level, void *arg)
 {

@@ -11,6 +11,7 @@
 #include <malloc.h>
 #endif
 
+#include "access/xact.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
@@ -87,20 +88,6 @@ reload_settings(void)
 	queue_wake(queue_upkeep_key(MyDatabaseId), WAKE_FORCE);
 }
 
-static void
-run_job(Job *job)
-{
-	Wakes followers = {0};
-
-	if (!OidIsValid(job->key.relid))
-		upkeep_run(job, &followers);
-	else if (job->key.projection == 0)
-		jobs_run_mark(job, &followers);
-	else
-		jobs_run_shard(job, &followers);
-	queue_finish(my_slot, job, &followers);
-}
-
 /* The first check sets the baseline, by when the definitions and tenants are loaded. */
 static bool
 has_outgrown_caches(void)
@@ -125,6 +112,8 @@ sleep_until(TimestampTz time)
 	TimestampTz now = GetCurrentTimestamp();
 	bool force = now - flushed_at >= STATISTICS_INTERVAL;
 
+	Assert(!IsTransactionState());
+	Assert(!TransactionIdIsValid(MyProc->xmin));
 	if (force)
 		flushed_at = now;
 	if (pgstat_report_stat(force) > 0)
@@ -136,6 +125,7 @@ sleep_until(TimestampTz time)
 	ResetLatch(MyLatch);
 }
 
+/* The main loop.  It returns when the worker is to exit. */
 static void
 work(void)
 {
@@ -164,7 +154,15 @@ work(void)
 			sleep_until(until);
 		else
 		{
-			run_job(&job);
+			Wakes followers = {0};
+
+			if (!OidIsValid(job.key.relid))
+				upkeep_run(&job, &followers);
+			else if (job.key.projection == 0)
+				jobs_run_mark(&job, &followers);
+			else
+				jobs_run_shard(&job, &followers);
+			queue_finish(my_slot, &job, &followers);
 			(void) pgstat_report_stat(false);
 			MemoryContextReset(context);
 			if (has_outgrown_caches())

@@ -121,6 +121,7 @@ document_row_pack(const Program *program, Evaluator *evaluator)
 										   : merge(get_object(document, evaluator), packed));
 }
 
+/* The columns that follow from the event, whatever the rule. */
 static void
 set_metadata(const Program *program, Evaluator *evaluator)
 {

@@ -43,6 +43,7 @@ report_rule(void *arg)
 		errcontext("%s", fold->rule->label);
 }
 
+/* Writes and forgets the rows in memory.  The evaluator's per-tuple memory is current. */
 static void
 write_rows(Fold *fold)
 {
@@ -66,15 +67,6 @@ has_used_quarters(const Fold *fold, int quarters)
 	return fold->rows->context->mem_allocated > settings_batch_bytes() / 4 * quarters;
 }
 
-/* A batch cannot end in the middle of writing its rows. */
-static bool
-may_overrun_timeout(const Fold *fold)
-{
-	int64 timeout = fold->base.projection->timeout;
-
-	return timeout > 0 && list_length(fold->rows->rows) >= timeout / TIMEOUT_USECS_PER_ROW;
-}
-
 /* From here on, an error is no single event's, unless each is written at once. */
 static void
 blame_none(Fold *fold, const Event *events)
@@ -88,6 +80,7 @@ static int
 apply_some(Fold *fold, const Event *events, int count)
 {
 	Match *matches = MemoryContextAlloc(fold->match_context, count * sizeof(Match));
+	int64 timeout = fold->base.projection->timeout;
 	int matched = 0;
 	int done = 0;
 
@@ -106,7 +99,9 @@ apply_some(Fold *fold, const Event *events, int count)
 	} while (++done < matched && !has_used_quarters(fold, 3));
 
 	blame_none(fold, events);
-	if (fold->program->per_event != NULL || has_used_quarters(fold, 2) || may_overrun_timeout(fold))
+	/* A batch cannot end in the middle of writing its rows, so the timeout limits them too. */
+	if (fold->program->per_event != NULL || has_used_quarters(fold, 2) ||
+		(timeout > 0 && list_length(fold->rows->rows) >= timeout / TIMEOUT_USECS_PER_ROW))
 		write_rows(fold);
 	return done;
 }
@@ -175,6 +170,7 @@ close_table(Applier *applier)
 	table_close(((Fold *) applier)->table, NoLock);
 }
 
+/* An event's tag is the RuleList for its type. */
 static const void *
 classify(const Applier *applier, const char *type, size_t length, bool listed)
 {
@@ -215,6 +211,7 @@ blame(const Applier *applier, const ErrorData *error)
 			   : FAILURE_EVENT;
 }
 
+/* The caller is the projection's owner.  The target stays locked until the transaction ends. */
 Applier *
 fold_open(const Projection *projection)
 {

@@ -85,6 +85,7 @@ keys_equal(const Program *program, const Datum *left, const Datum *right)
 #define SH_DEFINE
 #include "lib/simplehash.h"
 
+/* The set lives in the current memory context. */
 RowSet *
 rows_create(const Program *program, bool skip_loads)
 {
@@ -210,6 +211,7 @@ rows_respell_key(RowSet *set, Row *row, const Datum *key)
 		copy_key(set, row, key);
 }
 
+/* The row stays in the set, absent, so that its deletion is written. */
 void
 rows_delete(RowSet *set, Row *row)
 {

@@ -48,6 +48,7 @@ report_null_key(const Fold *fold, int column)
 				   fold->program->environment.columns[column].name));
 }
 
+/* Enters a row for each distinct element of the key's array. */
 static void
 fan_out(Fold *fold, int index, Row *(*get_row)(RowSet *, const Datum *), Match *match)
 {
@@ -80,6 +81,7 @@ fan_out(Fold *fold, int index, Row *(*get_row)(RowSet *, const Datum *), Match *
 		match->rows[i]->listed = false;
 }
 
+/* Evaluates a key for the current event, and gets its rows. */
 static void
 match_rows(Fold *fold, const Key *key, Row *(*get_row)(RowSet *, const Datum *), Match *match)
 {
@@ -116,6 +118,7 @@ start_event(Fold *fold, const Event *event)
 	fold->evaluator->event = event;
 }
 
+/* Finds the event's rows without reading them, so that many can be loaded at once. */
 void
 step_match(Fold *fold, const Event *event, Match *match)
 {
@@ -182,6 +185,7 @@ run_constraints(Fold *fold)
 	ExecConstraints(fold->checks, fold->checks_slot, fold->checks_state);
 }
 
+/* After a rule: generated columns, domains, and the checks that a write would make. */
 static void
 complete_row(Fold *fold, bool is_new)
 {
@@ -211,6 +215,7 @@ complete_row(Fold *fold, bool is_new)
 		(void) holds(fold, list_nth(program->target.index_expressions, i));
 }
 
+/* For a preview: what the rule has made of the row. */
 static void
 note_change(Fold *fold, const Row *row, bool was_present)
 {

@@ -10,6 +10,7 @@
 
 #include "access/htup_details.h"
 #include "funcapi.h"
+#include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/memutils.h"
 
@@ -180,6 +181,7 @@ pack_rows(const Program *program, Operation operation, List *rows, int *next)
 													TYPALIGN_DOUBLE)));
 }
 
+/* Each result row begins with its row's number in the statement's array. */
 static void
 take_loaded(RowSet *set, List *rows, int first, SqlResult *found)
 {
@@ -206,6 +208,7 @@ take_loaded(RowSet *set, List *rows, int first, SqlResult *found)
 	}
 }
 
+/* One operation on these rows, in as many statements as it takes. */
 static void
 run(RowSet *set, Operation operation, List *rows)
 {
@@ -258,6 +261,7 @@ storage_write(RowSet *set)
 	List *updates = NIL;
 	List *inserts = NIL;
 
+	Assert(InSecurityRestrictedOperation());
 	foreach_ptr(Row, row, set->rows)
 	{
 		if (row->replaced)

@@ -55,17 +55,6 @@ adopt_row(const Lane *lane, const Mark *mark, RowHold *hold)
 	hold->cleared = Max(hold->cleared, Min(row, mark->value));
 }
 
-/* Starts the wait for the holes up to a value that the sequence had at read_at. */
-static void
-begin_wait(RowHold *hold, int64 upto, TimestampTz read_at)
-{
-	hold->drawn_after = hold->read_at;
-	hold->upto = upto;
-	hold->read_at = read_at;
-	hold->stale_at = read_at + STALE_AFTER;
-	hold->next_xid = InvalidTransactionId;
-}
-
 /*
  * Is a client's transaction from before the hole went stale still open?  One
  * that has been idle since before the numbers were drawn cannot own any.
@@ -164,7 +153,14 @@ follow(const Lane *lane, const MarkNews *news, TimestampTz *retry_at)
 		complete = clear_unbroken_run(lane, state, mark, hold);
 	}
 	if (hold->cleared >= hold->upto)
-		begin_wait(hold, state->sequence.value, news->read_at);
+	{
+		/* The next wait is for the holes up to the value that the sequence has just had. */
+		hold->drawn_after = hold->read_at;
+		hold->upto = state->sequence.value;
+		hold->read_at = news->read_at;
+		hold->stale_at = news->read_at + STALE_AFTER;
+		hold->next_xid = InvalidTransactionId;
+	}
 	watch_put_note(lane->store, NOTE_OF_LEDGER, hold, sizeof(RowHold));
 
 	if (!complete)

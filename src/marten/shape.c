@@ -66,6 +66,7 @@ require_table(const Store *store, StringInfo missing, const char *name)
 	return table;
 }
 
+/* Also finds out how streams are identified. */
 static void
 check_columns(Store *store, StringInfo missing)
 {
@@ -152,6 +153,7 @@ find_registry(const Store *store)
 	return registry;
 }
 
+/* Finds the sequence, and for a partitioned store the tenant registry. */
 static void
 read_numbering(Store *store, StringInfo missing)
 {

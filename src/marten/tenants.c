@@ -49,6 +49,7 @@ sequence_name(const char *suffix)
 	return name;
 }
 
+/* The Consts of a list partition's bound. */
 static List *
 partition_values(Oid leaf)
 {
@@ -159,6 +160,7 @@ find_suffix(const Store *store, const char *tenant)
 	return sql_next(&row) ? sql_text(&row) : NULL;
 }
 
+/* Raises Marten's error for a tenant that is not there. */
 Oid
 tenants_sequence(const Store *store, const char *tenant)
 {

@@ -44,6 +44,7 @@ compile_rule(Program *program, const RuleText *text)
 	return rule;
 }
 
+/* Groups the rules by event type. */
 static void
 compile_rules(Program *program)
 {
@@ -66,6 +67,7 @@ compile_rules(Program *program)
 	}
 }
 
+/* What could see the rows between two events, as a sentence; or NULL. */
 static const char *
 find_per_event_reason(const Program *program)
 {
@@ -127,6 +129,7 @@ compile_program(const Projection *projection, Relation table)
 	MemoryContext context;
 	MemoryContext caller;
 
+	Assert(GetUserId() == projection->owner && InSecurityRestrictedOperation());
 	/* Its attributes must not change under the rules.  Locking it brings in any change so far. */
 	if (program != NULL && OidIsValid(program->shape_relid))
 		LockRelationOid(program->shape_relid, AccessShareLock);

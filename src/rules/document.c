@@ -25,6 +25,7 @@
 
 #define HIDDEN_COLUMNS 2
 
+/* Locks the type until the transaction ends. */
 static TupleDesc
 read_shape(const Projection *projection)
 {
@@ -66,6 +67,7 @@ claim_column(Program *program, const char *name, Oid type, Oid other_type, bool 
 	return index;
 }
 
+/* Finds the columns of a document table, and adds the hidden ones. */
 static void
 describe_table(Program *program, Document *document)
 {
@@ -146,6 +148,7 @@ attribute_default(Form_pg_attribute attribute)
 	return value != NULL ? parse_coerce(value, attribute->atttypid, attribute->atttypmod) : NULL;
 }
 
+/* Makes the shape's attributes the columns that rules see. */
 static void
 describe_shape(Program *program, Document *document)
 {
@@ -187,6 +190,7 @@ describe_shape(Program *program, Document *document)
 	program->scope.readable = program->scope.assignable = document->attributes;
 }
 
+/* A rule that replaces the whole document. */
 static Rule *
 make_data_rule(Program *program, const char *label, Node *data)
 {
@@ -200,6 +204,7 @@ make_data_rule(Program *program, const char *label, Node *data)
 	return rule;
 }
 
+/* Makes the function the rule for every type of event. */
 static void
 describe_evolve(Program *program, Document *document)
 {
@@ -234,6 +239,7 @@ document_describe(Program *program)
 		describe_evolve(program, document);
 }
 
+/* Adds the rule that restarts a document from a compacted stream's snapshot. */
 static void
 describe_snapshot(Program *program, Document *document)
 {

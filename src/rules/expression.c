@@ -67,6 +67,7 @@ expression_column(const Environment *environment, int column)
 	return make_param(COLUMN_PARAM(column), c->type, c->typmod, c->collation);
 }
 
+/* The whole event, as a value of its SQL type. */
 Node *
 expression_event(const Environment *environment)
 {
@@ -157,6 +158,7 @@ note_payload_key(Expression *expression, Node *container, Node *key)
 			lappend(expression->payload_keys, TextDatumGetCString(((Const *) key)->constvalue));
 }
 
+/* Records the fields, columns, payload keys and functions that an expression uses. */
 static bool
 note_uses(Node *node, UseContext *context)
 {
@@ -236,6 +238,7 @@ expression_assignment(int column, Expression *value)
 	return assignment;
 }
 
+/* The executor's way to the current event and row. */
 static ParamExternData *
 fetch_param(ParamListInfo params, int id, bool speculative, ParamExternData *param)
 {
@@ -261,6 +264,7 @@ fetch_param(ParamListInfo params, int id, bool speculative, ParamExternData *par
 	return param;
 }
 
+/* The evaluator lives in the current memory context. */
 Evaluator *
 expression_begin(const Environment *environment)
 {
@@ -288,6 +292,7 @@ expression_end(Evaluator *evaluator)
 	FreeExprContext(evaluator->context, true);
 }
 
+/* For an expression with a subquery, under the active snapshot. */
 static Datum
 execute_plan(Evaluator *evaluator, const Expression *expression, bool *isnull)
 {
@@ -317,6 +322,7 @@ execute_plan(Evaluator *evaluator, const Expression *expression, bool *isnull)
 	return value;
 }
 
+/* The result lasts until the evaluator's per-tuple memory is reset. */
 Datum
 expression_evaluate(Evaluator *evaluator, const Expression *expression, bool *isnull)
 {

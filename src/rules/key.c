@@ -23,6 +23,7 @@ parse_key(Environment *environment, const char *text, const char *label)
 	return parse_values(&scope, text);
 }
 
+/* The expression for a key column tenant_id. */
 static Node *
 default_tenant(Program *program)
 {
@@ -36,15 +37,6 @@ default_tenant(Program *program)
 	if (list_length(nodes) != 1)
 		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("tenant_key must be one expression"));
 	return linitial(nodes);
-}
-
-/* The stored form saves a conversion for each event, where the column has that type. */
-static Node *
-default_stream(const Environment *environment, const Column *column)
-{
-	bool stored = getBaseType(column->type) == environment->stream_key_type;
-
-	return expression_field(environment, stored ? EVENT_STREAM_KEY : EVENT_STREAM_ID);
 }
 
 static int
@@ -66,6 +58,7 @@ is_json(Oid type)
 	return type == JSONBOID || type == JSONOID;
 }
 
+/* Converts one expression of a key to its column's type, or to an array of that. */
 static void
 plan_part(Program *program, Key *key, int part, Node *node, const char *label)
 {
@@ -110,8 +103,14 @@ compile(Program *program, const char *text, const char *label)
 	if (text != NULL)
 		nodes = parse_key(environment, text, label);
 	else if (nparts == 1)
-		nodes = list_make1(default_stream(
-			environment, &environment->columns[target->keys[tenant_part == 0].column]));
+	{
+		/* The stored form saves a conversion for each event, where the column has that type. */
+		Oid type = getBaseType(environment->columns[target->keys[tenant_part == 0].column].type);
+
+		nodes = list_make1(expression_field(environment, type == environment->stream_key_type
+															 ? EVENT_STREAM_KEY
+															 : EVENT_STREAM_ID));
+	}
 
 	if (tenant_part >= 0 && list_length(nodes) == nparts)
 		nodes = list_insert_nth(nodes, tenant_part, default_tenant(program));

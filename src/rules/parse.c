@@ -103,6 +103,7 @@ resolve_field(ParseState *state, const Scope *scope, const ColumnRef *ref, const
 			parser_errposition(state, ref->location));
 }
 
+/* The parser's hook for a name: a column of the row, or the event or one of its fields. */
 static Node *
 resolve_name(ParseState *state, ColumnRef *ref, Node *resolved)
 {
@@ -215,6 +216,7 @@ pick_source(ParseState *state, const MultiAssignRef *ref)
 	return (Node *) link;
 }
 
+/* The column to the left of "=".  Raises an error unless a rule may set it. */
 static int
 find_assignable(const Fragment *fragment, const ResTarget *target)
 {

@@ -59,6 +59,7 @@ target_open(const char *name, AclMode rights, LOCKMODE mode)
 	return table_open(relid, NoLock);
 }
 
+/* Fills in one column of the environment.  The default may be NULL. */
 void
 target_describe_column(Environment *environment, int index, Form_pg_attribute attribute,
 					   Node *default_expr)
@@ -171,6 +172,7 @@ describe_indexes(Target *target, Environment *environment, Relation table)
 	}
 }
 
+/* Raises an error unless the table has a primary key that rows can be hashed by. */
 static void
 describe_key(Target *target, Environment *environment, Relation table)
 {

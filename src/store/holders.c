@@ -50,15 +50,6 @@ holders_note_read_only(void)
 }
 
 static bool
-is_read_only(const VirtualTransactionId *vxid)
-{
-	int process = compat_vxid_process(*vxid);
-
-	return read_only != NULL && process >= 0 && process <= MaxBackends &&
-		   read_only[process] == vxid->localTransactionId;
-}
-
-static bool
 is_among(List *holders, const VirtualTransactionId *vxid)
 {
 	ListCell *cell;
@@ -71,6 +62,7 @@ is_among(List *holders, const VirtualTransactionId *vxid)
 	return false;
 }
 
+/* The others whose locks on the relation conflict with the mode, less the read-only ones. */
 static List *
 list_conflicts(Oid relid, LOCKMODE mode)
 {
@@ -82,7 +74,11 @@ list_conflicts(Oid relid, LOCKMODE mode)
 	found = locks_list_conflicts(&tag, mode);
 	foreach(cell, found)
 	{
-		if (is_read_only(lfirst(cell)))
+		VirtualTransactionId *vxid = lfirst(cell);
+		int process = compat_vxid_process(*vxid);
+
+		if (read_only != NULL && process >= 0 && process <= MaxBackends &&
+			read_only[process] == vxid->localTransactionId)
 			found = foreach_delete_current(found, cell);
 	}
 	return found;
@@ -109,6 +105,7 @@ is_maintenance(List *strong_holders, const VirtualTransactionId *vxid)
 	return result;
 }
 
+/* Adds those who write the table, as opposed to maintaining it. */
 static List *
 add_writers(List *holders, Oid relid)
 {

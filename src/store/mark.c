@@ -102,6 +102,7 @@ end_probe(MarkProbe *probe)
 	*probe = (MarkProbe){.shared = probe->shared};
 }
 
+/* The second step of the proof.  The state has the sequence's value from before this call. */
 static void
 start_probe(const Lane *lane, const LaneState *state, MarkProbe *probe)
 {
@@ -137,6 +138,7 @@ begin_grace(const Lane *lane, const Mark *mark, MarkProbe *probe)
 		watch_put_note(store, NOTE_OF_MARK, &probe->grace, sizeof(Grace));
 }
 
+/* Have its holders ended, and has any wait for loose numbers run out? */
 static bool
 probe_has_passed(const Lane *lane, const Mark *mark, MarkProbe *probe)
 {
@@ -205,6 +207,7 @@ pass_holes(const Lane *lane, const LaneState *state, Mark *mark, MarkProbe *prob
 	}
 }
 
+/* Records when the mark passed its value, for the expiry of holes. */
 static void
 note_step(Mark *mark)
 {
@@ -270,6 +273,7 @@ mark_hole_horizon(const Mark *mark)
 TimestampTz
 mark_hole_expiry(const Mark *mark, int64 seq_id)
 {
+	Assert(seq_id <= mark->value);
 	for (int i = 0; i < mark->nsteps; i++)
 	{
 		if (mark->steps[i].upto >= seq_id)

@@ -40,6 +40,7 @@ find_column(Relation leaf, const char *name, Oid type, bool required)
 	return InvalidAttrNumber;
 }
 
+/* A btree that gives the leaf's rows in seq_id order; the primary key if it does. */
 static Relation
 open_index(Relation leaf, AttrNumber seq_id)
 {
@@ -149,6 +150,7 @@ advance_leaf(LaneScan *scan, LeafScan *leaf)
 	}
 }
 
+/* Stands on the leaf whose row comes next. */
 static void
 choose_row(LaneScan *scan)
 {

@@ -20,6 +20,7 @@
 #include "base/names.h"
 #include "store/sequence.h"
 
+/* Under the buffer's lock alone. */
 static int64
 read_value(Relation sequence)
 {

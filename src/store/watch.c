@@ -67,6 +67,7 @@ watch_shmem_init(void)
 	LWLockRegisterTranche(table->lock.tranche, "projection_daemon stores");
 }
 
+/* It runs at commit, so it must not fail: without memory, nothing is watched. */
 static void
 copy_my_stores(void)
 {
@@ -104,12 +105,6 @@ watch_list(const WatchedStore **stores)
 	return my_count;
 }
 
-static Oid
-watched_sequence(const Store *store)
-{
-	return store_is_partitioned(store) ? InvalidOid : store->sequence;
-}
-
 static const WatchedStore *
 find_store(const Store *store)
 {
@@ -119,7 +114,7 @@ find_store(const Store *store)
 	for (int i = 0; i < count; i++)
 	{
 		if (stores[i].events == store->events.relid &&
-			stores[i].sequence == watched_sequence(store) &&
+			stores[i].sequence == (store_is_partitioned(store) ? InvalidOid : store->sequence) &&
 			stores[i].namespace == store->namespace)
 			return &stores[i];
 	}
@@ -142,6 +137,7 @@ lock_entry(const WatchedStore *store, LWLockMode mode)
 	return NULL;
 }
 
+/* The table's entry, or else a free one.  Needs the lock. */
 static int
 choose_slot(Oid events)
 {
@@ -169,7 +165,8 @@ watch_is_watched(const Store *store)
 bool
 watch_store(const Store *store)
 {
-	WatchedStore watched = {store->events.relid, store->namespace, watched_sequence(store), 0};
+	WatchedStore watched = {store->events.relid, store->namespace,
+							(store_is_partitioned(store) ? InvalidOid : store->sequence), 0};
 	bool watchable;
 
 	if (table == NULL)
