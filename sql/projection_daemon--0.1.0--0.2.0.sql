@@ -55,4 +55,16 @@ $$;
 
 CALL extend_functions('^drop_projection$', 'if_exists boolean DEFAULT false');
 
+ALTER TABLE projection_definition ADD stages text[];
+CALL extend_functions('^list_projections$', NULL, 'composite text');
+CREATE OR REPLACE VIEW projections AS SELECT * FROM list_projections();
+
+CREATE FUNCTION create_composite(name text, projections text[], rebuild boolean DEFAULT false, store text DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_composite';
+COMMENT ON FUNCTION create_composite IS 'make projections advance as one, each event through all of them in order';
+
+CREATE FUNCTION drop_composite(name text, store text DEFAULT NULL, if_exists boolean DEFAULT false)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_drop_composite';
+COMMENT ON FUNCTION drop_composite IS 'let the members of a composite advance by themselves again';
+
 DROP PROCEDURE extend_functions;

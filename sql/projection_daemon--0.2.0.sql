@@ -98,6 +98,7 @@ CREATE TABLE projection_definition (
 	not_before timestamptz,
 	adopted boolean NOT NULL,
 	stopped boolean NOT NULL,
+	stages text[],
 	PRIMARY KEY (store, name, version)
 );
 COMMENT ON TABLE projection_definition IS 'private: registered projections';
@@ -288,6 +289,14 @@ CREATE FUNCTION drop_projection(
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_drop_projection';
 COMMENT ON FUNCTION drop_projection IS 'remove a projection and its shards, leaving its tables';
 
+CREATE FUNCTION create_composite(name text, projections text[], rebuild boolean DEFAULT false, store text DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_composite';
+COMMENT ON FUNCTION create_composite IS 'make projections advance as one, each event through all of them in order';
+
+CREATE FUNCTION drop_composite(name text, store text DEFAULT NULL, if_exists boolean DEFAULT false)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_drop_composite';
+COMMENT ON FUNCTION drop_composite IS 'let the members of a composite advance by themselves again';
+
 CREATE FUNCTION current_shard()
 RETURNS text STABLE LANGUAGE c AS 'MODULE_PATHNAME', 'pd_current_shard';
 COMMENT ON FUNCTION current_shard IS 'identity of the shard whose event is being applied';
@@ -430,7 +439,7 @@ RETURNS TABLE (
 	rules jsonb, key text, shape text, columns text, dotnet_type text, tenant_key text,
 	event_types text[], stream_type text, include_archived boolean, batch_size integer,
 	timeout interval, after text[], on_error text, start_from text, start_sequence bigint,
-	start_time timestamptz, settings text[], paused boolean)
+	start_time timestamptz, settings text[], paused boolean, composite text)
 LANGUAGE c AS 'MODULE_PATHNAME', 'pd_list_projections';
 COMMENT ON FUNCTION list_projections IS 'private: rows of the projections view';
 

@@ -81,8 +81,9 @@ static int64
 events_left(const ApplyState *state)
 {
 	int batch_size = state->applier->projection->batch_size;
+	int most = state->applier->max_events > 0 ? state->applier->max_events : MAX_BATCH_EVENTS;
 
-	return (batch_size > 0 ? batch_size : MAX_BATCH_EVENTS) - state->result.events -
+	return (batch_size > 0 ? Min(batch_size, most) : most) - state->result.events -
 		   state->result.letters;
 }
 
@@ -166,18 +167,6 @@ run_attempt(void *arg)
 	reader_close(reader);
 }
 
-/* Moves the cursor, and gives it the gaps that the attempt has passed on the way. */
-static void
-move_cursor(Cursor *cursor, const Attempt *attempt, int64 position)
-{
-	foreach_ptr(SeqRange, gap, attempt->reader->gaps)
-	{
-		if (gap->last <= position)
-			cursor->gaps = lappend(cursor->gaps, event_range(gap->first, gap->last));
-	}
-	cursor->position = position;
-}
-
 /* Pauses before an event that has failed, or makes a dead letter of it.  True for the latter. */
 static bool
 settle_fault(ApplyState *state, const Cursor *cursor, int64 seq_id, const ErrorData *error,
@@ -200,7 +189,8 @@ settle_fault(ApplyState *state, const Cursor *cursor, int64 seq_id, const ErrorD
 		return false;
 	}
 
-	letter = letter_new(shard->projection->name, shard->projection->version, tenant, seq_id);
+	letter =
+		letter_new(state->applier->stage->name, state->applier->stage->version, tenant, seq_id);
 	letter_set_error(letter, error);
 	ledger_write_letter(shard->lane->store, letter, false);
 	MemoryContextSwitchTo(caller);
@@ -227,7 +217,7 @@ try_attempt(ApplyState *state, Cursor *cursor, int64 upto, MemoryContext scratch
 	MemoryContextSwitchTo(caller);
 	if (error == NULL)
 	{
-		move_cursor(cursor, &attempt, attempt.reader->position);
+		plan_move_cursor(cursor, attempt.reader->position, attempt.reader->gaps);
 		state->result.events += attempt.count;
 		state->since_fault += attempt.count;
 		state->bytes += attempt.reader->bytes_read;
@@ -257,10 +247,11 @@ try_attempt(ApplyState *state, Cursor *cursor, int64 upto, MemoryContext scratch
 		return;
 	}
 	state->suspects = 0;
-	move_cursor(
-		cursor, &attempt,
+	plan_move_cursor(
+		cursor,
 		attempt.first_seq_id -
-			(settle_fault(state, cursor, attempt.first_seq_id, error, kind, scratch) ? 0 : 1));
+			(settle_fault(state, cursor, attempt.first_seq_id, error, kind, scratch) ? 0 : 1),
+		attempt.reader->gaps);
 }
 
 /* Moves the cursor to its end, or as far as the batch has room for. */
@@ -334,7 +325,9 @@ Applied
 apply_plan(BatchPlan *plan, const BatchOptions *options)
 {
 	ApplyState state = {.plan = plan, .options = options, .attempt_limit = MAX_BATCH_EVENTS};
+	TimestampTz opened = GetCurrentTimestamp();
 
 	deadline_run(plan->shard->projection->timeout, apply_cursors, &state);
+	state.result.took = GetCurrentTimestamp() - opened;
 	return state.result;
 }

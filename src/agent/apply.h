@@ -23,6 +23,7 @@ typedef struct BatchOptions
 typedef struct Applied
 {
 	TimestampTz started;
+	int64 took; /* the applier, with its waits */
 	int64 events;
 	int64 letters;
 	Failure fault;		 /* the event that the shard is to pause on */

@@ -14,6 +14,7 @@
 #include "agent/batch.h"
 #include "agent/claim.h"
 #include "agent/dead_letters.h"
+#include "agent/interest.h"
 #include "agent/tracker.h"
 #include "base/names.h"
 #include "base/relations.h"
@@ -31,7 +32,7 @@ check_identity(const Shard *shard)
 
 	if (shard->lane->tenant == NULL || strstr(shard->lane->tenant, "All:") == NULL)
 		return;
-	foreach(cell, cache_list_projections(cache_get(), shard->lane->store))
+	foreach(cell, cache_list_definitions(cache_get(), shard->lane->store))
 	{
 		const char *other = ((Projection *) lfirst(cell))->identity;
 		size_t length = strlen(other);
@@ -127,91 +128,208 @@ account_for(const BatchPlan *plan, const Cursor *cursor, Transition *batch)
 }
 
 /* The third step: where the cursors have got to becomes the shard's state. */
-static void
-publish(Shard *shard, const BatchPlan *plan, const Applied *applied, BatchResult *result)
+void
+batch_publish(Batch *batch)
 {
-	Transition batch = {.kind = ON_BATCH,
-						.position = shard->position,
-						.replay_tenants = shard->replay_tenants,
-						.replay_seq_id = shard->replay_seq_id,
-						.applied = applied->events,
-						.errors = applied->letters,
-						.failure = applied->fault,
-						.recovered = !applied->short_of_retry,
-						.rate = shard->rate};
+	Shard *shard = batch->shard;
+	const BatchPlan *plan = &batch->plan;
+	const Applied *applied = &batch->applied;
+	Transition change = {.kind = batch->passed ? ON_PASS : ON_BATCH,
+						 .position = shard->position,
+						 .replay_tenants = shard->replay_tenants,
+						 .replay_seq_id = shard->replay_seq_id,
+						 .applied = applied->events,
+						 .errors = applied->letters,
+						 .failure = applied->fault,
+						 .recovered = !applied->short_of_retry,
+						 .rate = shard->rate};
 	double seconds = (double) Max(GetCurrentTimestamp() - applied->started, 1) / USECS_PER_SEC;
 	int64 numbers;
 
+	if (plan->cursors == NIL && shard->failure.kind == FAILURE_NONE &&
+		!(shard->rebuilding && shard->position >= shard->replay_until) &&
+		(shard->state == SHARD_STOPPED || !tracker_is_outdated(shard)))
+		return;
 	foreach_ptr(Cursor, cursor, plan->cursors)
 	{
-		account_for(plan, cursor, &batch);
+		account_for(plan, cursor, &change);
 		if (cursor->position < cursor->upto)
 		{
-			result->outcome = BATCH_MORE;
+			batch->outcome = BATCH_MORE;
 			break;
 		}
 	}
 	if (applied->fault.kind != FAILURE_NONE)
-		result->outcome = BATCH_PAUSED;
-	batch.trim_holes =
-		batch.holes_removed != NIL ||
-		list_length(plan->holes) + list_length(batch.holes_added) > MAX_HOLES ||
+		batch->outcome = BATCH_PAUSED;
+	change.trim_holes =
+		change.holes_removed != NIL ||
+		list_length(plan->holes) + list_length(change.holes_added) > MAX_HOLES ||
 		(plan->holes != NIL && ((SeqRange *) linitial(plan->holes))->expires_at < applied->started);
 
 	/* A batch counts for the rate by its length, against a second of the past. */
-	numbers = batch.position - shard->position + Max(batch.replay_seq_id - shard->replay_seq_id, 0);
+	numbers =
+		change.position - shard->position + Max(change.replay_seq_id - shard->replay_seq_id, 0);
 	if (numbers > 0)
-		batch.rate += (shard->rate > 0 ? Max(Min(seconds, 1.0), 0.1) : 1.0) *
-					  ((double) numbers / seconds - shard->rate);
-	result->moved =
-		numbers > 0 || batch.replay_tenants != shard->replay_tenants || batch.holes_removed != NIL;
-	tracker_change_shard(shard, &batch);
+		change.rate += (shard->rate > 0 ? Max(Min(seconds, 1.0), 0.1) : 1.0) *
+					   ((double) numbers / seconds - shard->rate);
+	batch->moved = numbers > 0 || change.replay_tenants != shard->replay_tenants ||
+				   change.holes_removed != NIL;
+	tracker_change_shard(shard, &change);
 }
 
 /*
- * The caller has claimed the shard for a batch, in a READ COMMITTED transaction.
- * An error is for the driver to record, in the next one.
+ * Reads the shard, which the caller has claimed.  False if that has decided the
+ * outcome.  It writes nothing.
  */
-BatchResult
-batch_run(Projection *projection, Lane *lane, const BatchOptions *options)
+bool
+batch_open(Batch *batch, Projection *projection, Lane *lane, const BatchOptions *options)
 {
-	/* The mark comes first: whatever reset it has followed shows in what is read after it. */
-	Mark mark = marks_read(lane);
-	Shard *shard = shard_read(projection, lane);
-	BatchResult result = {.outcome = BATCH_DONE, .shard = shard};
-	BatchPlan plan = {.shard = shard, .mark = &mark};
-	Applied applied = {0};
 	LaneState state;
-	bool has_work;
 
-	Assert(!IsolationUsesXactSnapshot() && claim_is_held(shard));
-	if (!options->manual && shard->state == SHARD_STOPPED)
-		return result;
-	if (!options->manual && shard->next_retry_at > GetCurrentTimestamp())
-		return (BatchResult){.outcome = BATCH_PAUSED, .shard = shard};
+	/* The mark comes first: whatever reset it has followed shows in what is read after it. */
+	*batch = (Batch){.mark = marks_read(lane), .outcome = BATCH_DONE};
+	batch->shard = shard_read(projection, lane);
+	Assert(claim_is_held(batch->shard));
+	if (!options->manual && batch->shard->state == SHARD_STOPPED)
+		return false;
+	if (!options->manual && batch->shard->next_retry_at > GetCurrentTimestamp())
+	{
+		batch->outcome = BATCH_PAUSED;
+		return false;
+	}
 
 	/* Was the stored mark observed on what the lane is now?  The lock keeps it so. */
 	state = lane_lock(lane);
-	if (!mark.stored || !mark_is_observed_on(&mark, &state) ||
-		mark_verify(lane, &state, &mark) != mark.value)
-		return (BatchResult){.outcome = BATCH_NEEDS_MARK, .shard = shard};
-	check_identity(shard);
-	reconcile(shard);
+	if (!batch->mark.stored || !mark_is_observed_on(&batch->mark, &state) ||
+		mark_verify(lane, &state, &batch->mark) != batch->mark.value)
+	{
+		batch->outcome = BATCH_NEEDS_MARK;
+		return false;
+	}
+	batch->plan = (BatchPlan){
+		.shard = batch->shard, .mark = &batch->mark, .increment = state.sequence.increment};
+	return true;
+}
 
-	plan.increment = state.sequence.increment;
-	plan.snapshot = RegisterSnapshot(GetLatestSnapshot());
-	plan_make(&plan, options->limit);
-	result.held_back = plan.held_back;
+/* Has the shard nothing but events before it: no failure, reset or other writer to deal with? */
+bool
+batch_is_plain(const Batch *batch)
+{
+	const Shard *shard = batch->shard;
 
-	has_work = plan.cursors != NIL || shard->failure.kind != FAILURE_NONE;
-	if (has_work)
-		applied = apply_plan(&plan, options);
-	UnregisterSnapshot(plan.snapshot);
+	return (shard->state == SHARD_LIVE || shard->state == SHARD_REBUILDING) &&
+		   shard->valid_until == ALWAYS_VALID &&
+		   (!shard->stored || shard->position == shard->published);
+}
 
-	if (applied.busy)
-		result.outcome = BATCH_BUSY;
-	else if (has_work || (shard->rebuilding && shard->position >= shard->replay_until) ||
-			 (shard->state != SHARD_STOPPED && tracker_is_outdated(shard)))
-		publish(shard, &plan, &applied, &result);
-	return result;
+/* The first step.  The snapshot is from after batch_open(), and the caller keeps it registered. */
+void
+batch_plan(Batch *batch, Snapshot snapshot, const BatchOptions *options)
+{
+	check_identity(batch->shard);
+	reconcile(batch->shard);
+	batch->plan.snapshot = snapshot;
+	plan_make(&batch->plan, options->limit);
+	batch->applied.started = GetCurrentTimestamp();
+}
+
+/* The cursor of a batch that might turn out to have nothing to apply, or NULL. */
+static Cursor *
+find_passable(const Batch *batch)
+{
+	const Shard *shard = batch->shard;
+	Cursor *cursor = list_length(batch->plan.cursors) == 1 ? linitial(batch->plan.cursors) : NULL;
+
+	return cursor != NULL && cursor->kind == CURSOR_LIVE &&
+				   cursor->upto - cursor->position <= CAUGHT_UP && shard->state == SHARD_LIVE &&
+				   !tracker_is_outdated(shard) && interest_is_selective(shard->projection)
+			   ? cursor
+			   : NULL;
+}
+
+/*
+ * Instead of the second step, moves the cursors that no event concerns, with one
+ * read for all and without opening an applier.  The batches are of one lane, and
+ * have one snapshot.
+ */
+void
+batch_pass(List *batches)
+{
+	const BatchPlan *plan = NULL;
+	int64 after = PG_INT64_MAX;
+	int64 upto = 0;
+	Survey survey;
+
+	foreach_ptr(Batch, batch, batches)
+	{
+		Cursor *cursor = find_passable(batch);
+
+		if (cursor == NULL)
+			continue;
+		plan = &batch->plan;
+		after = Min(after, cursor->position);
+		upto = Max(upto, cursor->upto);
+	}
+	if (plan == NULL || upto - after > 2 * CAUGHT_UP)
+		return;
+
+	survey = interest_survey(plan->shard->lane, after, upto, plan->snapshot, plan->increment);
+	foreach_ptr(Batch, batch, batches)
+	{
+		Cursor *cursor = find_passable(batch);
+
+		batch->passed =
+			cursor != NULL && !interest_in(batch->shard->projection, &survey, cursor->position);
+		if (batch->passed)
+			plan_move_cursor(cursor, cursor->upto, survey.gaps);
+	}
+}
+
+/* The caller has claimed the shard.  An error is for the driver to record, in the next transaction. */
+void
+batch_run(Batch *batch, Projection *projection, Lane *lane, const BatchOptions *options)
+{
+	Snapshot snapshot;
+
+	if (!batch_open(batch, projection, lane, options))
+		return;
+	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	batch_plan(batch, snapshot, options);
+	batch_pass(list_make1(batch));
+	if (!batch->passed &&
+		(batch->plan.cursors != NIL || batch->shard->failure.kind != FAILURE_NONE))
+		batch->applied = apply_plan(&batch->plan, options);
+	UnregisterSnapshot(snapshot);
+
+	if (batch->applied.busy)
+		batch->outcome = BATCH_BUSY;
+	else
+		batch_publish(batch);
+}
+
+/*
+ * Records the position that a shard has in effect, for a control function that is
+ * about to change what that would be.  It applies nothing.  The caller has claimed it.
+ */
+void
+batch_settle(Projection *projection, Lane *lane)
+{
+	BatchOptions options = {0};
+	Snapshot snapshot;
+	Shard *shard;
+	Batch batch;
+
+	if (lane->problem != NULL || !interest_is_selective(projection))
+		return;
+	shard = shard_read(projection, lane);
+	options.limit = plan_reach(shard, marks_read(lane).value);
+	if (options.limit == shard->position || !batch_open(&batch, projection, lane, &options))
+		return;
+
+	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	batch_plan(&batch, snapshot, &options);
+	batch_pass(list_make1(&batch));
+	UnregisterSnapshot(snapshot);
+	if (batch.passed)
+		batch_publish(&batch);
 }

@@ -7,23 +7,42 @@
 
 #include "agent/apply.h"
 
+/* A shard that is no further behind than this many numbers counts as caught up. */
+#define CAUGHT_UP 20000
+
 typedef enum BatchOutcome
 {
 	BATCH_DONE,		  /* nothing more to do for now */
 	BATCH_MORE,		  /* there is more */
 	BATCH_BUSY,		  /* other shards have kept the keys that it shares with them */
+	BATCH_ALONE,	  /* it is to be run again, in a transaction of its own */
+	BATCH_AGAIN,	  /* another shard has kept their transaction from committing */
 	BATCH_NEEDS_MARK, /* the stored mark cannot be trusted */
 	BATCH_PAUSED	  /* see the shard's failure and next_retry_at */
 } BatchOutcome;
 
-typedef struct BatchResult
+typedef struct Batch
 {
-	BatchOutcome outcome;
-	const Shard *shard;
-	bool moved;
-	bool held_back; /* by a projection that it runs after */
-} BatchResult;
+	Shard *shard;
+	Mark mark;
+	BatchPlan plan;
+	Applied applied;
+	bool passed; /* its events are known not to concern it */
 
-extern BatchResult batch_run(Projection *projection, Lane *lane, const BatchOptions *options);
+	BatchOutcome outcome;
+	bool moved;
+} Batch;
+
+extern void batch_run(Batch *batch, Projection *projection, Lane *lane,
+					  const BatchOptions *options);
+extern void batch_settle(Projection *projection, Lane *lane);
+
+/* The steps of that, for batches that share a transaction. */
+extern bool batch_open(Batch *batch, Projection *projection, Lane *lane,
+					   const BatchOptions *options);
+extern bool batch_is_plain(const Batch *batch);
+extern void batch_plan(Batch *batch, Snapshot snapshot, const BatchOptions *options);
+extern void batch_pass(List *batches);
+extern void batch_publish(Batch *batch);
 
 #endif

@@ -10,39 +10,46 @@
 #include "utils/snapmgr.h"
 
 #include "agent/consumer.h"
+#include "applier/composite.h"
 #include "applier/handler.h"
 #include "fold/fold.h"
 
-/* The applier whose owner we are, and the subtransaction whose abort ends that. */
-static const Applier *active = NULL;
-static int active_level;
+/* The appliers whose owners we have become: one, or a composite and its stage. */
+static struct
+{
+	const Applier *applier;
+	const Projection *projection;
+	int level; /* of the subtransaction whose abort ends that */
+} active[2];
+static int depth = 0;
 
 static void
 transaction_ended(XactEvent event, void *arg)
 {
 	if (event == XACT_EVENT_ABORT)
-		active = NULL;
+		depth = 0;
 }
 
 static void
 subtransaction_ended(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
 {
-	if (event == SUBXACT_EVENT_ABORT_SUB && GetCurrentTransactionNestLevel() <= active_level)
-		active = NULL;
+	while (event == SUBXACT_EVENT_ABORT_SUB && depth > 0 &&
+		   GetCurrentTransactionNestLevel() <= active[depth - 1].level)
+		depth--;
 }
 
 /* The applier whose user code may be running, or NULL. */
 const Applier *
 consumer_active(void)
 {
-	return active;
+	return depth > 0 ? active[depth - 1].applier : NULL;
 }
 
 /* A program and a shard's row cannot serve two callers at once. */
 void
 consumer_check_inactive(void)
 {
-	if (active != NULL)
+	if (depth > 0)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("projections cannot be controlled from a handler or rule"));
 }
@@ -58,17 +65,11 @@ classify(const void *arg, const char *type, size_t length)
 	return applier->classify(applier, type, length, listed);
 }
 
-/*
- * From here to consumer_close(), or to the abort after an error, the caller is
- * the projection's owner.  The lane is NULL if no event will be applied.
- */
-Applier *
-consumer_open(const Projection *projection, Lane *lane)
+static void
+become_owner(const Projection *projection, bool writes, RoleScope *scope)
 {
 	static const Applier opening = {0};
 	static bool registered = false;
-	Applier *applier;
-	RoleScope scope;
 
 	if (!registered)
 	{
@@ -76,19 +77,39 @@ consumer_open(const Projection *projection, Lane *lane)
 		RegisterSubXactCallback(subtransaction_ended, NULL);
 		registered = true;
 	}
-	consumer_check_inactive();
-	if (lane != NULL)
+	if (depth != 1 || projection->composite == NULL ||
+		projection->composite != active[0].projection)
+		consumer_check_inactive();
+	if (writes)
 		role_make_constraints_immediate();
-	role_enter_user_code(&scope, projection->owner, projection->settings);
+	role_enter_user_code(scope, projection->owner, projection->settings);
 	PushActiveSnapshot(GetTransactionSnapshot());
-	active = &opening;
-	active_level = GetCurrentTransactionNestLevel();
+	active[depth].applier = &opening;
+	active[depth].projection = projection;
+	active[depth++].level = GetCurrentTransactionNestLevel();
+}
 
+/*
+ * From here to consumer_close(), or to the abort after an error, the caller is
+ * the projection's owner.  The lane is NULL if no event will be applied.
+ */
+Applier *
+consumer_open(const Projection *projection, Lane *lane)
+{
+	static const StageAccess stages = {consumer_open, consumer_enter, consumer_leave,
+									   consumer_close};
+	Applier *applier;
+	RoleScope scope;
+
+	become_owner(projection, lane != NULL, &scope);
 	store_check_readable(&projection->store->events, projection->owner);
 	if (projection->stream_type != NULL)
 		store_check_readable(&projection->store->streams, projection->owner);
-	applier = projection_is_fold(projection) ? fold_open(projection) : handler_open(projection);
-	applier->projection = projection;
+	if (projection->kind == KIND_COMPOSITE)
+		applier = composite_open(projection, lane, &stages);
+	else
+		applier = projection_is_fold(projection) ? fold_open(projection) : handler_open(projection);
+	applier->projection = applier->stage = projection;
 	applier->lane = lane;
 	applier->scope = scope;
 	applier->selection.classify = classify;
@@ -96,17 +117,33 @@ consumer_open(const Projection *projection, Lane *lane)
 	applier->selection.stream_type = projection->stream_type;
 	applier->selection.include_archived = projection->include_archived;
 	applier->selection.not_before = projection->not_before;
-	active = applier;
+	active[depth - 1].applier = applier;
 	return applier;
+}
+
+/* Becomes the owner again, after consumer_leave().  The applier then sees all changes so far. */
+void
+consumer_enter(Applier *applier)
+{
+	CommandCounterIncrement();
+	become_owner(applier->projection, true, &applier->scope);
+	active[depth - 1].applier = applier;
+}
+
+/* Goes back to the caller's role and settings, so that another applier can run. */
+void
+consumer_leave(Applier *applier)
+{
+	Assert(consumer_active() == applier);
+	depth--;
+	PopActiveSnapshot();
+	role_leave(&applier->scope);
 }
 
 void
 consumer_close(Applier *applier)
 {
-	Assert(active == applier);
 	if (applier->close != NULL)
 		applier->close(applier);
-	active = NULL;
-	PopActiveSnapshot();
-	role_leave(&applier->scope);
+	consumer_leave(applier);
 }

@@ -67,15 +67,16 @@ dead_letters_of_projection(List *all, const Projection *projection)
 	List *letters = NIL;
 	ListCell *cell;
 
-	foreach_ptr(Projection, other, cache_list_projections(cache_get(), projection->store))
-		if (names_match(other->name, projection->name))
+	foreach_ptr(Projection, other, cache_list_definitions(cache_get(), projection->store))
+		if (projection->kind == KIND_COMPOSITE || names_match(other->name, projection->name))
 			versions = lappend(versions, other);
 	foreach(cell, all)
 	{
 		Projection *owner = dead_letters_owner(versions, lfirst(cell));
 
 		CHECK_FOR_INTERRUPTS();
-		if (owner != NULL && owner->id == projection->id)
+		if (owner != NULL &&
+			(owner->id == projection->id || projection_runner(owner)->id == projection->id))
 			letters = lappend(letters, lfirst(cell));
 	}
 	list_sort(letters, compare_by_tenant);
@@ -86,7 +87,9 @@ List *
 dead_letters_read(const Projection *projection)
 {
 	return dead_letters_of_projection(
-		projection->store->ledger->read_letters(projection->store, projection->name), projection);
+		projection->store->ledger->read_letters(
+			projection->store, projection->kind == KIND_COMPOSITE ? NULL : projection->name),
+		projection);
 }
 
 /* From what one of those gave, one tenant's or, given NULL, all; by number. */

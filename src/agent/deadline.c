@@ -69,6 +69,18 @@ deadline_expired(void)
 	return expired;
 }
 
+/* Within deadline_run(): sets a new timeout, from now.  A cancel that was trapped is raised again. */
+void
+deadline_renew(int64 timeout)
+{
+	disable_timeout(deadline_timer, false);
+	if (cancels > 0)
+		ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
+				errmsg("canceling batch due to its timeout"));
+	if (timeout > 0)
+		enable_timeout_every(deadline_timer, GetCurrentTimestamp() + timeout, REPEAT_MSECS);
+}
+
 /* Calls the function with a timeout, which is 0 for none. */
 void
 deadline_run(int64 timeout, AttemptFunction function, void *arg)

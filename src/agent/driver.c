@@ -12,13 +12,28 @@
 #include "utils/guc.h"
 
 #include "agent/claim.h"
+#include "agent/deadline.h"
 #include "agent/driver.h"
 #include "agent/failure.h"
+#include "agent/group.h"
 #include "agent/tracker.h"
+#include "base/clock.h"
 #include "base/names.h"
 #include "base/settings.h"
 #include "catalog/cache.h"
 #include "store/reader.h"
+
+/* A shard that takes this long for an event would hold up those that it shares a commit with. */
+#define SLOW_EVENT MSECS(5)
+
+/* Several drivers in one transaction, each with its member. */
+typedef struct Together
+{
+	BatchGroup group;
+	Driver *drivers;
+	Member *members;
+	int culprit; /* -1 unless a member is at work */
+} Together;
 
 /* NULL if the shard is gone or cannot run. */
 Lane *
@@ -29,7 +44,8 @@ driver_find_shard(uint64 projection_id, uint64 lane_id, Projection **projection)
 	Lane *lane;
 
 	*projection = catalog != NULL ? cache_find_projection(catalog, projection_id) : NULL;
-	if (*projection == NULL || !store_is_runnable((*projection)->store))
+	if (*projection == NULL || (*projection)->composite != NULL ||
+		!store_is_runnable((*projection)->store))
 		return NULL;
 	lane = lane_find_id((*projection)->store, lane_id);
 
@@ -59,38 +75,30 @@ claim_shard(Driver *driver, Projection **projection)
 			   : driver_find_shard(driver->projection_id, driver->lane_id, projection);
 }
 
-/* The first transaction: claims the shard, and copies out what must outlive the commit. */
+/* Copies out of a batch what must outlive its transaction, which has yet to commit. */
 static void
-run_batch(void *arg)
+take_results(Driver *driver, const Batch *batch)
 {
-	Driver *driver = arg;
-	Projection *projection;
-	Lane *lane = claim_shard(driver, &projection);
-	BatchResult result;
+	const Shard *shard = batch->shard;
+	const Applied *applied = &batch->applied;
 
-	if (lane == NULL)
-		return;
-	if (!driver->options.manual)
-		pgstat_report_activity(STATE_RUNNING,
-							   psprintf("shard %s of store %s",
-										names_with_tenant(projection->identity, lane->tenant),
-										lane->store->name));
-	result = batch_run(projection, lane, &driver->options);
-
-	driver->outcome = result.outcome;
-	driver->moved = result.moved;
-	driver->held_back = result.held_back;
-	driver->reached =
-		result.shard->replay_tenants != NIL ? result.shard->replay_seq_id : result.shard->position;
-	driver->rate = result.shard->rate;
-	driver->retry_at = result.shard->next_retry_at;
-	driver->failure = result.shard->failure;
-	if (!result.moved)
+	driver->outcome = batch->outcome;
+	driver->moved = batch->moved;
+	driver->held_back = batch->plan.held_back;
+	driver->reached = shard->replay_tenants != NIL ? shard->replay_seq_id : shard->position;
+	driver->rate = shard->rate;
+	driver->retry_at = shard->next_retry_at;
+	driver->failure = shard->failure;
+	if (applied->events > 0 && applied->took / applied->events >= SLOW_EVENT)
+		driver->alone = true;
+	else if (batch->outcome == BATCH_DONE && (applied->events > 0 || shard->state == SHARD_STOPPED))
+		driver->alone = false;
+	if (!batch->moved)
 		return;
 
-	foreach_ptr(Projection, other, cache_list_projections(cache_get(), lane->store))
+	foreach_ptr(Projection, other, cache_list_projections(cache_get(), shard->lane->store))
 	{
-		if (names_contain(other->after, projection->identity))
+		if (projection_runs_after(other, shard->projection))
 			driver->followers = lappend(driver->followers,
 										memcpy(palloc(sizeof(uint64)), &other->id, sizeof(uint64)));
 	}
@@ -101,6 +109,32 @@ run_batch(void *arg)
 			"synchronous_commit",
 			GetConfigOption(EXTENSION_NAME ".synchronous_commit", false, false), PGC_USERSET,
 			PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
+}
+
+static void
+report_activity(const Projection *projection, const Lane *lane, int others)
+{
+	pgstat_report_activity(
+		STATE_RUNNING,
+		psprintf("shard %s of store %s%s", names_with_tenant(projection->identity, lane->tenant),
+				 lane->store->name, others > 0 ? psprintf(", and %d more", others) : ""));
+}
+
+static void
+run_batch(void *arg)
+{
+	Driver *driver = arg;
+	Projection *projection;
+	Lane *lane = claim_shard(driver, &projection);
+	Batch batch;
+
+	driver->alone &= lane != NULL || driver->locked_out;
+	if (lane == NULL)
+		return;
+	if (!driver->options.manual)
+		report_activity(projection, lane, 0);
+	batch_run(&batch, projection, lane, &driver->options);
+	take_results(driver, &batch);
 }
 
 static void
@@ -155,4 +189,84 @@ driver_run(Driver *driver)
 		driver->followers = NIL;
 	}
 	driver->record_error = driver->transact(record_failure, driver);
+}
+
+static void
+blame(BatchGroup *group, const Member *member)
+{
+	Together *together = (Together *) group;
+
+	together->culprit = member != NULL ? (int) (member - together->members) : -1;
+	*together->drivers[0].running =
+		member != NULL ? together->drivers[together->culprit].projection_id : 0;
+}
+
+static void
+run_group(void *arg)
+{
+	Together *together = arg;
+	BatchGroup *group = &together->group;
+
+	foreach_ptr(Member, member, group->members)
+	{
+		if (claim_shard(&together->drivers[foreach_current_index(member)], &member->projection) ==
+			NULL)
+			member->projection = NULL;
+	}
+
+	/* A claim may have brought in new definitions, and all must be of the same. */
+	foreach_ptr(Member, member, group->members)
+	{
+		Driver *driver = &together->drivers[foreach_current_index(member)];
+		Lane *lane =
+			member->projection != NULL
+				? driver_find_shard(driver->projection_id, driver->lane_id, &member->projection)
+				: NULL;
+
+		if (lane != NULL && group->lane == NULL)
+			report_activity(member->projection, group->lane = lane,
+							list_length(group->members) - 1);
+		if (lane != NULL && lane != group->lane)
+			driver->outcome = BATCH_AGAIN;
+		if (lane == NULL || lane != group->lane)
+			member->projection = NULL;
+	}
+
+	group_run(group);
+	foreach_ptr(Member, member, group->members)
+	{
+		Driver *driver = &together->drivers[foreach_current_index(member)];
+
+		if (member->projection != NULL)
+			take_results(driver, &member->batch);
+		driver->alone |= member->heavy;
+	}
+}
+
+/*
+ * The same for shards of one lane, in one transaction; they have the same options.
+ * An error is not recorded.  The shard that met it is to run alone, and so meet it
+ * again.  If it was nobody's, they all are.
+ */
+void
+driver_run_together(Driver *drivers, int count)
+{
+	Together together = {.group = {.options = drivers[0].options, .blame = blame},
+						 .drivers = drivers,
+						 .members = palloc0(count * sizeof(Member))};
+
+	for (int i = 0; i < count; i++)
+		together.group.members = lappend(together.group.members, &together.members[i]);
+	blame(&together.group, NULL);
+	if (drivers[0].transact(run_group, &together) == NULL)
+		return;
+
+	(void) deadline_expired();
+	for (int i = 0; i < count; i++)
+	{
+		drivers[i].outcome =
+			together.culprit < 0 || together.culprit == i ? BATCH_ALONE : BATCH_AGAIN;
+		drivers[i].locked_out = drivers[i].moved = false;
+		drivers[i].followers = NIL;
+	}
 }

@@ -15,6 +15,10 @@ typedef struct Driver
 	BatchOptions options;
 	uint64 projection_id;
 	uint64 lane_id;
+	volatile uint64 *running; /* in a group, gets the id of the projection at work, or 0 */
+
+	/* It has lately been too slow to share a transaction.  The batch may change that. */
+	bool alone;
 
 	/* Set: there is no batch, and this is recorded.  Afterwards, what the shard has paused on. */
 	Failure failure;
@@ -33,6 +37,7 @@ typedef struct Driver
 } Driver;
 
 extern void driver_run(Driver *driver);
+extern void driver_run_together(Driver *drivers, int count);
 extern Lane *driver_find_shard(uint64 projection_id, uint64 lane_id, Projection **projection);
 
 #endif

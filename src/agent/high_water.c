@@ -118,10 +118,11 @@ high_water_refresh(Lane *lane, int flags)
 	note_hold(&mark, &before, probe, result.outcome);
 
 	news.changed = differs(&mark, &before);
-	foreach_ptr(Projection, projection, cache_list_projections(cache_get(), lane->store))
+	foreach_ptr(Projection, projection, cache_list_definitions(cache_get(), lane->store))
 		news.identities = lappend(news.identities, unconstify(char *, projection->identity));
 	result.retry_at = tracker_publish_mark(lane, &news, !(flags & REFRESH_OWN_ROW));
 
+	result.previous = before.value;
 	result.mark = mark.value;
 	result.changed =
 		news.reset || mark.value != before.value || !mark_is_observed_on(&before, &state);

@@ -10,6 +10,7 @@
 typedef struct Refresh
 {
 	MarkOutcome outcome;
+	int64 previous;
 	int64 mark;
 	bool changed;		  /* shards may have something to do */
 	bool has_holders;	  /* otherwise a held mark waits out gap_grace */

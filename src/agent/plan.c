@@ -4,28 +4,77 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
+
+#include "agent/interest.h"
 #include "agent/plan.h"
+#include "base/names.h"
 #include "catalog/cache.h"
 #include "catalog/holes.h"
 #include "catalog/skips.h"
 #include "store/scan.h"
 
+/* The first number of a hole in which a late event waits, or PG_INT64_MAX. */
+static int64
+find_late_event(const Shard *shard)
+{
+	List *filled = scan_filled_ranges(shard->lane, holes_read(shard), InvalidSnapshot);
+
+	return filled != NIL ? ((SeqRange *) linitial(filled))->first : PG_INT64_MAX;
+}
+
+/* Its position, or beyond that as far as no event concerns it. */
+static int64
+reach_alone(const Shard *shard, int64 upto)
+{
+	if (shard->state != SHARD_LIVE || shard->valid_until != ALWAYS_VALID ||
+		shard->position != shard->published || shard->lane->store->restored)
+		return shard->position;
+	return interest_next(shard->projection, shard->lane, shard->position, upto);
+}
+
+/*
+ * The position that the shard has in effect, given the mark.  A shard that has
+ * had nothing to apply records that late, and nobody should wait for it.  It is
+ * not in effect ahead of anything that it runs after, directly or not.
+ */
+int64
+plan_reach(const Shard *shard, int64 mark)
+{
+	int64 reach = reach_alone(shard, mark);
+	List *earlier = list_copy(shard->projection->after);
+
+	for (int i = 0; i < list_length(earlier) && reach > shard->position; i++)
+	{
+		Projection *projection =
+			cache_find_identity(cache_get(), shard->lane->store, list_nth(earlier, i));
+		int64 other =
+			projection != NULL ? reach_alone(shard_read(projection, shard->lane), reach) : 0;
+
+		CHECK_FOR_INTERRUPTS();
+		reach = Min(reach, other);
+		if (projection == NULL)
+			break;
+		foreach_ptr(char, identity, projection->after)
+		{
+			if (!names_contain(earlier, identity))
+				earlier = lappend(earlier, identity);
+		}
+	}
+	return Max(reach, shard->position);
+}
+
 /* Has the shard applied every committed event up to this number, late ones too? */
 bool
-plan_has_applied(const Shard *shard, int64 seq_id)
+plan_has_applied(const Shard *shard, int64 seq_id, int64 mark)
 {
-	List *filled;
-
-	if (shard->position < seq_id || shard->position > shard->valid_until ||
-		shard->replay_tenants != NIL)
-		return false;
-	filled = scan_filled_ranges(shard->lane, holes_read(shard), InvalidSnapshot);
-	return filled == NIL || ((SeqRange *) linitial(filled))->first > seq_id;
+	return shard->position <= shard->valid_until && shard->replay_tenants == NIL &&
+		   plan_reach(shard, Min(seq_id, mark)) >= seq_id && find_late_event(shard) > seq_id;
 }
 
 /* How far the projections that this one runs after let it go, and which says so. */
 int64
-plan_bound(const Shard *shard, const char **bound_by)
+plan_bound(const Shard *shard, int64 mark, const char **bound_by)
 {
 	int64 bound = PG_INT64_MAX;
 	ListCell *cell;
@@ -34,8 +83,9 @@ plan_bound(const Shard *shard, const char **bound_by)
 	{
 		Projection *earlier = cache_find_identity(cache_get(), shard->lane->store, lfirst(cell));
 		Shard *other = earlier != NULL ? shard_read(earlier, shard->lane) : NULL;
-		int64 reached =
-			other != NULL && plan_has_applied(other, other->position) ? other->position : -1;
+		int64 reached = other != NULL && plan_has_applied(other, other->position, 0)
+							? plan_reach(other, mark)
+							: -1;
 
 		if (reached < bound)
 		{
@@ -84,7 +134,7 @@ plan_make(BatchPlan *plan, int64 limit)
 	Assert(shard->valid_until == ALWAYS_VALID);
 	plan->holes = holes_read(shard);
 	filled = scan_filled_ranges(shard->lane, plan->holes, plan->snapshot);
-	bound = plan_bound(shard, &bound_by);
+	bound = plan_bound(shard, plan->mark->value, &bound_by);
 	limit = Min(limit, plan->mark->value);
 	upto = Min(limit, bound);
 	plan->held_back = bound < limit;
@@ -118,4 +168,19 @@ plan_make(BatchPlan *plan, int64 limit)
 		position = add_cursor(plan, CURSOR_REPLAY, position, Min(shard->replay_until, upto))->upto;
 	if (position < upto)
 		(void) add_cursor(plan, CURSOR_LIVE, position, upto);
+}
+
+/* Moves a cursor forward, and gives it its share of the gaps that a reader has found on the way. */
+void
+plan_move_cursor(Cursor *cursor, int64 position, List *gaps)
+{
+	foreach_ptr(SeqRange, gap, gaps)
+	{
+		int64 first = Max(gap->first, cursor->position + 1);
+		int64 last = Min(gap->last, position);
+
+		if (cursor->notes_gaps && first <= last && last > cursor->gaps_after)
+			cursor->gaps = lappend(cursor->gaps, event_range(first, last));
+	}
+	cursor->position = position;
 }

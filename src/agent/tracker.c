@@ -14,6 +14,7 @@
 #include "agent/tracker.h"
 #include "base/attempt.h"
 #include "base/locks.h"
+#include "base/names.h"
 #include "base/settings.h"
 #include "catalog/holes.h"
 #include "catalog/marks.h"
@@ -79,13 +80,11 @@ stamp_shard(Shard *shard)
 	shard->telemetry.failure = shard->failure;
 }
 
-/* Writes the shard to the ledger and to our row.  The position counts only for a swap or a set. */
+/* The shard is stamped.  The position counts only for a swap or a set. */
 static void
-publish(Shard *shard, LedgerWrite how, int64 position)
+write_ledger(Shard *shard, LedgerWrite how, int64 position)
 {
 	const Store *store = shard->lane->store;
-
-	stamp_shard(shard);
 	if (!store->ledger->write_position(store, shard->identity, how,
 									   shard->has_entry ? shard->position : NO_ENTRY, position,
 									   &shard->telemetry))
@@ -93,6 +92,12 @@ publish(Shard *shard, LedgerWrite how, int64 position)
 				errmsg("progression row \"%s\" was moved by another writer", shard->identity),
 				errhint("Is a .NET daemon running the same projection?"),
 				err_generic_string(PG_DIAG_CONSTRAINT_NAME, POSITION_CONFLICT));
+
+	/* A composite's members have entries for whoever reads the ledger, and nothing else. */
+	foreach_ptr(Projection, member, shard->projection->members)
+		(void) store->ledger->write_position(
+			store, names_with_tenant(member->identity, shard->lane->tenant),
+			how == LEDGER_SWAP ? LEDGER_SET : how, 0, position, &shard->telemetry);
 
 	/* Otherwise a move by someone else stays visible, until a batch has dealt with it. */
 	if (how == LEDGER_SWAP || how == LEDGER_SET)
@@ -102,6 +107,13 @@ publish(Shard *shard, LedgerWrite how, int64 position)
 	}
 	else if (!shard->stored)
 		shard->published = shard->position;
+}
+
+static void
+publish(Shard *shard, LedgerWrite how, int64 position)
+{
+	stamp_shard(shard);
+	write_ledger(shard, how, position);
 	shard_write(shard);
 	shard->stored = true;
 }
@@ -148,16 +160,22 @@ follow_move(Shard *shard)
 	publish(shard, LEDGER_SWAP, position);
 }
 
-/* ON_BATCH.  The swap fails if another writer has moved the position meanwhile. */
 static void
-end_batch(Shard *shard, const Transition *batch)
+change_holes(const Shard *shard, const Transition *batch)
 {
-	Assert(batch->position >= shard->position);
 	foreach_ptr(SeqRange, hole, batch->holes_removed)
 		holes_remove(shard, hole);
 	holes_add(shard, batch->holes_added);
 	if (batch->trim_holes)
 		holes_trim(shard);
+}
+
+/* ON_BATCH.  The swap fails if another writer has moved the position meanwhile. */
+static void
+end_batch(Shard *shard, const Transition *batch)
+{
+	Assert(batch->position >= shard->position);
+	change_holes(shard, batch);
 
 	shard->replay_tenants = batch->replay_tenants;
 	shard->replay_seq_id = batch->replay_seq_id;
@@ -173,6 +191,19 @@ end_batch(Shard *shard, const Transition *batch)
 				errhidestmt(true));
 	}
 	publish(shard, LEDGER_SWAP, batch->position);
+}
+
+/* ON_PASS.  Nothing in our own row changes but the copy of the position, which may wait. */
+static void
+pass(Shard *shard, const Transition *batch)
+{
+	Assert(shard->state == SHARD_LIVE && shard->stored);
+	change_holes(shard, batch);
+	stamp_shard(shard);
+	shard->telemetry.lazy = shard->lane->store->ledger->keeps_lazy;
+	write_ledger(shard, LEDGER_SWAP, batch->position);
+	if (!shard->telemetry.lazy)
+		shard_write(shard);
 }
 
 /*
@@ -195,8 +226,17 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 			else if (shard->has_entry || shard->replay_until > 0)
 				publish(shard, LEDGER_DESCRIBE, 0);
 			return;
+		case ON_TAKE_OVER:
+			shard->stop = transition->stop;
+			shard->replay_until = transition->replay_until;
+			change_holes(shard, transition);
+			publish(shard, LEDGER_SET, transition->position);
+			return;
 		case ON_BATCH:
 			end_batch(shard, transition);
+			return;
+		case ON_PASS:
+			pass(shard, transition);
 			return;
 		case ON_FAILURE:
 			/* The ledger may be the very problem. */

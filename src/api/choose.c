@@ -99,7 +99,7 @@ candidates_in(const Catalog *catalog, const Store *store, int version)
 {
 	List *candidates = NIL;
 
-	foreach_ptr(Projection, projection, catalog->projections)
+	foreach_ptr(Projection, projection, catalog->definitions)
 		if ((store == NULL || strcmp(projection->store->name, store->name) == 0) &&
 			(version == 0 || projection->version == version))
 			candidates = lappend(candidates, projection);
@@ -260,8 +260,9 @@ choose_once(const Args *args, int flags)
 								(flags & CHOOSE_IF_EXISTS) != 0);
 	if (choice.projection == NULL)
 		return choice;
+	if (!(flags & CHOOSE_MEMBER))
+		choice.projection = projection_runner(choice.projection);
 	check_rights(choice.projection, flags);
-
 	if (named_tenant != NULL && (flags & CHOOSE_WHOLE))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("\"%s\" is one tenant's shard", name),
@@ -295,7 +296,8 @@ choose_shards(const Args *args, int flags)
 	{
 		Choice locked = choice;
 
-		claim_for_control(choice.projection->id, choice.one_tenant ? linitial(choice.lanes) : NULL);
+		claim_for_control(projection_runner(choice.projection)->id,
+						  choice.one_tenant ? linitial(choice.lanes) : NULL);
 		choice = choose_once(args, flags);
 		if (choice.projection == NULL)
 			break;
@@ -330,6 +332,8 @@ choose_all(const Args *args, int flags)
 	{
 		Choice *choice;
 
+		if (projection->composite != NULL)
+			continue;
 		if (!is_permitted(projection, flags) ||
 			(tenant != NULL && projection->store->problem == NULL &&
 			 lane_find(projection->store, tenant) == NULL))

@@ -15,6 +15,7 @@
 #define CHOOSE_WHOLE 0x08		/* no tenant is allowed, and the store may be broken */
 #define CHOOSE_IF_EXISTS 0x10	/* an unknown name or store gives no projection */
 #define CHOOSE_PAST_TENANT 0x20 /* an unknown tenant gives no lanes */
+#define CHOOSE_MEMBER 0x40 /* a member of a composite stands for itself, not for the composite */
 
 extern char *choose_schema_name(const char *text);
 extern Store *choose_store_in(const Catalog *catalog, const Args *args);

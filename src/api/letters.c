@@ -105,7 +105,7 @@ pd_list_dead_letters(PG_FUNCTION_ARGS)
 	InitMaterializedSRF(fcinfo, 0);
 	foreach_ptr(Store, store, catalog->stores)
 	{
-		List *projections = cache_list_projections(catalog, store);
+		List *projections = cache_list_definitions(catalog, store);
 
 		if (store->problem != NULL || !rights_may_read(store))
 			continue;

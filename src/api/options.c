@@ -191,9 +191,10 @@ read_identity(const Args *args, Projection *projection)
 {
 	projection->name = read_name(args);
 	projection->store->ledger->check_name(projection->name);
-	(void) args_required(args, "version");
+	if (projection->kind != KIND_COMPOSITE)
+		(void) args_required(args, "version");
 	projection->version = (int) args_number(args, "version", 1, MAX_VERSION, 1);
-	foreach_ptr(Projection, other, cache_list_projections(cache_get(), projection->store))
+	foreach_ptr(Projection, other, cache_list_definitions(cache_get(), projection->store))
 		if (names_match(other->name, projection->name))
 			projection->name = other->name;
 	projection_set_identity(projection);
@@ -224,4 +225,33 @@ options_read(const Args *args, Store *store, ProjectionKind kind)
 	else if (kind == KIND_DOCUMENT)
 		read_document(args, projection);
 	return projection;
+}
+
+/* With its stages in the order given, but without its members. */
+Projection *
+options_read_composite(const Args *args, Store *store)
+{
+	Projection *composite = palloc(sizeof(Projection));
+	List *names;
+
+	*composite = (Projection){.store = store,
+							  .kind = KIND_COMPOSITE,
+							  .start_sequence = NO_START_SEQUENCE,
+							  .start_time = NO_START_TIME,
+							  .owner = GetUserId(),
+							  .settings = role_capture_settings()};
+	read_identity(args, composite);
+	(void) args_required(args, "projections");
+	names = args_text_list(args, "projections");
+	check_list_length("projections", list_length(names), false);
+	foreach_ptr(char, name, names)
+	{
+		char *identity = pstrdup(choose_by_name(store, name)->identity);
+
+		if (names_contain(composite->stages, identity))
+			ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+					errmsg("projection \"%s\" is listed twice", name));
+		composite->stages = lappend(composite->stages, identity);
+	}
+	return composite;
 }

@@ -9,5 +9,6 @@
 #include "catalog/projection.h"
 
 extern Projection *options_read(const Args *args, Store *store, ProjectionKind kind);
+extern Projection *options_read_composite(const Args *args, Store *store);
 
 #endif

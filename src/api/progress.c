@@ -58,7 +58,7 @@ pd_preview(PG_FUNCTION_ARGS)
 {
 	Args args = args_of(fcinfo);
 	char *stream = args_required_text(&args, "stream");
-	Choice choice = choose_shards(&args, CHOOSE_ANY_TENANT);
+	Choice choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_MEMBER);
 
 	InitMaterializedSRF(fcinfo, 0);
 	foreach_ptr(PreviewStep, step, preview_stream(&choice, stream))

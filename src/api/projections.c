@@ -11,6 +11,7 @@
 #include "api/options.h"
 #include "base/locks.h"
 #include "base/names.h"
+#include "control/composites.h"
 #include "control/register.h"
 #include "store/source.h"
 
@@ -19,6 +20,8 @@ PG_FUNCTION_INFO_V1(pd_create_projection);
 PG_FUNCTION_INFO_V1(pd_create_table_projection);
 PG_FUNCTION_INFO_V1(pd_create_document_projection);
 PG_FUNCTION_INFO_V1(pd_drop_projection);
+PG_FUNCTION_INFO_V1(pd_create_composite);
+PG_FUNCTION_INFO_V1(pd_drop_composite);
 PG_FUNCTION_INFO_V1(pd_current_shard);
 PG_FUNCTION_INFO_V1(pd_is_replay);
 
@@ -70,30 +73,63 @@ pd_create_document_projection(PG_FUNCTION_ARGS)
 	return create(fcinfo, KIND_DOCUMENT);
 }
 
+/* Locked, with the definitions.  NULL after a notice, if there is none and if_exists allows that. */
+static Projection *
+choose_to_drop(const Args *args, const char *noun)
+{
+	int flags =
+		CHOOSE_WHOLE | CHOOSE_MEMBER | (args_flag(args, "if_exists") ? CHOOSE_IF_EXISTS : 0);
+	Projection *projection = choose_shards(args, flags).projection;
+
+	if (projection != NULL)
+	{
+		locks_take(LOCK_DEFINITIONS, 0, ExclusiveLock);
+		projection = choose_shards(args, flags | CHOOSE_LOCK).projection;
+	}
+	if (projection == NULL)
+		ereport(NOTICE,
+				errmsg("%s \"%s\" does not exist, skipping", noun, args_text(args, "name")));
+	return projection;
+}
+
 Datum
 pd_drop_projection(PG_FUNCTION_ARGS)
 {
 	Args args = args_of_command(fcinfo);
 	Value keep_progress = args_value(&args, "keep_progress");
-	int flags = CHOOSE_WHOLE | (args_flag(&args, "if_exists") ? CHOOSE_IF_EXISTS : 0);
-	Projection *projection;
+	Projection *projection = choose_to_drop(&args, "projection");
 
-	projection = choose_shards(&args, flags).projection;
 	if (projection != NULL)
 	{
-		locks_take(LOCK_DEFINITIONS, 0, ExclusiveLock);
-		projection = choose_shards(&args, flags | CHOOSE_LOCK).projection;
+		register_check_droppable(projection);
+		register_drop(projection, keep_progress.isnull ? projection->adopted
+													   : DatumGetBool(keep_progress.datum));
 	}
-	if (projection == NULL)
-	{
-		ereport(NOTICE,
-				errmsg("projection \"%s\" does not exist, skipping", args_text(&args, "name")));
-		PG_RETURN_VOID();
-	}
+	PG_RETURN_VOID();
+}
 
-	register_check_no_follower(projection);
-	register_drop(projection,
-				  keep_progress.isnull ? projection->adopted : DatumGetBool(keep_progress.datum));
+Datum
+pd_create_composite(PG_FUNCTION_ARGS)
+{
+	Args args = args_of_command(fcinfo);
+	bool rebuild = args_flag(&args, "rebuild");
+	Store *store = choose_store(&args);
+
+	source_check_usable(store);
+	store_check_readable(&store->events, GetUserId());
+	locks_take(LOCK_DEFINITIONS, 0, ExclusiveLock);
+	composites_create(options_read_composite(&args, choose_store(&args)), rebuild);
+	PG_RETURN_VOID();
+}
+
+Datum
+pd_drop_composite(PG_FUNCTION_ARGS)
+{
+	Args args = args_of_command(fcinfo);
+	Projection *composite = choose_to_drop(&args, "composite");
+
+	if (composite != NULL)
+		composites_drop(composite);
 	PG_RETURN_VOID();
 }
 

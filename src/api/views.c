@@ -8,6 +8,7 @@
 
 #include "api/args.h"
 #include "base/clock.h"
+#include "base/names.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
 #include "control/report.h"
@@ -59,7 +60,10 @@ projection_column(const Projection *projection, const char *column)
 	if (strcmp(column, "store") == 0)
 		return value_text(projection->store->name);
 	if (strcmp(column, "paused") == 0)
-		return value_bool(projection->stopped);
+		return value_bool(projection->composite != NULL ? projection->composite->stopped
+														: projection->stopped);
+	if (strcmp(column, "composite") == 0)
+		return value_text(projection->composite != NULL ? projection->composite->name : NULL);
 	return value_if(starts_by_word || strcmp(column, "start_from") != 0,
 					definitions_get_column(projection, column));
 }
@@ -71,11 +75,11 @@ pd_list_projections(PG_FUNCTION_ARGS)
 
 	InitMaterializedSRF(fcinfo, 0);
 	desc = ((ReturnSetInfo *) fcinfo->resultinfo)->setDesc;
-	foreach_ptr(Projection, projection, cache_get()->projections)
+	foreach_ptr(Projection, projection, cache_get()->definitions)
 	{
 		Value values[SQL_MAX_ARGS];
 
-		if (!rights_may_inspect(projection))
+		if (projection->kind == KIND_COMPOSITE || !rights_may_inspect(projection))
 			continue;
 		for (int i = 0; i < Min(desc->natts, SQL_MAX_ARGS); i++)
 			values[i] = projection_column(projection, NameStr(TupleDescAttr(desc, i)->attname));
@@ -110,10 +114,10 @@ rebuild_progress(const ShardReport *report)
 }
 
 static void
-return_shard(const ShardReport *report, void *fcinfo)
+return_shard_as(const Projection *projection, const ShardReport *report, FunctionCallInfo fcinfo)
 {
 	const Shard *shard = report->shard;
-	const Projection *projection = shard->projection;
+	bool counts = projection == shard->projection;
 	bool known = report->problem == NULL;
 	bool running = strcmp(report->status, STATUS_RUNNING) == 0;
 
@@ -121,8 +125,9 @@ return_shard(const ShardReport *report, void *fcinfo)
 		fcinfo,
 		VALUES(value_text(projection->store->name), value_text(projection->name),
 			   value_int4(projection->version), value_text(shard->lane->tenant),
-			   value_text(shard->identity), value_int8(shard->position),
-			   value_int8(report->lane->mark.value), value_if(known, value_int8(report->lag)),
+			   value_text(names_with_tenant(projection->identity, shard->lane->tenant)),
+			   value_int8(shard->position), value_int8(report->lane->mark.value),
+			   value_if(known, value_int8(report->lag)),
 			   value_if(known, value_float8(report->lag_seconds)), value_text(report->status),
 			   value_text(report->rebuilding ? "rebuilding" : "continuous"),
 			   value_nonzero(shard->telemetry.node), value_time(shard->telemetry.heartbeat),
@@ -130,12 +135,22 @@ return_shard(const ShardReport *report, void *fcinfo)
 			   value_if(shard->failure.seq_id != 0, value_int8(shard->failure.seq_id)),
 			   value_text(shard->failure.sqlstate),
 			   value_time(shard->state == SHARD_STOPPED ? 0 : shard->next_retry_at),
-			   value_text(report->waiting_for), value_int8(report->dead_letters),
-			   value_int8(shard->events_total), value_int8(shard->errors_total),
+			   value_text(report->waiting_for), value_int8(counts ? report->dead_letters : 0),
+			   value_int8(counts ? shard->events_total : 0),
+			   value_int8(counts ? shard->errors_total : 0),
 			   value_if(shard->rate > 0, value_float8(shard->rate)),
 			   value_if(known && (report->remaining == 0 || (running && shard->rate > 0)),
 						duration(shard->rate > 0 ? (double) report->remaining / shard->rate : 0)),
 			   rebuild_progress(report), value_time(shard->conflict_at)));
+}
+
+/* A composite's members show its state and position.  What is counted stands once, in its own row. */
+static void
+return_shard(const ShardReport *report, void *fcinfo)
+{
+	return_shard_as(report->shard->projection, report, fcinfo);
+	foreach_ptr(Projection, member, report->shard->projection->members)
+		return_shard_as(member, report, fcinfo);
 }
 
 Datum

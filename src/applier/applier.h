@@ -10,17 +10,24 @@
 #include "store/ledger.h"
 #include "store/selection.h"
 
+/*
+ * For an applier that writes after each event.  The versions of a row that one
+ * transaction leaves cannot be removed, and each look-up passes all of them.
+ */
+#define MAX_SINGLY_WRITTEN_EVENTS 256
+
 typedef struct Applier Applier;
 
 /*
  * An attempt is begin, apply for each chunk, and finish, all as the projection's
  * owner and in one memory context that outlives it.  After an error, the next
- * attempt starts afresh.  close and blame may be unset.
+ * attempt starts afresh.  flush, close and blame may be unset.
  */
 struct Applier
 {
 	void (*begin)(Applier *self);
 	void (*apply)(Applier *self, Event *events, int count);
+	void (*flush)(Applier *self); /* writes what it has buffered */
 	void (*finish)(Applier *self);
 	void (*close)(Applier *self);
 
@@ -35,13 +42,18 @@ struct Applier
 	RoleScope scope;
 	Selection selection;
 	int first_chunk;  /* events to start a batch with */
+	int max_events;	  /* in one transaction; 0 for no limit */
 	bool buffers;	  /* keeps rows until the attempt ends, and bounds that memory itself */
 	bool shared_keys; /* other tenants' shards can meet this one on a row */
+	bool retrying;	  /* dead letters, which count even if they have been archived since */
 	bool replaying;	  /* what is_replay() returns */
 
 	/* The events in hand.  Unless there is exactly one, an error cannot be put down to any. */
 	const Event *current;
 	int ncurrent;
+
+	/* Whose dead letter a fault is: the projection, or the stage of it that is at work. */
+	const Projection *stage;
 
 	/* Gets the number of the first, if set.  It may be in shared memory, to outlast a crash. */
 	volatile int64 *seq_id;

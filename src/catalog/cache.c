@@ -83,6 +83,27 @@ list_sources(const Catalog *catalog)
 	return relids;
 }
 
+static void
+link_composites(Catalog *catalog)
+{
+	foreach_ptr(Projection, composite, catalog->definitions)
+	{
+		foreach_ptr(char, identity, composite->stages)
+		{
+			Projection *member = cache_find_projection(
+				catalog, names_hash(identity, names_hash(composite->store->name, 0)));
+
+			if (member != NULL)
+				projection_add_member(composite, member);
+		}
+	}
+	foreach_ptr(Projection, projection, catalog->definitions)
+	{
+		if (projection->composite == NULL)
+			catalog->projections = lappend(catalog->projections, projection);
+	}
+}
+
 /* Reads a new copy.  An error leaves it in the caller's memory context, and so frees it. */
 static void
 load(void)
@@ -90,12 +111,13 @@ load(void)
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon catalog",
 												  ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	Catalog *catalog = palloc(sizeof(Catalog));
+	Catalog *catalog = palloc0(sizeof(Catalog));
 
 	/* A change that arrives while we read makes the next call read again. */
 	valid = true;
 	catalog->stores = definitions_read_stores(++generation);
-	catalog->projections = definitions_read_projections(catalog->stores);
+	catalog->definitions = definitions_read_projections(catalog->stores);
+	link_composites(catalog);
 	sources = list_sources(catalog);
 	MemoryContextSwitchTo(caller);
 
@@ -182,19 +204,38 @@ cache_find_store(const Catalog *catalog, const char *name)
 	return definitions_find_store(catalog->stores, name);
 }
 
+/* A member of a composite too. */
 Projection *
 cache_find_projection(const Catalog *catalog, uint64 id)
 {
-	foreach_ptr(Projection, projection, catalog->projections)
+	foreach_ptr(Projection, projection, catalog->definitions)
 		if (projection->id == id)
 			return projection;
 	return NULL;
 }
 
+/* The projection whose shards stand for this identity: for a member, its composite. */
 Projection *
 cache_find_identity(const Catalog *catalog, const Store *store, const char *identity)
 {
-	return cache_find_projection(catalog, names_hash(identity, names_hash(store->name, 0)));
+	Projection *projection =
+		cache_find_projection(catalog, names_hash(identity, names_hash(store->name, 0)));
+
+	return projection != NULL ? projection_runner(projection) : NULL;
+}
+
+/* A store's projections, with the members of its composites. */
+List *
+cache_list_definitions(const Catalog *catalog, const Store *store)
+{
+	List *definitions = NIL;
+
+	foreach_ptr(Projection, projection, catalog->definitions)
+	{
+		if (strcmp(projection->store->name, store->name) == 0)
+			definitions = lappend(definitions, projection);
+	}
+	return definitions;
 }
 
 List *

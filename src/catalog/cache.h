@@ -16,7 +16,8 @@
 typedef struct Catalog
 {
 	List *stores;
-	List *projections; /* by store, name and version */
+	List *definitions; /* all Projections, by store, name and version */
+	List *projections; /* those that have shards, which a composite's members have not */
 } Catalog;
 
 extern Catalog *cache_try_get(char **other_version);
@@ -27,5 +28,6 @@ extern Projection *cache_find_projection(const Catalog *catalog, uint64 id);
 extern Projection *cache_find_identity(const Catalog *catalog, const Store *store,
 									   const char *identity);
 extern List *cache_list_projections(const Catalog *catalog, const Store *store);
+extern List *cache_list_definitions(const Catalog *catalog, const Store *store);
 
 #endif

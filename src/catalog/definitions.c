@@ -77,6 +77,7 @@ static const Field fields[] = {
 	STATE(not_before, AS_MOMENT),
 	STATE(adopted, AS_BOOL),
 	STATE(stopped, AS_BOOL),
+	OPTION(stages, AS_LIST),
 };
 /* clang-format on */
 

@@ -196,3 +196,15 @@ losses_forget(const Projection *projection)
 			.count > 0)
 		tables_announce_change();
 }
+
+/* Gives the notes to another projection, which heeds those on the tables that it owns. */
+void
+losses_move(const Projection *from, const Projection *to)
+{
+	tables_run(
+		"INSERT INTO projection_daemon.table_note SELECT store, $3, name, relid, file, lost FROM projection_daemon.table_note WHERE " OF_PROJECTION,
+		VALUES(value_text(from->store->name), value_text(from->identity),
+			   value_text(to->identity)));
+	if (from->kind != KIND_COMPOSITE)
+		losses_forget(from);
+}

@@ -9,6 +9,7 @@
 
 #include "utils/array.h"
 
+#include "base/hints.h"
 #include "catalog/marks.h"
 #include "catalog/tables.h"
 
@@ -52,9 +53,11 @@ Mark
 marks_read(const Lane *lane)
 {
 	Mark mark = {0};
-	SqlResult row = tables_run("SELECT " MARK_COLUMNS " FROM projection_daemon.mark_state"
-							   " WHERE store = $1 AND tenant = $2",
-							   VALUES(value_text(lane->store->name), value_text(lane_key(lane))));
+	SqlResult row =
+		tables_run_on_row("mark_state", lane->id,
+						  "SELECT " MARK_COLUMNS ", ctid FROM projection_daemon.mark_state"
+						  " WHERE " ROW_HINT "store = $1 AND tenant = $2",
+						  VALUES(value_text(lane->store->name), value_text(lane_key(lane))));
 
 	if (!sql_next(&row))
 		return mark;
@@ -75,12 +78,13 @@ marks_read(const Lane *lane)
 void
 marks_write(const Lane *lane, const Mark *mark)
 {
-	tables_run(
+	tables_run_on_row(
+		"mark_state", lane->id,
 		mark->stored ? "UPDATE projection_daemon.mark_state SET (" MARK_COLUMNS ") = (" MARK_VALUES
 					   ")"
-					   " WHERE store = $1 AND tenant = $2"
+					   " WHERE " ROW_HINT "store = $1 AND tenant = $2 RETURNING ctid"
 					 : "INSERT INTO projection_daemon.mark_state (store, tenant, " MARK_COLUMNS ")"
-					   " VALUES ($1, $2, " MARK_VALUES ")",
+					   " VALUES ($1, $2, " MARK_VALUES ") RETURNING ctid",
 		VALUES(value_text(lane->store->name), value_text(lane_key(lane)), value_int8(mark->value),
 			   value_int8(mark->sequence_value), value_int8(mark->sequence_file),
 			   value_int8(mark->table_file), value_int8(mark->witness_seq_id),

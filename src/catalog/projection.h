@@ -14,7 +14,8 @@ typedef enum ProjectionKind
 	KIND_SUBSCRIPTION,
 	KIND_PROJECTION,
 	KIND_TABLE,
-	KIND_DOCUMENT
+	KIND_DOCUMENT,
+	KIND_COMPOSITE
 } ProjectionKind;
 
 typedef enum OnError
@@ -65,6 +66,7 @@ typedef struct Projection
 	int batch_size; /* 0: adaptive */
 	int64 timeout;	/* 0: none */
 	List *after;	/* identities */
+	List *stages;	/* of a composite: its members' identities, in order */
 	OnError on_error;
 	StartFrom start_from;
 	int64 start_sequence;
@@ -75,9 +77,23 @@ typedef struct Projection
 	TimestampTz not_before; /* a start time that lay in the future */
 	bool adopted;			/* it took over existing positions */
 	bool stopped;			/* what shards without a say of their own inherit */
+
+	/* A composite has shards, and its members have none. */
+	List *members;
+	struct Projection *composite;
 } Projection;
 
 extern void projection_set_identity(Projection *projection);
+extern void projection_add_member(Projection *composite, Projection *member);
+extern List *projection_parts(const Projection *projection);
+extern bool projection_runs_after(const Projection *later, const Projection *earlier);
+
+/* The one whose shards advance this one. */
+static inline Projection *
+projection_runner(Projection *projection)
+{
+	return projection->composite != NULL ? projection->composite : projection;
+}
 
 static inline bool
 projection_is_fold(const Projection *projection)

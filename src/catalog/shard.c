@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "base/hints.h"
 #include "base/names.h"
 #include "catalog/shard.h"
 #include "catalog/tables.h"
@@ -25,7 +26,10 @@ shard_id(uint64 projection_id, const Lane *lane)
 	return names_hash(lane_key(lane), projection_id);
 }
 
-/* Runs a statement in which $1 to $3 are the shard's key, SHARD_KEY, and more may follow. */
+/*
+ * Runs a statement in which $1 to $3 are the shard's key, SHARD_KEY, and more may follow.
+ * One with a ROW_HINT is on the shard's row of shard_state.
+ */
 SqlResult
 shard_run(const Shard *shard, const char *sql, const Value *more)
 {
@@ -35,7 +39,8 @@ shard_run(const Shard *shard, const char *sql, const Value *more)
 
 	for (int i = 0; more != NULL && OidIsValid(more[i].type); i++)
 		args[3 + i] = more[i];
-	return tables_run(sql, args);
+	return strstr(sql, ROW_HINT) != NULL ? tables_run_on_row("shard_state", shard->id, sql, args)
+										 : tables_run(sql, args);
 }
 
 /* Takes SHARD_COLUMNS and valid_until, in that order. */
@@ -84,8 +89,8 @@ shard_read_own(Projection *projection, Lane *lane)
 					 .id = shard_id(projection->id, lane),
 					 .valid_until = ALWAYS_VALID};
 	row = shard_run(shard,
-					"SELECT " SHARD_COLUMNS ", valid_until FROM projection_daemon.shard_state"
-					" WHERE " SHARD_KEY,
+					"SELECT " SHARD_COLUMNS ", valid_until, ctid FROM projection_daemon.shard_state"
+					" WHERE " ROW_HINT SHARD_KEY,
 					NULL);
 	if (sql_next(&row))
 		read_state(shard, &row);
@@ -103,6 +108,8 @@ shard_read_ledger(Shard *shard)
 
 	shard->has_entry = position != NO_ENTRY;
 	shard->position = Max(position, 0);
+	if (shard->telemetry.lazy && shard->stored)
+		shard->published = Max(shard->published, shard->position);
 }
 
 /* Whoever means to change the shard takes its lock first. */
@@ -123,23 +130,30 @@ void
 shard_write(const Shard *shard)
 {
 	const Failure *failure = &shard->failure;
+	const Value *values = VALUES(
+		value_if(shard->stop != STOP_INHERIT, value_bool(shard->stop == STOP_YES)),
+		value_int8(shard->published), value_bool(shard->rebuilding),
+		value_int8(shard->replay_until), value_text_list(shard->replay_tenants),
+		value_int8(shard->replay_seq_id), value_int4(shard->attempts),
+		value_time(shard->next_retry_at), value_text(failure_words[failure->kind]),
+		value_text(failure->sqlstate), value_text(failure->message), value_text(failure->context),
+		value_int8(failure->seq_id), value_text(failure->event_type), value_text(failure->tenant),
+		value_time(shard->conflict_at), value_int8(shard->events_total),
+		value_int8(shard->errors_total), value_float8(shard->rate),
+		value_nonzero(shard->telemetry.node), value_time(shard->telemetry.heartbeat));
 
-	shard_run(shard,
-			  "INSERT INTO projection_daemon.shard_state (store, tenant, projection, " SHARD_COLUMNS
-			  ")"
-			  " VALUES ($1, $2, $3, " SHARD_VALUES ") ON CONFLICT (store, tenant, projection)"
-			  " DO UPDATE SET (" SHARD_COLUMNS ") = (" SHARD_VALUES ")",
-			  VALUES(value_if(shard->stop != STOP_INHERIT, value_bool(shard->stop == STOP_YES)),
-					 value_int8(shard->published), value_bool(shard->rebuilding),
-					 value_int8(shard->replay_until), value_text_list(shard->replay_tenants),
-					 value_int8(shard->replay_seq_id), value_int4(shard->attempts),
-					 value_time(shard->next_retry_at), value_text(failure_words[failure->kind]),
-					 value_text(failure->sqlstate), value_text(failure->message),
-					 value_text(failure->context), value_int8(failure->seq_id),
-					 value_text(failure->event_type), value_text(failure->tenant),
-					 value_time(shard->conflict_at), value_int8(shard->events_total),
-					 value_int8(shard->errors_total), value_float8(shard->rate),
-					 value_nonzero(shard->telemetry.node), value_time(shard->telemetry.heartbeat)));
+	if (!shard->stored || shard_run(shard,
+									"UPDATE projection_daemon.shard_state SET (" SHARD_COLUMNS
+									") = (" SHARD_VALUES ")"
+									" WHERE " ROW_HINT SHARD_KEY " RETURNING ctid",
+									values)
+								  .count == 0)
+		shard_run(
+			shard,
+			"INSERT INTO projection_daemon.shard_state (store, tenant, projection, " SHARD_COLUMNS
+			")"
+			" VALUES ($1, $2, $3, " SHARD_VALUES ")",
+			values);
 }
 
 ShardState

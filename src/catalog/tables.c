@@ -14,6 +14,7 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
+#include "base/hints.h"
 #include "base/settings.h"
 #include "catalog/tables.h"
 
@@ -47,6 +48,14 @@ tables_run(const char *sql, const Value *args)
 {
 	Assert(OidIsValid(owner));
 	return sql_run(owner, sql, args);
+}
+
+/* The same through hints_run(). */
+SqlResult
+tables_run_on_row(const char *table, uint64 row, const char *sql, const Value *args)
+{
+	return hints_run(owner, get_relname_relid(table, get_rel_namespace(definitions_relid)), row,
+					 sql, args);
 }
 
 /* Makes every process read the definitions again, this one included. */

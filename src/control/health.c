@@ -9,6 +9,7 @@
 #include "utils/guc.h"
 
 #include "agent/consumer.h"
+#include "agent/plan.h"
 #include "base/attempt.h"
 #include "base/clock.h"
 #include "base/names.h"
@@ -39,6 +40,7 @@ typedef struct Subject
 	const Store *store;
 	Projection *projection;
 	const char *tenant;
+	const LaneReport *lane;
 	bool *has_applied; /* set if a shard of the projection has a position */
 } Subject;
 
@@ -285,8 +287,12 @@ check_rules(const Subject *subject, Lint *lint)
  * why the positions are read first.
  */
 static void
-check_feedback(Subject subject, Lane *lane, List *projections)
+check_feedback(void *arg)
 {
+	Subject subject = *(Subject *) arg;
+	Lane *lane = subject.lane->lane;
+	int64 mark = subject.lane->mark.value;
+	List *projections = cache_list_projections(cache_get(), lane->store);
 	Selection filter = {.include_archived = true, .fields = FIELD(EVENT_ID)};
 	List *running = shard_list_running(projections, lane);
 	int64 passed = PG_INT64_MAX;
@@ -298,7 +304,7 @@ check_feedback(Subject subject, Lane *lane, List *projections)
 
 	foreach(cell, running)
 	{
-		int64 position = shard_read_own(lfirst(cell), lane)->published;
+		int64 position = plan_reach(shard_read(lfirst(cell), lane), mark);
 
 		passed = Min(passed, position);
 	}
@@ -382,7 +388,11 @@ check_store(Subject subject, Store *store, List *projections)
 	{
 		check_lane(subject, lane);
 		if (lane->problem == NULL)
-			check_feedback(subject, lane->lane, projections);
+		{
+			/* The shards report a ledger that cannot be read. */
+			subject.lane = lane;
+			attempt_rethrow_cancel(attempt_run(check_feedback, &subject));
+		}
 	}
 
 	if (store->problem != NULL)
@@ -402,8 +412,12 @@ check_store(Subject subject, Store *store, List *projections)
 			report_rival(
 				&subject,
 				"another session holds the lock under which Marten's daemon runs this shard");
-		if (lint_applies(projection))
-			check_rules(&subject, &lint);
+		foreach_ptr(Projection, part, projection_parts(projection))
+		{
+			subject.projection = part;
+			if (lint_applies(part))
+				check_rules(&subject, &lint);
+		}
 	}
 }
 

@@ -8,6 +8,7 @@
 
 #include "miscadmin.h"
 
+#include "agent/batch.h"
 #include "agent/tracker.h"
 #include "base/names.h"
 #include "catalog/definitions.h"
@@ -30,9 +31,12 @@ operate_set_stopped(const Choice *choice, bool stopped)
 	}
 	foreach_ptr(Lane, lane, choice->lanes)
 	{
-		Shard *shard = shard_read(projection, lane);
+		Shard *shard;
 
 		CHECK_FOR_INTERRUPTS();
+		if (stopped)
+			batch_settle(projection, lane);
+		shard = shard_read(projection, lane);
 		was_news |= (shard->state == SHARD_STOPPED) != stopped;
 		shard->projection = &changed;
 		tracker_change_shard(shard, &transition);

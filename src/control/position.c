@@ -9,6 +9,7 @@
 
 #include "miscadmin.h"
 
+#include "agent/batch.h"
 #include "agent/dead_letters.h"
 #include "agent/high_water.h"
 #include "agent/tracker.h"
@@ -64,7 +65,7 @@ is_claimed(List *projections, const char *row)
 COMPAT_NORETURN static void
 report_nothing_to_adopt(const Projection *projection)
 {
-	List *projections = cache_list_projections(cache_get(), projection->store);
+	List *projections = cache_list_definitions(cache_get(), projection->store);
 	List *unclaimed = NIL;
 	ListCell *cell;
 
@@ -107,7 +108,7 @@ position_seed(Projection *projection)
 	Projection *predecessor = NULL;
 	bool started = false;
 
-	foreach_ptr(Projection, other, cache_list_projections(cache_get(), projection->store))
+	foreach_ptr(Projection, other, cache_list_definitions(cache_get(), projection->store))
 	{
 		if (other->version < projection->version && names_match(other->name, projection->name))
 			predecessor = other;
@@ -123,7 +124,7 @@ position_seed(Projection *projection)
 		start.position = Max(start.position, floor);
 		if (predecessor != NULL)
 		{
-			Shard *earlier = shard_read(predecessor, lane);
+			Shard *earlier = shard_read(projection_runner(predecessor), lane);
 
 			if (earlier->position <= earlier->valid_until)
 				start.replay_until = Max(earlier->position, earlier->replay_until);
@@ -204,10 +205,12 @@ position_rewind(const Choice *choice, const Rewind *rewind)
 			"Pass tenant, or rewind to 0 or to a time.");
 	foreach(cell, choice->lanes)
 	{
-		Shard *shard = shard_read(projection, lfirst(cell));
+		Shard *shard;
 		Rewound *result = palloc(sizeof(Rewound));
 
 		CHECK_FOR_INTERRUPTS();
+		batch_settle(projection, lfirst(cell));
+		shard = shard_read(projection, lfirst(cell));
 		*result = (Rewound){shard->identity, shard->position, rewind_floor(shard, rewind), 0};
 		result->letters_deleted = delete_letters(shard, letters, result->position, rewind);
 

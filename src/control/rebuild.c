@@ -139,6 +139,16 @@ clear_tables(const Projection *projection, List *tenants)
 	role_leave(&scope);
 }
 
+/* Each member of a composite as its own owner, and the later ones first, which may refer to the earlier. */
+static void
+clear_parts(const Projection *projection, List *tenants)
+{
+	List *parts = projection_parts(projection);
+
+	for (int i = list_length(parts) - 1; i >= 0; i--)
+		clear_tables(list_nth(parts, i), tenants);
+}
+
 static int64
 lasting_floor(const Shard *shard)
 {
@@ -158,10 +168,13 @@ rebuild_tenant(Projection *projection, Lane *lane, const char *tenant)
 	List *letters = dead_letters_read(projection);
 	ListCell *cell;
 
-	if (projection_is_fold(projection))
+	foreach_ptr(Projection, part, projection_parts(projection))
 	{
-		Applier *applier = consumer_open(projection, NULL);
+		Applier *applier;
 
+		if (!projection_is_fold(part))
+			continue;
+		applier = consumer_open(part, NULL);
 		if (!fold_program(applier)->tenant_keyed)
 			refuse_tenant(projection,
 						  "The primary key has no column tenant_id that is filled from the event.");
@@ -176,7 +189,7 @@ rebuild_tenant(Projection *projection, Lane *lane, const char *tenant)
 	/* Those that are under way start again, since they share the cursor. */
 	if (!names_contain(tenants, tenant))
 		tenants = lappend(tenants, pstrdup(tenant));
-	clear_tables(projection, tenants);
+	clear_parts(projection, tenants);
 	foreach(cell, tenants)
 		dead_letters_delete(projection, dead_letters_of_tenant(letters, lfirst(cell)));
 
@@ -290,7 +303,7 @@ rebuild_start(Choice *choice, const char *stream)
 		return;
 	}
 
-	clear_tables(projection, NIL);
+	clear_parts(projection, NIL);
 	losses_forget(projection);
 	dead_letters_delete(projection, dead_letters_read(projection));
 	foreach_ptr(Lane, lane, choice->lanes)

@@ -10,6 +10,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "agent/batch.h"
 #include "agent/claim.h"
 #include "agent/dead_letters.h"
 #include "agent/tracker.h"
@@ -140,8 +141,11 @@ replace(Projection *projection)
 {
 	Projection *existing;
 
-	claim_for_control(projection->id, NULL);
+	claim_for_control(projection_runner(cache_find_projection(cache_get(), projection->id))->id,
+					  NULL);
 	existing = cache_find_projection(cache_get(), projection->id);
+	foreach_ptr(Lane, lane, lane_list(existing->store))
+		batch_settle(projection_runner(existing), lane);
 	projection->not_before = existing->not_before;
 	projection->adopted = existing->adopted;
 	projection->stopped = existing->stopped;
@@ -153,7 +157,8 @@ replace(Projection *projection)
 	/* Failed shards need not wait out their backoff. */
 	foreach_ptr(Lane, lane, lane_list(projection->store))
 	{
-		Shard *shard = shard_read(projection, lane);
+		Shard *shard =
+			shard_read(existing->composite != NULL ? existing->composite : projection, lane);
 
 		CHECK_FOR_INTERRUPTS();
 		if (shard->failure.kind != FAILURE_NONE)
@@ -204,21 +209,32 @@ register_projection(Projection *projection, const Registration *registration)
 	Projection *existing = cache_find_projection(cache_get(), projection->id);
 
 	Assert(locks_hold(LOCK_DEFINITIONS, 0, ExclusiveLock));
+	if (existing != NULL && existing->kind == KIND_COMPOSITE)
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("\"%s\" is the name of a composite", existing->name));
 	if (existing == NULL || existing->version != projection->version)
 		add(projection, registration->keep_rows, has_new_table);
 	else if (may_replace(existing, projection, registration->replace))
 		replace(projection);
 	else
 		return;
-	wake_shards(projection, lane_list(projection->store));
+	wake_shards(existing != NULL ? projection_runner(existing) : projection,
+				lane_list(projection->store));
 }
 
 void
-register_check_no_follower(const Projection *projection)
+register_check_droppable(const Projection *projection)
 {
+	if (projection->composite != NULL)
+		ereport(
+			ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+			errmsg("cannot drop projection \"%s\" because it is a member of composite \"%s\"",
+				   projection->name, projection->composite->name),
+			errhint(
+				"Call drop_composite() first, or drop the composite with all its members by drop_projection()."));
 	foreach_ptr(Projection, other, cache_list_projections(cache_get(), projection->store))
 	{
-		if (names_contain(other->after, projection->identity))
+		if (projection_runs_after(other, projection))
 			ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 					errmsg("cannot drop projection \"%s\" because \"%s\" runs after it",
 						   projection->name, other->name),
@@ -236,6 +252,8 @@ register_drop(Projection *projection, bool keep_progress)
 		foreach_ptr(Lane, lane, lane_list(projection->store))
 		{
 			CHECK_FOR_INTERRUPTS();
+			if (keep_progress)
+				batch_settle(projection, lane);
 			tracker_change_shard(shard_read(projection, lane),
 								 &(Transition){.kind = keep_progress ? ON_HAND_BACK : ON_REMOVE});
 		}
@@ -246,5 +264,7 @@ register_drop(Projection *projection, bool keep_progress)
 	}
 	tracker_forget_shards(projection);
 	losses_forget(projection);
+	foreach_ptr(Projection, member, projection->members)
+		definitions_delete_projection(member);
 	definitions_delete_projection(projection);
 }

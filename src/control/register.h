@@ -19,6 +19,6 @@ typedef struct Registration
 /* The caller holds LOCK_DEFINITIONS. */
 extern void register_projection(Projection *projection, const Registration *registration);
 extern void register_drop(Projection *projection, bool keep_progress);
-extern void register_check_no_follower(const Projection *projection);
+extern void register_check_droppable(const Projection *projection);
 
 #endif

@@ -220,7 +220,7 @@ explain_wait(const ShardReport *report)
 	if (shard->failure.kind != FAILURE_NONE)
 		return shard->failure.kind == FAILURE_EVENT ? "a retry of the failed event, or skip_event()"
 													: "a retry";
-	if (plan_bound(shard, &bound_by) <= shard->position)
+	if (plan_bound(shard, report->lane->mark.value, &bound_by) <= shard->position)
 		return psprintf("projection \"%s\", which it runs after", bound_by);
 	return report->pid != 0 ? NULL : explain_idle_server();
 }
@@ -235,7 +235,8 @@ inspect_shard(void *arg)
 	int64 position;
 
 	shard_read_ledger(shard);
-	position = shard->position;
+	/* The report has a copy of the shard, which may as well be ahead of the ledger. */
+	position = shard->position = plan_reach(shard, lane->mark.value);
 	report->lag = report->remaining = Max(lane->mark.value - position, 0);
 	if (shard->replay_tenants != NIL)
 		report->remaining += Max(position - shard->replay_seq_id, 1);

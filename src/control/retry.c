@@ -33,6 +33,7 @@ typedef struct Retries
 	int next;  /* the first of those that no retry has passed */
 	List *holes;
 	List *skips;
+	bool out_of_order;
 	Transition outcome;
 
 	/* Arguments and results of the functions that attempt_run() calls. */
@@ -161,6 +162,9 @@ find_refusal(const Retries *retries, const Retry *retry)
 		return "the shard has not passed this event yet";
 	if (shard->position > shard->valid_until)
 		return "the store has been reset";
+	if (shard->projection->kind == KIND_COMPOSITE && !retries->out_of_order &&
+		letter->seq_id < shard->position)
+		return "the stages of a composite would see later events; call rebuild(), or pass out_of_order => true";
 
 	foreach_ptr(Row, row, retry->rows)
 	{
@@ -230,7 +234,8 @@ retry_one(Retries *retries, Retry *retry, MemoryContext scratch)
 	{
 		Letter updated = *retry->letter;
 
-		updated.version = retries->shard->projection->version;
+		updated.projection = retries->applier->stage->name;
+		updated.version = retries->applier->stage->version;
 		letter_set_error(&updated, error);
 		ledger_write_letter(store, &updated, true);
 		retries->outcome.errors++;
@@ -261,6 +266,7 @@ retry_shard(Shard *shard, List *chosen, List *all, bool out_of_order)
 					   .all = all,
 					   .holes = holes_read(shard),
 					   .skips = skips_read(shard),
+					   .out_of_order = out_of_order,
 					   .outcome.kind = ON_LETTERS};
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon retry",
 												  ALLOCSET_DEFAULT_SIZES);
@@ -272,7 +278,7 @@ retry_shard(Shard *shard, List *chosen, List *all, bool out_of_order)
 		((Retry *) llast(retries.retries))->letter = letter;
 	}
 	retries.applier = consumer_open(shard->projection, shard->lane);
-	retries.applier->selection.include_archived = true;
+	retries.applier->selection.include_archived = retries.applier->retrying = true;
 	if (retries.applier->shared_keys)
 		claim_keys_for_control(shard->projection->id);
 	if (projection_is_fold(shard->projection) && !out_of_order)

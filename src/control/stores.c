@@ -158,7 +158,8 @@ stores_append(const Store *store, NewEvent event)
 	choice_check_single_tenant(store, event.tenant);
 	if (applier != NULL && applier->projection != NULL)
 	{
-		id = lineage_new_id(applier->projection->id, applier->current, applier->ncurrent);
+		id = lineage_new_id(projection_runner(unconstify(Projection *, applier->projection))->id,
+							applier->current, applier->ncurrent);
 		event.id = &id;
 	}
 	return store->source->append(store, &event);

@@ -121,33 +121,70 @@ check_against(const Projection *projection, const Projection *other)
 				errmsg("projection \"%s\" would share a progression row with projection \"%s\"",
 					   projection->name, other->name),
 				errhint("Choose a name without a colon."));
+	if (projection->kind == KIND_COMPOSITE || other->kind == KIND_COMPOSITE)
+		return;
 	foreach(cell, projection->tables)
 		check_sole_owner(lfirst(cell), other);
 }
 
-/* Goes breadth first over everything that the projection runs after. */
+/* Goes breadth first over everything that the projection, or the composite that it is in, runs after. */
 static void
 check_no_cycle(const Projection *projection)
 {
-	List *reached = list_copy(projection->after);
+	Projection *stored = cache_find_identity(cache_get(), projection->store, projection->identity);
+	const Projection *whole =
+		stored != NULL && stored->kind == KIND_COMPOSITE ? stored : projection;
+	List *reached = NIL;
 
+	foreach_ptr(char, identity, projection->after)
+	{
+		if (whole == projection || strcmp(identity, projection->identity) == 0 ||
+			!names_contain(whole->stages, identity))
+			reached = lappend(reached, identity);
+	}
 	for (int i = 0; i < list_length(reached); i++)
 	{
 		Projection *earlier =
 			cache_find_identity(cache_get(), projection->store, list_nth(reached, i));
-		ListCell *cell;
 
 		CHECK_FOR_INTERRUPTS();
-		if (strcmp(list_nth(reached, i), projection->identity) == 0)
+		if (strcmp(list_nth(reached, i), whole->identity) == 0 ||
+			names_contain(whole->stages, list_nth(reached, i)))
 			ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
 					errmsg("projection \"%s\" would run after itself", projection->name),
 					errdetail("The option \"after\" must not form a cycle."));
 		if (earlier == NULL)
 			continue;
-		foreach(cell, earlier->after)
+		foreach_ptr(char, identity, earlier->after)
 		{
-			if (!names_contain(reached, lfirst(cell)))
-				reached = lappend(reached, lfirst(cell));
+			if (!names_contain(reached, identity))
+				reached = lappend(reached, identity);
+		}
+	}
+}
+
+/* What a rule finds in another projection's table depends on how far that one has got. */
+static void
+report_look_ups(const Program *program)
+{
+	const Projection *projection = program->projection;
+	Projection *runner = cache_find_identity(cache_get(), projection->store, projection->identity);
+
+	foreach_ptr(Projection, other, cache_get()->definitions)
+	{
+		if (other->id == projection->id || other->kind == KIND_COMPOSITE ||
+			(other->composite != NULL && other->composite == runner))
+			continue;
+		foreach_ptr(char, table, other->tables)
+		{
+			if (list_member_oid(program->environment.relations, names_find_relation(table, true)))
+				ereport(
+					NOTICE,
+					errmsg("a rule of \"%s\" reads table %s, which belongs to projection \"%s\"",
+						   projection->name, table, other->name),
+					errdetail(
+						"What it finds there depends on timing, and a rebuild may give another result."),
+					errhint("Join the two with create_composite()."));
 		}
 	}
 }
@@ -180,7 +217,10 @@ report_advice(const Applier *applier)
 	const Program *program = projection_is_fold(projection) ? fold_program(applier) : NULL;
 
 	if (program != NULL)
+	{
 		check_tenancy(program);
+		report_look_ups(program);
+	}
 	if (program != NULL && program->per_event != NULL)
 		ereport(NOTICE,
 				errmsg("projection \"%s\" writes its rows after each event, which is slower",
@@ -204,12 +244,21 @@ validate_definition(Projection *projection)
 
 	foreach(cell, projection->tables)
 		check_table(lfirst(cell), projection->owner);
-	foreach(cell, cache_get()->projections)
+	foreach(cell, cache_get()->definitions)
 		check_against(projection, lfirst(cell));
 	check_no_cycle(projection);
 	applier = consumer_open(projection, NULL);
 	report_advice(applier);
 	consumer_close(applier);
+}
+
+/* Its members have been checked when they were registered. */
+void
+validate_composite(const Projection *composite)
+{
+	foreach_ptr(Projection, other, cache_get()->definitions)
+		check_against(composite, other);
+	check_no_cycle(composite);
 }
 
 void

@@ -8,6 +8,7 @@
 #include "catalog/projection.h"
 
 extern void validate_definition(Projection *projection);
+extern void validate_composite(const Projection *composite);
 extern void validate_tables_are_empty(const Projection *projection);
 extern void validate_report_missing_documents(const Projection *projection);
 

@@ -74,7 +74,7 @@ has_reached(const Shard *shard, const Mark *mark, int64 seq_id)
 
 	if (seq_id == 0)
 		return true;
-	if (shard->lane->problem != NULL || !plan_has_applied(shard, seq_id))
+	if (shard->lane->problem != NULL || !plan_has_applied(shard, seq_id, mark->value))
 		return false;
 	state = lane_lock(shard->lane);
 	trusted = mark_verify(shard->lane, &state, mark) == mark->value;

@@ -17,7 +17,7 @@
 #include "agent/driver.h"
 #include "agent/failure.h"
 #include "agent/high_water.h"
-#include "base/clock.h"
+#include "agent/interest.h"
 #include "base/settings.h"
 #include "daemon/jobs.h"
 #include "daemon/pool.h"
@@ -32,11 +32,17 @@
 
 #define ERROR_DELAY MSECS(250)
 
+/* Other daemons' waits read the positions, so these are recorded after a pause, and under load. */
+#define APPEND_PAUSE MSECS(150)
+#define LONGEST_LAZINESS MSECS(750)
+
 typedef struct JobContext
 {
 	Job *job;
 	Wakes *followers;
 	int refresh_flags;
+	bool records_positions; /* all shards are woken, those without events as bulk work */
+	bool left_behind;		/* some were not */
 } JobContext;
 
 /* Those that may run.  The catalog may be NULL. */
@@ -116,6 +122,41 @@ find_lanes(List *stores, const Job *job)
 	return NIL;
 }
 
+/*
+ * Wakes the shards that the new events may concern.  The others have only their
+ * position to record, which they do when the appends pause or LONGEST_LAZINESS is
+ * over.  That also finds a late event, which does not move the mark.
+ */
+static void
+wake_takers(JobContext *context, Lane *lane, List *running, const Refresh *refresh)
+{
+	Job *job = context->job;
+	bool all = (job->flags & WAKE_BULK) || refresh->mark < refresh->previous ||
+			   refresh->mark - refresh->previous > CAUGHT_UP ||
+			   (refresh->changed && refresh->mark == refresh->previous);
+	bool surveyed = false;
+	Survey survey = {0};
+
+	foreach_ptr(Projection, projection, running)
+	{
+		bool takes = all ? refresh->changed || (job->flags & (WAKE_WRITTEN | WAKE_SHARDS))
+						 : refresh->changed || (job->flags & WAKE_WRITTEN);
+
+		if (takes && !all && interest_is_selective(projection))
+		{
+			if (!surveyed && refresh->changed)
+				survey =
+					interest_survey(lane, refresh->previous, refresh->mark, InvalidSnapshot, 0);
+			surveyed = true;
+			takes = interest_in(projection, &survey, refresh->previous);
+			context->left_behind |= !takes;
+		}
+		if (takes || context->records_positions)
+			queue_collect(context->followers, queue_shard_key(projection, lane),
+						  takes ? job->flags & WAKE_BULK : WAKE_BULK);
+	}
+}
+
 /* Returns whether the lane has a shard that runs. */
 static bool
 refresh_lane(JobContext *context, const Catalog *catalog, Lane *lane)
@@ -123,7 +164,6 @@ refresh_lane(JobContext *context, const Catalog *catalog, Lane *lane)
 	Job *job = context->job;
 	Refresh refresh = high_water_refresh(lane, context->refresh_flags);
 	List *running = shard_list_running(cache_list_projections(catalog, lane->store), lane);
-	ListCell *cell;
 
 	if (refresh.outcome == MARK_MORE)
 	{
@@ -133,13 +173,7 @@ refresh_lane(JobContext *context, const Catalog *catalog, Lane *lane)
 	else if (refresh.retry_at != 0)
 		job->due = job->due != 0 ? Min(job->due, refresh.retry_at) : refresh.retry_at;
 
-	/* A late event does not move the mark. */
-	if (refresh.changed || (job->flags & (WAKE_WRITTEN | WAKE_SHARDS)))
-	{
-		foreach(cell, running)
-			queue_collect(context->followers, queue_shard_key(lfirst(cell), lane),
-						  job->flags & WAKE_BULK);
-	}
+	wake_takers(context, lane, running, &refresh);
 	return running != NIL;
 }
 
@@ -192,16 +226,31 @@ jobs_run_mark(Job *job, Wakes *followers)
 	ErrorData *error;
 
 	pgstat_report_activity(STATE_RUNNING, "high-water mark");
+	context.records_positions =
+		(job->flags & WAKE_SHARDS) ||
+		(job->lazy_since != 0 && (!(job->flags & WAKE_WRITTEN) ||
+								  GetCurrentTimestamp() - job->lazy_since >= LONGEST_LAZINESS));
 	error = transaction_run(refresh_marks, &context);
-	if (error == NULL)
-		return;
-	transaction_log_error(error, "refresh a mark");
+	if (error != NULL)
+	{
+		transaction_log_error(error, "refresh a mark");
 
-	/* If it is the ledger that fails, the shards will meet that too, and show it. */
-	context.refresh_flags |= REFRESH_OWN_ROW;
-	if (failure_classify(error) == FAILURE_TRANSIENT ||
-		transaction_run(refresh_marks, &context) != NULL)
-		retry_later(job, followers);
+		/* If it is the ledger that fails, the shards will meet that too, and show it. */
+		context.refresh_flags |= REFRESH_OWN_ROW;
+		if (failure_classify(error) == FAILURE_TRANSIENT ||
+			transaction_run(refresh_marks, &context) != NULL)
+		{
+			retry_later(job, followers);
+			return;
+		}
+	}
+
+	if (context.records_positions)
+		job->lazy_since = 0;
+	else if (context.left_behind && job->lazy_since == 0)
+		job->lazy_since = GetCurrentTimestamp();
+	if (job->lazy_since != 0)
+		job->due = Min(job->due != 0 ? job->due : DT_NOEND, GetCurrentTimestamp() + APPEND_PAUSE);
 }
 
 /* A batch's transaction, in a worker. */
@@ -224,49 +273,71 @@ transact(AttemptFunction function, void *arg)
 static bool
 should_yield(int64 elapsed)
 {
-	return ConfigReloadPending || queue_should_yield(my_slot, elapsed);
+	return ConfigReloadPending || schedule_should_yield(my_slot, elapsed);
 }
 
-void
-jobs_run_shard(Job *job, Wakes *followers)
+/* What becomes of a shard's task after its batch. */
+static void
+conclude(Job *job, const Driver *driver, Wakes *followers)
 {
-	Driver driver = {.transact = transact,
-					 .options = {.limit = PG_INT64_MAX,
-								 .should_yield = should_yield,
-								 .seq_id = &my_slot->seq_id},
-					 .projection_id = job->key.projection,
-					 .lane_id = job->key.lane};
 	TaskKey follower = job->key;
 
-	if (job->flags & WAKE_EXITED)
-		driver.failure = failure_of_exit(job->exit_seq_id);
-	driver_run(&driver);
-
-	foreach_ptr(uint64, id, driver.followers)
+	job->alone = driver->alone || driver->outcome == BATCH_ALONE || driver->outcome == BATCH_PAUSED;
+	job->position = driver->reached;
+	foreach_ptr(uint64, id, driver->followers)
 	{
 		follower.projection = *id;
 		queue_collect(followers, follower, 0);
 	}
-	if (driver.record_error != NULL)
+	if (driver->record_error != NULL)
 	{
-		transaction_log_error(driver.record_error, "record a shard's failure");
+		transaction_log_error(driver->record_error, "record a shard's failure");
 		retry_later(job, followers);
 	}
-	else if (driver.locked_out)
+	else if (driver->locked_out)
 	{
 		job->due = GetCurrentTimestamp() + BUSY_DELAY;
 		job->again_flags = job->flags & WAKE_EXITED;
 	}
-	else if (driver.outcome == BATCH_BUSY)
+	else if (driver->outcome == BATCH_ALONE || driver->outcome == BATCH_AGAIN)
+		job->at_once = true;
+	else if (driver->outcome == BATCH_BUSY)
 		job->due = GetCurrentTimestamp() + SHARED_KEYS_DELAY;
-	else if (driver.outcome == BATCH_NEEDS_MARK)
+	else if (driver->outcome == BATCH_NEEDS_MARK)
 		queue_collect(followers, queue_mark_key(job->key.relid),
-					  WAKE_WRITTEN | WAKE_FORCE | (job->flags & WAKE_BULK));
-	else if (driver.outcome == BATCH_PAUSED)
+					  WAKE_WRITTEN | WAKE_SHARDS | WAKE_FORCE | (job->flags & WAKE_BULK));
+	else if (driver->outcome == BATCH_PAUSED)
 	{
-		job->due = driver.retry_at;
+		job->due = driver->retry_at;
 		job->firm = true;
 	}
 	else
-		job->again = driver.outcome == BATCH_MORE;
+		job->again = driver->outcome == BATCH_MORE;
+}
+
+/* Several are of one lane, and share a transaction. */
+void
+jobs_run_shards(Job *jobs, int count, Wakes *followers)
+{
+	Driver *drivers = palloc(count * sizeof(Driver));
+
+	for (int i = 0; i < count; i++)
+		drivers[i] = (Driver){.transact = transact,
+							  .options = {.limit = PG_INT64_MAX,
+										  .should_yield = should_yield,
+										  .seq_id = &my_slot->seq_id},
+							  .projection_id = jobs[i].key.projection,
+							  .lane_id = jobs[i].key.lane,
+							  .running = &my_slot->task.projection,
+							  .alone = jobs[i].alone,
+							  .reached = jobs[i].position};
+	if (jobs[0].flags & WAKE_EXITED)
+		drivers[0].failure = failure_of_exit(jobs[0].exit_seq_id);
+
+	if (count == 1)
+		driver_run(&drivers[0]);
+	else
+		driver_run_together(drivers, count);
+	for (int i = 0; i < count; i++)
+		conclude(&jobs[i], &drivers[i], followers);
 }

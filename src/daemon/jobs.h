@@ -6,7 +6,7 @@
 #define PD_JOBS_H
 
 #include "catalog/cache.h"
-#include "daemon/queue.h"
+#include "daemon/schedule.h"
 
 extern List *jobs_list_stores(const Catalog *catalog);
 extern void jobs_forget_other_stores(List *stores, TimestampTz since);
@@ -15,6 +15,6 @@ extern void jobs_warm_up(void);
 
 /* The followers are the tasks that the job wakes once it has committed. */
 extern void jobs_run_mark(Job *job, Wakes *followers);
-extern void jobs_run_shard(Job *job, Wakes *followers);
+extern void jobs_run_shards(Job *jobs, int count, Wakes *followers);
 
 #endif

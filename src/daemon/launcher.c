@@ -19,7 +19,6 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
-#include "base/clock.h"
 #include "base/locks.h"
 #include "base/settings.h"
 #include "daemon/databases.h"

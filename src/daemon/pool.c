@@ -9,10 +9,9 @@
 #include "miscadmin.h"
 #include "storage/ipc.h"
 
-#include "base/clock.h"
 #include "base/settings.h"
 #include "daemon/pool.h"
-#include "daemon/queue.h"
+#include "daemon/schedule.h"
 
 /* A database's second worker exits after this long without live work. */
 #define SPARE_LIFETIME SECS(30)
@@ -40,7 +39,7 @@ detach(int code, Datum arg)
 	database = shared_find_database(slot->database);
 	if (code != 0 && !slot->connected && !slot->terminated)
 		database->no_worker_before = GetCurrentTimestamp() + FAILED_START_DELAY;
-	queue_abandon(slot);
+	schedule_abandon(slot);
 
 	slot->pid = 0;
 	slot->detached = true;

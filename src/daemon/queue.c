@@ -1,26 +1,17 @@
 /*
  * queue.c
- *		The fair scheduler: each database's tasks, and who gets them next.
+ *		Each database's queues of tasks, and waking them.
  *
  * A task exists only while it is ready, waiting for a time, or running, so the
  * cost follows the shards that have work.  Tasks that a commit has just woken
- * are live, and go first.  A shard that still has work after a batch joins the
- * end of the backlog, which is served now and then even under live load.
+ * are live.  A shard that still has work after a batch joins the backlog.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
 
-#include "base/clock.h"
 #include "base/settings.h"
 #include "daemon/queue.h"
-
-/* With no worker to spare, a batch gives way after this long ... */
-#define YIELD_TO_LIVE MSECS(10)
-#define YIELD_TO_BACKLOG MSECS(200)
-
-/* ... and live tasks give way after this long. */
-#define BACKLOG_PATIENCE MSECS(20)
 
 #define UPKEEP_DISTANCE MSECS(100)
 
@@ -63,8 +54,9 @@ queue_wants_help(const Database *database, TimestampTz now)
 		   (queue_has_ready(database) && now - database->busy_since >= BACKLOG_PATIENCE);
 }
 
-static void
-make_ready(Database *database, Task *task, bool live)
+/* Puts a task that is on no list into a queue.  Needs the lock. */
+void
+queue_make_ready(Database *database, Task *task, bool live)
 {
 	if (!queue_has_ready(database))
 		database->busy_since = database->ready_since = GetCurrentTimestamp();
@@ -72,25 +64,19 @@ make_ready(Database *database, Task *task, bool live)
 	dlist_push_tail(task->state == TASK_LIVE ? &database->live : &database->backlog, &task->link);
 }
 
-static Task *
-task_at(dlist_node *node)
-{
-	return dlist_container(Task, link, node);
-}
-
 /* Most delays are the shortest or the longest so far, so look from the nearer end. */
-static void
-make_waiting(Database *database, Task *task, TimestampTz due, bool firm)
+void
+queue_make_waiting(Database *database, Task *task, TimestampTz due, bool firm)
 {
 	dlist_node *end = &database->waiting.head;
 	dlist_node *before = end->prev;
 
-	if (before != end && due - task_at(end->next)->due < task_at(before)->due - due)
+	if (before != end && due - queue_task_at(end->next)->due < queue_task_at(before)->due - due)
 	{
-		for (before = end; task_at(before->next)->due <= due; before = before->next)
+		for (before = end; queue_task_at(before->next)->due <= due; before = before->next)
 			;
 	}
-	while (before != end && task_at(before)->due > due)
+	while (before != end && queue_task_at(before)->due > due)
 		before = before->prev;
 
 	task->state = TASK_WAITING;
@@ -117,13 +103,13 @@ queue_wake_locked(Database *database, const TaskKey *key, uint8 flags)
 	if (!found)
 	{
 		*task = (Task){.key = *key};
-		make_ready(database, task, live);
+		queue_make_ready(database, task, live);
 	}
 	else if ((task->state == TASK_WAITING && (!task->firm || (flags & WAKE_FORCE))) ||
 			 (task->state == TASK_BACKLOG && live && !task->behind))
 	{
 		dlist_delete(&task->link);
-		make_ready(database, task, live);
+		queue_make_ready(database, task, live);
 	}
 
 	/* It is bulk work only if every wake-up says so. */
@@ -206,7 +192,7 @@ queue_wake(TaskKey key, uint8 flags)
 static bool
 is_repeated(const Wake *wake)
 {
-	/* Pairs with the increment in queue_take(), which precedes the task's snapshot. */
+	/* Pairs with the increment in schedule_take(), which precedes the task's snapshot. */
 	pg_memory_barrier();
 	return pg_atomic_read_u64(&shared->tasks_taken) == taken_at_last_written &&
 		   wake->flags == WAKE_WRITTEN && memcmp(&wake->key, &last_written, sizeof(TaskKey)) == 0;
@@ -255,7 +241,7 @@ queue_hasten_marks(void)
 	{
 		dlist_foreach_modify(iterator, &database->waiting)
 		{
-			Task *task = task_at(iterator.cur);
+			Task *task = queue_task_at(iterator.cur);
 
 			if (task->key.projection == 0 && !task->firm)
 				(void) queue_wake_locked(database, &task->key, 0);
@@ -302,155 +288,12 @@ queue_promote_due(Database *database, TimestampTz now)
 	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	while (!dlist_is_empty(&database->waiting))
 	{
-		Task *task = task_at(dlist_head_node(&database->waiting));
+		Task *task = queue_task_at(dlist_head_node(&database->waiting));
 
 		if (task->due > now)
 			return task->due;
 		dlist_delete(&task->link);
-		make_ready(database, task, true);
+		queue_make_ready(database, task, true);
 	}
 	return DT_NOEND;
-}
-
-/* Takes the next task off its list: a live one, unless the backlog is overdue. */
-static Task *
-pick(Database *database, TimestampTz now)
-{
-	bool has_backlog = !dlist_is_empty(&database->backlog);
-
-	if (!dlist_is_empty(&database->live) &&
-		!(has_backlog && now - database->backlog_served_at > BACKLOG_PATIENCE))
-	{
-		if (!has_backlog)
-			database->backlog_served_at = now;
-		return task_at(dlist_pop_head_node(&database->live));
-	}
-	database->backlog_served_at = now;
-	return has_backlog ? task_at(dlist_pop_head_node(&database->backlog)) : NULL;
-}
-
-/* Gives the worker a job or, failing that, records that it sleeps, and says until when. */
-bool
-queue_take(WorkerSlot *slot, Job *job, TimestampTz *sleep_until)
-{
-	TimestampTz now = GetCurrentTimestamp();
-	Database *database;
-	Task *task;
-
-	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
-	database = shared_find_database(slot->database);
-	if (database->upkeep_due <= now)
-	{
-		TaskKey key = queue_upkeep_key(database->oid);
-
-		(void) queue_wake_locked(database, &key, WAKE_FORCE);
-		database->upkeep_due = now + MSECS(settings_poll_interval);
-	}
-	*sleep_until = queue_promote_due(database, now);
-	*sleep_until = Min(*sleep_until, database->upkeep_due);
-
-	task = pick(database, now);
-	slot->asleep = task == NULL;
-	if (task != NULL)
-	{
-		*job = (Job){.key = task->key,
-					 .flags = task->flags,
-					 .exit_seq_id = task->exit_seq_id,
-					 .from_backlog = task->state == TASK_BACKLOG};
-		pg_atomic_fetch_add_u64(&shared->tasks_taken, 1);
-		task->state = TASK_RUNNING;
-		task->flags = 0;
-		task->woken = false;
-		slot->has_task = true;
-		slot->task = task->key;
-		slot->task_since = now;
-		if (slot->slice_since == 0 && task->key.projection != 0)
-			slot->slice_since = now;
-		slot->cancelled = false;
-		slot->seq_id = 0;
-		if (!(job->flags & WAKE_BULK) && OidIsValid(job->key.relid))
-			slot->needed_at = now;
-		database->ready_since = now;
-		if (queue_wants_help(database, now))
-			queue_notify(database);
-	}
-	LWLockRelease(&shared->lock);
-	return task != NULL;
-}
-
-/* Also wakes the tasks that follow from the job.  The worker takes the first itself. */
-void
-queue_finish(WorkerSlot *slot, const Job *job, const Wakes *followers)
-{
-	Database *database;
-	Task *task;
-
-	Assert(slot->has_task);
-	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
-	database = shared_find_database(slot->database);
-	task = hash_search(shared_tasks, &job->key, HASH_FIND, NULL);
-	slot->has_task = false;
-	if (job->from_backlog)
-		database->backlog_served_at = GetCurrentTimestamp();
-	if (job->again)
-		slot->needed_at = GetCurrentTimestamp();
-	for (int i = 0; i < followers->count; i++)
-		(void) queue_wake_locked(database, &followers->items[i].key, followers->items[i].flags);
-
-	task->flags |= job->again_flags;
-	task->behind = job->again && job->key.projection != 0;
-	if (job->again)
-		make_ready(database, task, false);
-	else if (task->woken && (job->due == 0 || !job->firm || (task->flags & WAKE_FORCE)))
-		make_ready(database, task, !(task->flags & WAKE_BULK));
-	else if (job->due != 0)
-		make_waiting(database, task, job->due, job->firm);
-	else
-		hash_search(shared_tasks, &job->key, HASH_REMOVE, NULL);
-	LWLockRelease(&shared->lock);
-}
-
-/* Hands back the task of a worker that is exiting.  Unless we asked it to, the task is to blame. */
-void
-queue_abandon(WorkerSlot *slot)
-{
-	Task *task = slot->has_task ? hash_search(shared_tasks, &slot->task, HASH_FIND, NULL) : NULL;
-
-	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
-	slot->has_task = false;
-	if (task == NULL)
-		return;
-	task->flags |= WAKE_WRITTEN;
-	if (!slot->terminated)
-	{
-		task->flags |= WAKE_EXITED;
-		task->exit_seq_id = slot->seq_id;
-	}
-	make_ready(shared_find_database(slot->database), task, true);
-}
-
-/* Should a batch that has run this long end, for the sake of other work? */
-bool
-queue_should_yield(const WorkerSlot *slot, int64 elapsed)
-{
-	Database *database;
-	TimestampTz now;
-	bool yield;
-
-	if (elapsed < YIELD_TO_LIVE)
-		return false;
-
-	now = GetCurrentTimestamp();
-	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
-	database = shared_find_database(slot->database);
-	(void) queue_promote_due(database, now);
-	queue_notify(database);
-
-	/* Another worker, if there is one to spare, takes a task within a moment. */
-	yield =
-		slot->leave_since != 0 ||
-		(!dlist_is_empty(&database->live) && now - database->ready_since >= YIELD_TO_LIVE / 2) ||
-		(!dlist_is_empty(&database->backlog) && elapsed >= YIELD_TO_BACKLOG);
-	LWLockRelease(&shared->lock);
-	return yield;
 }

@@ -1,13 +1,17 @@
 /*
  * queue.h
- *		The fair scheduler: each database's tasks, and who gets them next.
+ *		Each database's queues of tasks, and waking them.
  */
 #ifndef PD_QUEUE_H
 #define PD_QUEUE_H
 
+#include "base/clock.h"
 #include "catalog/projection.h"
 #include "daemon/shared.h"
 #include "store/lane.h"
+
+/* Live tasks give way to a backlog after this long. */
+#define BACKLOG_PATIENCE MSECS(20)
 
 typedef struct Wake
 {
@@ -23,20 +27,6 @@ typedef struct Wakes
 	int capacity;
 } Wakes;
 
-/* A task as a worker has it, and what is to become of it. */
-typedef struct Job
-{
-	TaskKey key;
-	uint8 flags;
-	int64 exit_seq_id;
-	bool from_backlog;
-
-	bool again;		 /* at once, behind the other backlogs */
-	TimestampTz due; /* or then; neither: only when it is woken */
-	bool firm;
-	uint8 again_flags;
-} Job;
-
 extern TaskKey queue_upkeep_key(Oid database);
 extern TaskKey queue_mark_key(Oid relid);
 extern TaskKey queue_shard_key(const Projection *projection, const Lane *lane);
@@ -47,17 +37,19 @@ extern void queue_wake_all(const Wakes *wakes);
 extern void queue_hasten_marks(void);
 extern void queue_hasten_upkeep(void);
 
-/* For a worker. */
-extern bool queue_take(WorkerSlot *slot, Job *job, TimestampTz *sleep_until);
-extern void queue_finish(WorkerSlot *slot, const Job *job, const Wakes *followers);
-extern bool queue_should_yield(const WorkerSlot *slot, int64 elapsed);
-
 /* These need the lock. */
 extern Task *queue_wake_locked(Database *database, const TaskKey *key, uint8 flags);
-extern void queue_abandon(WorkerSlot *slot);
+extern void queue_make_ready(Database *database, Task *task, bool live);
+extern void queue_make_waiting(Database *database, Task *task, TimestampTz due, bool firm);
 extern TimestampTz queue_promote_due(Database *database, TimestampTz now);
 extern bool queue_has_ready(const Database *database);
 extern bool queue_wants_help(const Database *database, TimestampTz now);
 extern void queue_notify(Database *database);
+
+static inline Task *
+queue_task_at(dlist_node *node)
+{
+	return dlist_container(Task, link, node);
+}
 
 #endif

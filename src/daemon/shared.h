@@ -31,7 +31,7 @@ typedef struct TaskKey
 
 /* Why a task was woken. */
 #define WAKE_WRITTEN 0x01 /* a mark's events may have changed; upkeep should sweep */
-#define WAKE_SHARDS 0x02  /* look at the mark's shards, even if it does not move */
+#define WAKE_SHARDS 0x02  /* look at all of the mark's shards, whatever the events */
 #define WAKE_FORCE 0x04	  /* even if it is waiting out a delay */
 #define WAKE_BULK 0x08	  /* live work comes first */
 #define WAKE_EXITED 0x10  /* its worker ended while running it */
@@ -50,10 +50,13 @@ typedef struct Task
 	dlist_node link;
 	TaskState state;
 	uint8 flags;
-	bool woken;		 /* since it was last taken */
-	bool behind;	 /* a shard with a backlog, which a commit does not make live */
-	bool firm;		 /* only WAKE_FORCE cuts its wait short */
-	TimestampTz due; /* if it is waiting */
+	bool woken;				/* since it was last taken */
+	bool behind;			/* a shard with a backlog, which a commit does not make live */
+	bool firm;				/* only WAKE_FORCE cuts its wait short */
+	bool alone;				/* a shard that shares no transaction with others */
+	int64 position;			/* of a shard with a backlog, so that others near it can join */
+	TimestampTz lazy_since; /* a mark has left shards behind since then */
+	TimestampTz due;		/* if it is waiting */
 	int64 exit_seq_id;
 } Task;
 
@@ -113,9 +116,10 @@ typedef struct WorkerSlot
 
 	bool has_task;
 	TimestampTz task_since;
-	bool cancelled; /* by the launcher, for waiting on a lock while others wait for a worker */
-	TaskKey task;
-	int64 seq_id; /* the event being applied; written without the lock */
+	bool cancelled;	  /* by the launcher, for waiting on a lock while others wait for a worker */
+	dlist_head tasks; /* all that it runs */
+	TaskKey task;	  /* the one at work; in a group, its projection is written without the lock */
+	int64 seq_id;	  /* the event being applied; written without the lock */
 } WorkerSlot;
 
 typedef struct Shared

@@ -14,7 +14,6 @@
 
 #include "agent/claim.h"
 #include "agent/tracker.h"
-#include "base/clock.h"
 #include "base/locks.h"
 #include "base/memo.h"
 #include "base/settings.h"

@@ -5,7 +5,7 @@
 #ifndef PD_UPKEEP_H
 #define PD_UPKEEP_H
 
-#include "daemon/queue.h"
+#include "daemon/schedule.h"
 
 extern void upkeep_run(Job *job, Wakes *followers);
 extern void upkeep_note_new_node(void);

@@ -21,7 +21,6 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
-#include "base/clock.h"
 #include "base/settings.h"
 #include "daemon/jobs.h"
 #include "daemon/pool.h"
@@ -137,7 +136,8 @@ work(void)
 	for (;;)
 	{
 		TimestampTz until;
-		Job job;
+		Job jobs[MAX_JOBS];
+		int count;
 
 		MemoryContextSwitchTo(context);
 		MemoryContextReset(context);
@@ -150,19 +150,20 @@ work(void)
 		if (pool_should_leave(my_slot))
 			return;
 
-		if (!queue_take(my_slot, &job, &until))
+		count = schedule_take(my_slot, jobs, &until);
+		if (count == 0)
 			sleep_until(until);
 		else
 		{
 			Wakes followers = {0};
 
-			if (!OidIsValid(job.key.relid))
-				upkeep_run(&job, &followers);
-			else if (job.key.projection == 0)
-				jobs_run_mark(&job, &followers);
+			if (!OidIsValid(jobs[0].key.relid))
+				upkeep_run(&jobs[0], &followers);
+			else if (jobs[0].key.projection == 0)
+				jobs_run_mark(&jobs[0], &followers);
 			else
-				jobs_run_shard(&job, &followers);
-			queue_finish(my_slot, &job, &followers);
+				jobs_run_shards(jobs, count, &followers);
+			schedule_finish(my_slot, jobs, count, &followers);
 			(void) pgstat_report_stat(false);
 			MemoryContextReset(context);
 			if (has_outgrown_caches())

@@ -152,13 +152,21 @@ begin(Applier *applier)
 }
 
 static void
-finish(Applier *applier)
+flush(Applier *applier)
 {
 	Fold *fold = (Fold *) applier;
 	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
 
 	write_rows(fold);
 	MemoryContextSwitchTo(caller);
+}
+
+static void
+finish(Applier *applier)
+{
+	Fold *fold = (Fold *) applier;
+
+	flush(applier);
 	expression_end(fold->evaluator);
 	if (fold->checks != NULL)
 		FreeExecutorState(fold->checks_state);
@@ -226,6 +234,7 @@ fold_open(const Projection *projection)
 	fold->base =
 		(Applier){.begin = begin,
 				  .apply = apply,
+				  .flush = flush,
 				  .finish = finish,
 				  .close = close_table,
 				  .classify = classify,
@@ -233,6 +242,7 @@ fold_open(const Projection *projection)
 				  .selection.fields = program->environment.fields |
 									  (program->environment.has_volatile ? FIELD(EVENT_ID) : 0),
 				  .first_chunk = program->per_event != NULL ? 1 : FIRST_CHUNK_EVENTS,
+				  .max_events = program->per_event != NULL ? MAX_SINGLY_WRITTEN_EVENTS : 0,
 				  .buffers = program->per_event == NULL && !program->environment.has_volatile,
 				  .shared_keys = store_is_partitioned(projection->store) && !program->tenant_keyed};
 	return &fold->base;

@@ -106,3 +106,14 @@ documents_is_snapshot(const char *type, size_t length, List *class_names)
 	}
 	return false;
 }
+
+/* Might the type be one of those that concern a document although no rule names them? */
+bool
+documents_is_own_event(const char *type, size_t length)
+{
+	static const char archived[] = "archived";
+	size_t tail = strlen(archived);
+
+	return (length > 0 && type[length - 1] == '>') ||
+		   (length >= tail && pg_strncasecmp(type + length - tail, archived, tail) == 0);
+}

@@ -16,6 +16,7 @@ extern char *documents_table_name(const char *projection, int version);
 extern List *documents_list_tables(const char *first);
 extern List *documents_class_names(const char *projection, const char *table,
 								   const char *dotnet_type);
+extern bool documents_is_own_event(const char *type, size_t length);
 extern bool documents_is_snapshot(const char *type, size_t length, List *class_names);
 
 #endif

@@ -5,13 +5,23 @@
  * Older versions of Marten lack the telemetry columns, or drop them, so each
  * statement is put together from the columns that the store has.  All writes
  * take the same parameters: $1 the name, $2 the position, $3 the position
- * expected, and from $4 the telemetry.
+ * expected, from $4 the telemetry, and $12 the time.
+ *
+ * No column can say that a position is ours, and other writers leave the
+ * telemetry as it is.  So a lazy position signs last_updated, which they do set:
+ * its last three digits repeat as the microseconds.  A signature that matches by
+ * chance hides a rival daemon for one batch.
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+
+#include "base/hints.h"
 #include "base/names.h"
 #include "marten/marten.h"
 #include "marten/progression.h"
+
+#define SIGNATURES 1000
 
 static const char *
 column_list(const Store *store)
@@ -28,7 +38,7 @@ static const char *
 value_list(const Store *store)
 {
 	return psprintf(
-		"now()%s%s", store->has_telemetry ? ", $4, $5, $6, $7" : "",
+		"$12%s%s", store->has_telemetry ? ", $4, $5, $6, $7" : "",
 		marten_of(store)->has_failure_columns ? ", $8, $9, left($10, 500), left($11, 500)" : "");
 }
 
@@ -36,14 +46,15 @@ static char *
 insert_sql(const Store *store)
 {
 	return psprintf("INSERT INTO %s (name, last_seq_id, %s) VALUES ($1, $2, %s)"
-					" ON CONFLICT (name) DO NOTHING",
+					" ON CONFLICT (name) DO NOTHING RETURNING ctid",
 					marten_of(store)->progression.name, column_list(store), value_list(store));
 }
 
 static char *
 update_sql(const Store *store, const char *position, const char *condition)
 {
-	return psprintf("UPDATE %s SET (last_seq_id, %s) = ROW(%s, %s) WHERE name = $1 AND %s",
+	return psprintf("UPDATE %s SET (last_seq_id, %s) = ROW(%s, %s) WHERE " ROW_HINT
+					"name = $1 AND %s RETURNING ctid",
 					marten_of(store)->progression.name, column_list(store), position,
 					value_list(store), condition);
 }
@@ -52,8 +63,19 @@ update_sql(const Store *store, const char *position, const char *condition)
 static char *
 unless_locked(const Store *store)
 {
-	return psprintf("EXISTS (SELECT FROM %s WHERE name = $1 FOR NO KEY UPDATE SKIP LOCKED)",
+	return psprintf("EXISTS (SELECT FROM %s WHERE " ROW_HINT
+					"name = $1 FOR NO KEY UPDATE SKIP LOCKED)",
 					marten_of(store)->progression.name);
+}
+
+static SqlResult
+run_on_row(const Store *store, const char *name, const char *sql, const Value *args)
+{
+	const StoreTable *table = &marten_of(store)->progression;
+
+	return strstr(sql, ROW_HINT) != NULL
+			   ? hints_run(table->owner, table->relid, names_hash(name, 0), sql, args)
+			   : sql_run(table->owner, sql, args);
 }
 
 /* Runs one of the statements above.  False if it wrote no row. */
@@ -67,31 +89,36 @@ write_row(const Store *store, const char *sql, const char *name, int64 position,
 											 [FAILURE_CONFLICT] = "ProgressionOutOfOrder",
 											 [FAILURE_EXIT] = "Other"};
 	const Failure *failure = &telemetry->failure;
-	const Value *args = VALUES(value_text(name), value_int8(position), value_int8(expected),
-							   value_text(telemetry->status), value_nonzero(telemetry->node),
-							   value_time(telemetry->heartbeat), value_text(failure->message),
-							   value_text(categories[failure->kind]),
-							   value_if(failure->seq_id != 0, value_int8(failure->seq_id)),
-							   value_text(failure->event_type), value_text(failure->tenant));
+	TimestampTz now = GetCurrentTransactionStartTimestamp();
+	TimestampTz updated = telemetry->lazy ? now - now % SIGNATURES + position % SIGNATURES : now;
+	const Value *args = VALUES(
+		value_text(name), value_int8(position), value_int8(expected), value_text(telemetry->status),
+		value_nonzero(telemetry->node), value_time(telemetry->heartbeat),
+		value_text(failure->message), value_text(categories[failure->kind]),
+		value_if(failure->seq_id != 0, value_int8(failure->seq_id)),
+		value_text(failure->event_type), value_text(failure->tenant), value_time(updated));
 
-	return sql_run(marten_of(store)->progression.owner, sql, args).count > 0;
+	return run_on_row(store, name, sql, args).count > 0;
 }
 
 /* The telemetry may be NULL. */
 int64
 progression_read(const Store *store, const char *name, Telemetry *telemetry)
 {
-	SqlResult row =
-		sql_run(marten_of(store)->progression.owner,
-				psprintf("SELECT greatest(last_seq_id, 0)%s FROM %s WHERE name = $1",
-						 store->has_telemetry
-							 ? ", agent_status::text, running_on_node::int, heartbeat::timestamptz"
-							 : "",
-						 marten_of(store)->progression.name),
-				VALUES(value_text(name)));
+	SqlResult row = run_on_row(
+		store, name,
+		psprintf("SELECT greatest(last_seq_id, 0), last_updated%s, ctid FROM %s WHERE " ROW_HINT
+				 "name = $1",
+				 store->has_telemetry
+					 ? ", agent_status::text, running_on_node::int, heartbeat::timestamptz"
+					 : "",
+				 marten_of(store)->progression.name),
+		VALUES(value_text(name)));
 	bool found = sql_next(&row);
 	int64 position = found ? sql_int8(&row) : NO_ENTRY;
 
+	if (telemetry != NULL)
+		telemetry->lazy = found && sql_int8_or(&row, -1) % SIGNATURES == position % SIGNATURES;
 	if (store->has_telemetry && telemetry != NULL)
 	{
 		telemetry->status = found ? sql_text(&row) : NULL;

@@ -46,6 +46,7 @@ typedef struct Telemetry
 	int node;
 	TimestampTz heartbeat;
 	Failure failure; /* written, but not read back */
+	bool lazy;		 /* we have set this position without writing our own row */
 } Telemetry;
 
 typedef enum LedgerWrite
@@ -69,10 +70,12 @@ typedef struct MarkNews
 
 typedef struct LedgerRoutine
 {
+	/* Whether read_position() gives Telemetry.lazy back, until someone else moves the position. */
+	bool keeps_lazy;
 	/* Raises an error for a projection's name that the ledger keeps for itself. */
 	void (*check_name)(const char *name);
 
-	/* Leaves *telemetry alone unless the store has_telemetry. */
+	/* Leaves the status, node and heartbeat alone unless the store has_telemetry. */
 	int64 (*read_position)(const Store *store, const char *shard, Telemetry *telemetry);
 
 	/* False if a swap has found another position. */

@@ -14,7 +14,8 @@ SELECT create_table_projection('Counts', 'counts', '{"tick": "n = 1"}', paused =
 CREATE TABLE sound (argument name, value text);
 INSERT INTO sound VALUES ('store', 'es'), ('tenant', 'a'), ('stream', '00000000-0000-0000-0000-000000000001'),
 	('type', 'tick'), ('data', '{}'), ('handler', 'note'), ('tables', '{spare}'), ('target', 'spare'),
-	('rules', '{"tick": "n = 1"}'), ('evolve', 'same'), ('shape', 'spare'), ('seq_id', '1'), ('name', 'Counts');
+	('rules', '{"tick": "n = 1"}'), ('evolve', 'same'), ('shape', 'spare'), ('seq_id', '1'), ('name', 'Counts'),
+	('projections', '{Counts}');
 
 CREATE VIEW arguments AS
 	SELECT p.oid, proname, proargnames[n] AS argument, type::regtype, n, n <= pronargs - pronargdefaults AS required

@@ -1,0 +1,99 @@
+/*
+ * hints.c
+ *		Finding a row that is updated for every event, however many old versions it has.
+ *
+ * While some transaction keeps an old snapshot, no version of a position or a
+ * mark can be removed, and an index leads through all of them.  So each process
+ * remembers where it last saw the row, and goes on from there.
+ */
+#include "postgres.h"
+
+#include "access/relscan.h"
+#include "access/table.h"
+#include "access/tableam.h"
+#include "catalog/pg_class.h"
+#include "common/hashfn.h"
+#include "storage/lockdefs.h"
+#include "utils/relcache.h"
+#include "utils/snapmgr.h"
+#include "utils/snapshot.h"
+
+#include "base/hints.h"
+#include "base/json.h"
+
+#define HINT_SLOTS 1024
+
+typedef struct Hint
+{
+	uint64 row;
+	ItemPointerData place;
+} Hint;
+
+static Hint hints[HINT_SLOTS];
+
+/* Follows the updates that others have made since.  False if the place is gone. */
+static bool
+follow_updates(Oid relid, ItemPointer place)
+{
+	Relation table = try_table_open(relid, AccessShareLock);
+	bool valid = table != NULL && table->rd_rel->relkind == RELKIND_RELATION;
+
+	if (valid)
+	{
+		Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+		TableScanDesc scan = table_beginscan_tid(table, snapshot);
+
+		valid = table_tuple_tid_valid(scan, place);
+		if (valid)
+			table_tuple_get_latest_tid(scan, place);
+		table_endscan(scan);
+		UnregisterSnapshot(snapshot);
+	}
+	if (table != NULL)
+		table_close(table, NoLock);
+	return valid;
+}
+
+static SqlResult
+run_at(Oid role, const char *sql, const Value *args, ItemPointer place)
+{
+	Value all[SQL_MAX_ARGS + 1] = {0};
+	StringInfoData text;
+	const char *found;
+	int count = 0;
+
+	for (; OidIsValid(args[count].type); count++)
+		all[count] = args[count];
+	all[count] = value_of(TIDOID, PointerGetDatum(place));
+
+	initStringInfo(&text);
+	for (; (found = strstr(sql, ROW_HINT)) != NULL; sql = found + strlen(ROW_HINT))
+		appendStringInfo(&text, "%.*sctid = $%d AND ", (int) (found - sql), sql, count + 1);
+	appendStringInfoString(&text, sql);
+	return sql_run(role, text.data, all);
+}
+
+/*
+ * Like sql_run(), for a statement on one row, which "row" is a hash of.  Its last
+ * result column is ctid.  A wrong hint finds nothing, and only costs a second try.
+ */
+SqlResult
+hints_run(Oid role, Oid relid, uint64 row, const char *sql, const Value *args)
+{
+	Hint *hint;
+	SqlResult result = {0};
+	bool isnull;
+
+	row = hash_combine64(row, relid);
+	hint = &hints[row % HINT_SLOTS];
+	if (hint->row == row && follow_updates(relid, &hint->place))
+		result = run_at(role, sql, args, &hint->place);
+	if (result.count == 0)
+		result = sql_run(role, sql, args);
+
+	hint->row = result.count > 0 ? row : 0;
+	if (result.count > 0)
+		hint->place = *(ItemPointer) DatumGetPointer(
+			heap_getattr(result.tuples[0], result.desc->natts, result.desc, &isnull));
+	return result;
+}

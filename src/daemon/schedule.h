@@ -1,0 +1,40 @@
+/*
+ * schedule.h
+ *		Which tasks a worker gets next, and what becomes of them afterwards.
+ */
+#ifndef PD_SCHEDULE_H
+#define PD_SCHEDULE_H
+
+#include "daemon/queue.h"
+
+/* The most shards that share a transaction.  Each takes two entries in the lock table. */
+#define MAX_JOBS 32
+
+/* A task as a worker has it, and what is to become of it. */
+typedef struct Job
+{
+	TaskKey key;
+	uint8 flags;
+	int64 exit_seq_id;
+	bool from_backlog;
+
+	/* As in Task, and written back. */
+	bool alone;
+	int64 position;
+	TimestampTz lazy_since;
+
+	bool at_once;	 /* it is to run again, as urgently as before */
+	bool again;		 /* or behind the other backlogs */
+	TimestampTz due; /* or then; neither: only when it is woken */
+	bool firm;
+	uint8 again_flags;
+} Job;
+
+extern int schedule_take(WorkerSlot *slot, Job *jobs, TimestampTz *sleep_until);
+extern void schedule_finish(WorkerSlot *slot, const Job *jobs, int count, const Wakes *followers);
+extern bool schedule_should_yield(const WorkerSlot *slot, int64 elapsed);
+
+/* This needs the lock. */
+extern void schedule_abandon(WorkerSlot *slot);
+
+#endif
