@@ -85,6 +85,7 @@ static void
 write_ledger(Shard *shard, LedgerWrite how, int64 position)
 {
 	const Store *store = shard->lane->store;
+
 	if (!store->ledger->write_position(store, shard->identity, how,
 									   shard->has_entry ? shard->position : NO_ENTRY, position,
 									   &shard->telemetry))
@@ -95,9 +96,14 @@ write_ledger(Shard *shard, LedgerWrite how, int64 position)
 
 	/* A composite's members have entries for whoever reads the ledger, and nothing else. */
 	foreach_ptr(Projection, member, shard->projection->members)
-		(void) store->ledger->write_position(
-			store, names_with_tenant(member->identity, shard->lane->tenant),
-			how == LEDGER_SWAP ? LEDGER_SET : how, 0, position, &shard->telemetry);
+	{
+		const char *identity = names_with_tenant(member->identity, shard->lane->tenant);
+
+		/* Only a swap makes an entry that holds 0. */
+		(void) store->ledger->write_position(store, identity,
+											 how == LEDGER_SWAP && position > 0 ? LEDGER_SET : how,
+											 NO_ENTRY, position, &shard->telemetry);
+	}
 
 	/* Otherwise a move by someone else stays visible, until a batch has dealt with it. */
 	if (how == LEDGER_SWAP || how == LEDGER_SET)

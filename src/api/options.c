@@ -191,9 +191,7 @@ read_identity(const Args *args, Projection *projection)
 {
 	projection->name = read_name(args);
 	projection->store->ledger->check_name(projection->name);
-	if (projection->kind != KIND_COMPOSITE)
-		(void) args_required(args, "version");
-	projection->version = (int) args_number(args, "version", 1, MAX_VERSION, 1);
+
 	foreach_ptr(Projection, other, cache_list_definitions(cache_get(), projection->store))
 		if (names_match(other->name, projection->name))
 			projection->name = other->name;
@@ -208,6 +206,8 @@ options_read(const Args *args, Store *store, ProjectionKind kind)
 
 	projection->store = store;
 	projection->kind = kind;
+	(void) args_required(args, "version");
+	projection->version = (int) args_number(args, "version", 1, MAX_VERSION, 1);
 	read_identity(args, projection);
 	read_common(args, projection);
 	projection->key = read_sql(args, "key");
@@ -227,7 +227,10 @@ options_read(const Args *args, Store *store, ProjectionKind kind)
 	return projection;
 }
 
-/* With its stages in the order given, but without its members. */
+/*
+ * With its stages in the order given, but without its members.  If these have one
+ * version, that is the composite's too, as in Marten.
+ */
 Projection *
 options_read_composite(const Args *args, Store *store)
 {
@@ -240,18 +243,21 @@ options_read_composite(const Args *args, Store *store)
 							  .start_time = NO_START_TIME,
 							  .owner = GetUserId(),
 							  .settings = role_capture_settings()};
-	read_identity(args, composite);
 	(void) args_required(args, "projections");
 	names = args_text_list(args, "projections");
 	check_list_length("projections", list_length(names), false);
 	foreach_ptr(char, name, names)
 	{
-		char *identity = pstrdup(choose_by_name(store, name)->identity);
+		Projection *member = choose_by_name(store, name);
+		char *identity = pstrdup(member->identity);
 
 		if (names_contain(composite->stages, identity))
 			ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
 					errmsg("projection \"%s\" is listed twice", name));
+		composite->version =
+			composite->stages == NIL || composite->version == member->version ? member->version : 1;
 		composite->stages = lappend(composite->stages, identity);
 	}
+	read_identity(args, composite);
 	return composite;
 }

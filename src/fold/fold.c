@@ -58,6 +58,7 @@ write_rows(Fold *fold)
 		rows_store(fold->rows, row, fold->evaluator->values, fold->evaluator->nulls);
 	}
 	storage_write(fold->rows);
+	fold->must_write = false;
 }
 
 /* The rest of batch_memory is for the events and the statements. */
@@ -100,7 +101,8 @@ apply_some(Fold *fold, const Event *events, int count)
 
 	blame_none(fold, events);
 	/* A batch cannot end in the middle of writing its rows, so the timeout limits them too. */
-	if (fold->program->per_event != NULL || has_used_quarters(fold, 2) ||
+	if ((fold->program->per_event != NULL && (fold->must_write || !fold->program->skips_writes)) ||
+		has_used_quarters(fold, 2) ||
 		(timeout > 0 && list_length(fold->rows->rows) >= timeout / TIMEOUT_USECS_PER_ROW))
 		write_rows(fold);
 	return done;

@@ -11,6 +11,7 @@
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "utils/array.h"
+#include "utils/datum.h"
 #include "utils/memutils.h"
 
 #include "fold/document_row.h"
@@ -207,7 +208,7 @@ complete_row(Fold *fold, bool is_new)
 	}
 
 	/* The write follows at once, and a trigger may yet mend the row. */
-	if (program->per_event != NULL && !fold->previewing)
+	if (program->per_event != NULL && !program->skips_writes && !fold->previewing)
 		return;
 	if (check)
 		run_constraints(fold);
@@ -239,6 +240,25 @@ note_change(Fold *fold, const Row *row, bool was_present)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Do the evaluator's values differ from the row's in a way that a unique index could object to? */
+static bool
+changes_unique_column(const Fold *fold, const Row *row)
+{
+	const Evaluator *evaluator = fold->evaluator;
+	int i = -1;
+
+	while ((i = bms_next_member(fold->program->target.unique_columns, i)) >= 0)
+	{
+		const Column *column = &fold->program->environment.columns[i];
+
+		if (evaluator->nulls[i] != row->nulls[i] ||
+			(!row->nulls[i] &&
+			 !datumIsEqual(evaluator->values[i], row->values[i], column->by_value, column->length)))
+			return true;
+	}
+	return false;
+}
+
 /* False if the rule's condition does not hold for this row. */
 static bool
 apply_rule(Fold *fold, const Rule *rule, Row *row)
@@ -260,11 +280,14 @@ apply_rule(Fold *fold, const Rule *rule, Row *row)
 	if (writes)
 	{
 		complete_row(fold, !was_present);
+		if (fold->program->skips_writes && changes_unique_column(fold, row))
+			fold->must_write = true;
 		rows_store(fold->rows, row, fold->evaluator->values, fold->evaluator->nulls);
 		row->dirty = row->unpacked = true;
 	}
 	else if (was_present)
 		rows_delete(fold->rows, row);
+	fold->must_write |= row->present != was_present;
 
 	if (unlikely(fold->previewing))
 		note_change(fold, row, was_present);

@@ -38,6 +38,7 @@ typedef struct Fold
 	EState *checks_state;
 	TupleTableSlot *checks_slot;
 	const Rule *rule; /* being evaluated, for the error's context */
+	bool must_write;  /* for a program that skips writes */
 	bool previewing;
 	List *changes;
 } Fold;

@@ -183,10 +183,10 @@ progression_write(const Store *store, const char *name, LedgerWrite how, int64 e
 		sql_run(marten_of(store)->progression.owner,
 				psprintf("DELETE FROM %s WHERE name = $1", marten_of(store)->progression.name),
 				VALUES(value_text(name)));
-	else if (!write_row(store, insert_sql(store), name, position, 0, telemetry) &&
-			 !write_row(store, update_sql(store, "$2", "true"), name, position, 0, telemetry))
+	else if (!write_row(store, update_sql(store, "$2", "true"), name, position, 0, telemetry) &&
+			 !write_row(store, insert_sql(store), name, position, 0, telemetry))
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				errmsg("progression row \"%s\" was deleted concurrently", name));
+				errmsg("progression row \"%s\" was created concurrently", name));
 	return true;
 }
 

@@ -114,6 +114,15 @@ compile(Program *program, Relation table)
 			environment, parse_row_as_json(environment, columns, table->rd_rel->reltype));
 
 	program->per_event = find_per_event_reason(program);
+	if (program->per_event == NULL && program->target.has_unique)
+	{
+		program->per_event =
+			psprintf("Table %s has a further unique index or an exclusion constraint.",
+					 program->target.name);
+
+		/* A document's columns are not current between writes. */
+		program->skips_writes = projection->kind == KIND_TABLE;
+	}
 }
 
 /*

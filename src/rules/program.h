@@ -58,6 +58,7 @@ typedef struct Program
 	bool uses_tenant_key;
 	bool deletes;
 	const char *per_event; /* why each event is written at once, or NULL */
+	bool skips_writes;	   /* but for events that change no row's presence or unique columns */
 
 	MemoryContext context;
 	uint64 generation;

@@ -10,6 +10,7 @@
 #include "catalog/pg_trigger.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "optimizer/optimizer.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -249,6 +250,38 @@ count_constraints(Relation table)
 	return count;
 }
 
+/* Adds the columns on which it depends whether a row conflicts with another in this index. */
+static void
+note_unique_columns(Target *target, Relation index)
+{
+	Bitmapset *used = NULL;
+	int member = -1;
+
+	for (int i = 0; i < index->rd_index->indnkeyatts; i++)
+	{
+		if (index->rd_index->indkey.values[i] > 0)
+			used = bms_add_member(used, index->rd_index->indkey.values[i] -
+											FirstLowInvalidHeapAttributeNumber);
+	}
+	pull_varattnos((Node *) RelationGetIndexExpressions(index), 1, &used);
+	pull_varattnos((Node *) RelationGetIndexPredicate(index), 1, &used);
+
+	target->has_unique = true;
+	while ((member = bms_next_member(used, member)) >= 0)
+	{
+		AttrNumber number = member + FirstLowInvalidHeapAttributeNumber;
+
+		/* A partition has numbers of its own, and 0 is the whole row. */
+		if (number > 0)
+			target->unique_columns = bms_add_member(
+				target->unique_columns,
+				target_find_column(target, get_attname(index->rd_index->indrelid, number, false)));
+		else
+			target->unique_columns =
+				bms_add_range(target->unique_columns, 0, target->desc->natts - 1);
+	}
+}
+
 /* Looks for whatever could tell one write per batch from one per event. */
 static void
 inspect_part(Target *target, Relation table, Relation part)
@@ -271,7 +304,7 @@ inspect_part(Target *target, Relation table, Relation part)
 		if (index->rd_index->indisprimary)
 			target->key_names = lappend(target->key_names, pstrdup(RelationGetRelationName(index)));
 		else if (index->rd_index->indisunique || index->rd_index->indisexclusion)
-			target->per_event = "has a further unique index or an exclusion constraint";
+			note_unique_columns(target, index);
 		index_close(index, AccessShareLock);
 	}
 }

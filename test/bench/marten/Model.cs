@@ -15,6 +15,9 @@ public record Deposited(string Reference, string Currency, decimal Amount);
 
 public record Withdrawn(string Reference, string Currency, decimal Amount);
 
+/// <summary>Is never appended.</summary>
+public record Frozen(string Reason);
+
 public class Account
 {
     public Guid Id { get; set; }

@@ -51,6 +51,13 @@ void Configure(StoreOptions o)
             o.Events.Subscribe(subscription);
             break;
     }
+
+    for (var i = 0; i < Number("others"); i++)
+    {
+        var other = new Seen { Name = $"Other{i}" };
+        other.IncludeType<Frozen>();
+        o.Events.Subscribe(other);
+    }
 }
 
 void Tune(AsyncOptions o)

@@ -125,6 +125,14 @@ public record Settings(string Connection)
                 projections.Add(new AccountProjection(), Async);
                 break;
 #if !OLD_MARTEN
+            case "Books":
+                projections.CompositeProjectionFor(name, books =>
+                {
+                    books.Add(new AccountProjection());
+                    books.Add(new BranchProjection());
+                    books.Add(new Ledger(), 2);
+                });
+                break;
             case "Account from first run":
                 projections.Add(new AccountProjection(), Async, start => start.SubscribeFromFirstRun());
                 break;

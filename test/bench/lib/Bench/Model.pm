@@ -97,38 +97,56 @@ sub evolve
 		SQL
 }
 
-# Table "seen" has no key, so that an event delivered twice shows.
+# Its table has no key, so that an event delivered twice shows.
 sub handler
 {
 	my (%option) = @_;
+	my $name = $option{name} // 'seen';
+	my $types = $option{types} ? ", event_types => '{$option{types}}'" : q{};
+	my $taken = $option{types} ? "WHERE type = ANY ('{$option{types}}')" : q{};
 	my $every = $option{fail_every};
 	my $seq_id = $every ? "e.seq_id / (e.seq_id % $every <> 0)::int" : 'e.seq_id';
 	my $where = $option{where} ? "WHERE $option{where}" : q{};
 	my $function = <<~"SQL";
-		CREATE OR REPLACE FUNCTION see(events projection_daemon.event[]) RETURNS void LANGUAGE plpgsql AS \$\$
+		CREATE OR REPLACE FUNCTION $name(events projection_daemon.event[]) RETURNS void LANGUAGE plpgsql AS \$\$
 		DECLARE
 			called_at timestamptz := clock_timestamp();
 		BEGIN
-			INSERT INTO seen SELECT e.tenant_id, $seq_id, called_at FROM unnest(events) AS e $where;
+			INSERT INTO $name SELECT e.tenant_id, $seq_id, called_at FROM unnest(events) AS e $where;
 		END \$\$
 		SQL
 
 	return {
 		function => $function,
 		setup => qq{
-			DROP TABLE IF EXISTS seen;
-			CREATE TABLE seen (tenant_id text, seq_id bigint, handled_at timestamptz);
+			DROP TABLE IF EXISTS $name;
+			CREATE TABLE $name (tenant_id text, seq_id bigint, handled_at timestamptz);
 			$function},
-		create => q{SELECT projection_daemon.create_subscription('seen', 'see')},
-		actual => 'SELECT tenant_id, seq_id FROM seen',
-		expected => sub { 'SELECT tenant_id, seq_id FROM ' . applied($_[0], $every) . ' AS e' }
+		create => qq{SELECT projection_daemon.create_subscription('$name', '$name'$types)},
+		actual => "SELECT tenant_id, seq_id FROM $name",
+		expected => sub { 'SELECT tenant_id, seq_id FROM ' . applied($_[0], $every) . " AS e $taken" }
+	};
+}
+
+# The sum of each stream's events of these "types", which are separated by commas.
+sub totals
+{
+	my (%option) = @_;
+	my ($name, $types) = @option{qw(name types)};
+	my $rules = "SELECT jsonb_object_agg(type, \$\$total = total + $AMOUNT\$\$) FROM unnest('{$types}'::text[]) AS type";
+
+	return {
+		setup => "DROP TABLE IF EXISTS $name; CREATE TABLE $name (id uuid PRIMARY KEY, total numeric DEFAULT 0)",
+		create => "SELECT projection_daemon.create_table_projection('$name', '$name', ($rules))",
+		actual => "SELECT id, total FROM $name",
+		expected => sub { "SELECT stream_id, sum($AMOUNT) FROM $_[0] AS e WHERE type = ANY ('{$types}') GROUP BY 1" }
 	};
 }
 
 sub projection
 {
 	my ($kind, %option) = @_;
-	my %kinds = (table => \&table, shape => \&shape, evolve => \&evolve, handler => \&handler);
+	my %kinds = (table => \&table, totals => \&totals, shape => \&shape, evolve => \&evolve, handler => \&handler);
 
 	return $kinds{$kind}->(%option);
 }

@@ -9,7 +9,7 @@ use Bench::Util qw(thousands);
 
 # An append as Marten makes it, which needs neither .NET nor the library.
 my $OPEN_ACCOUNT = <<'SQL';
-CREATE FUNCTION open_account(tenant text, owner text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION open_account(tenant text, owner text, kind text DEFAULT 'account_opened') RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
 	stream uuid := gen_random_uuid();
 	sequence text := 'mt_events_sequence' || CASE tenant WHEN '*DEFAULT*' THEN '' ELSE '_' || tenant END;
@@ -17,7 +17,7 @@ BEGIN
 	INSERT INTO mt_streams (tenant_id, id, version) VALUES (tenant, stream, 1);
 	INSERT INTO mt_events (seq_id, id, stream_id, version, data, type, "timestamp", tenant_id, mt_dotnet_type)
 	VALUES (nextval(sequence), gen_random_uuid(), stream, 1,
-		jsonb_build_object('Owner', owner, 'Currency', 'EUR', 'Amount', 1), 'account_opened', now(), tenant,
+		jsonb_build_object('Owner', owner, 'Currency', 'EUR', 'Amount', 1), kind, now(), tenant,
 		'Bench.AccountOpened, Bench');
 END $$
 SQL

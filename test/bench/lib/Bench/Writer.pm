@@ -11,20 +11,28 @@ use Exporter 'import';
 use File::Temp;
 use IPC::Run ();
 
-our @EXPORT_OK = qw(start_pgbench await_writer finish_pgbench append_steadily delays percentiles);
+our @EXPORT_OK = qw(start_script start_pgbench await_writer finish_pgbench append_steadily delays percentiles);
 
-# Starts appending for $tenant, an SQL expression, in the background.
-sub start_pgbench
+# Starts pgbench on a statement, in the background.
+sub start_script
 {
-	my ($bench, $tenant, $owner, @options) = @_;
+	my ($bench, $statement, @options) = @_;
 	my $writer = { script => File::Temp->new };
 
 	$bench->spoil_store;
-	write_file("$writer->{script}", "SELECT open_account($tenant, '$owner')");
+	write_file("$writer->{script}", $statement);
 	$writer->{harness} = IPC::Run::start(
 		[ qw(pgbench -n -M prepared -f), "$writer->{script}", @options, $bench->{server}->conninfo ],
 		'>', \$writer->{output}, '2>&1');
 	return $writer;
+}
+
+# Starts appending for $tenant, an SQL expression.
+sub start_pgbench
+{
+	my ($bench, $tenant, $owner, @options) = @_;
+
+	return start_script($bench, "SELECT open_account($tenant, '$owner')", @options);
 }
 
 # Returns once table $events has an event of owner "live".

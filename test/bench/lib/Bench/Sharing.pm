@@ -1,0 +1,247 @@
+package Bench::Sharing;
+
+# The parts that ask what an event costs when there are many projections.
+
+use strict;
+use warnings;
+
+use Bench::Model qw(projection);
+use Bench::Util qw(poll thousands timed);
+use Bench::Writer qw(start_pgbench start_script finish_pgbench delays percentiles);
+use List::Util qw(max);
+use Time::HiRes qw(sleep);
+
+my $KINDS = 20;
+my $COUNTERS = q{SELECT pg_current_wal_insert_lsn() - '0/0', pg_snapshot_xmax(pg_current_snapshot())};
+my %COSTS = (wal => [ 'WAL', 'bytes/event' ], xids => [ 'transaction ids', 'per event' ], delay => [ 'delay', 'ms' ]);
+
+# The handler that fills table "seen", and others that take the same events or none.
+sub handlers
+{
+	my ($count, $all_take) = @_;
+
+	return projection('handler'), map { projection('handler', name => "seen_$_", $all_take ? () : (types => "other_$_")) } 2 .. $count;
+}
+
+sub start_caught_up
+{
+	my ($bench, $spec, @projections) = @_;
+
+	$bench->spoil_store;
+	$bench->store(%{$spec});
+	$bench->prepare(@projections);
+	$bench->start_ours(@projections);
+	$bench->await_ours if @projections;
+	return;
+}
+
+sub append_for
+{
+	my ($bench, $owner, $rate, $seconds) = @_;
+	my $tenants = $bench->{store}{tenants};
+	my $tenant = $tenants ? "'t' || (1 + floor(random() * $tenants))" : q{'*DEFAULT*'};
+	my $events = max(100, $bench->scaled($rate * $seconds));
+
+	finish_pgbench(start_pgbench($bench, $tenant, $owner, '-R', $rate, '-t', $events));
+
+	# Positions that are recorded late belong to the cost.
+	sleep 1;
+	return $events;
+}
+
+# What 100 appends a second cost the whole server, the appends included.
+sub measure_costs
+{
+	my ($bench) = @_;
+
+	# The first change of a page logs all of it, and each tenant has pages of its own.
+	$bench->{server}->connect_anew->run('VACUUM (ANALYZE)');
+	append_for($bench, 'warm-up', 100, $bench->{store}{tenants} ? 25 : 3);
+
+	my @before = $bench->{server}->session->row($COUNTERS);
+	my $events = append_for($bench, 'live', 100, 10);
+	my @after = $bench->{server}->session->row($COUNTERS);
+	my %found = (wal => ($after[0] - $before[0]) / $events, xids => ($after[1] - $before[1]) / $events);
+
+	poll(60, sub { $bench->sql('SELECT count(*) >= (SELECT count(*) FROM mt_events) FROM seen') eq 't' });
+	($found{delay}) = percentiles($bench, delays('live'));
+	return \%found;
+}
+
+sub our_costs
+{
+	my ($bench, $spec, @projections) = @_;
+
+	start_caught_up($bench, $spec, @projections);
+
+	my $found = measure_costs($bench);
+	$bench->{store}->check($_) for @projections[ 0, -1 ];
+	return $found;
+}
+
+sub martens_costs
+{
+	my ($bench, $count) = @_;
+	my $store = $bench->store(events => 1000);
+	my $daemon = $bench->launch_marten(projection => 'handler', others => $count - 1);
+
+	$bench->catch_up_marten($daemon, projection('handler'), 5000, $count * $store->size);
+
+	my $found = measure_costs($bench);
+	$store->check(projection('handler'));
+	return $found;
+}
+
+# A row for each cost.  %targets has the highest ratios.
+sub report_costs
+{
+	my ($bench, $work, $found, $against, %targets) = @_;
+
+	for my $cost (qw(wal xids delay))
+	{
+		$bench->{report}->compare(
+			work => "$work: $COSTS{$cost}[0]",
+			unit => $COSTS{$cost}[1],
+			ours => $found->[0]{$cost},
+			against => $against,
+			theirs => $found->[1]{$cost},
+			at_most => $targets{$cost});
+	}
+	return;
+}
+
+sub hundred
+{
+	my ($bench) = @_;
+	my ($one, $hundred, $twenty) = map { our_costs($bench, { events => 1000 }, handlers(@{$_})) } [1], [100], [ 20, 1 ];
+	my $marten = $bench->{with_marten} ? martens_costs($bench, 100) : {};
+
+	report_costs($bench, '100 projections, one takes the event', [ $hundred, $one ], 'one', wal => 2, xids => 1.5, delay => 1.5);
+	report_costs($bench, 'the same', [ $hundred, $marten ], 'Marten');
+	report_costs($bench, '20 projections, all take it', [ $twenty, $one ], 'one', xids => 2);
+	return;
+}
+
+sub spread
+{
+	my ($bench) = @_;
+	my $tenants = $bench->scaled(500);
+	my @found = map { our_costs($bench, { tenants => $tenants, events => 20 }, handlers($_)) } 20, 1;
+
+	report_costs($bench, "$tenants tenants, 20 projections, one takes it", \@found, 'one', wal => 4);
+	return;
+}
+
+# Each stream has its own type of event, as each kind of aggregate has.
+sub twentieths
+{
+	my ($bench) = @_;
+	my $store = $bench->standard_store;
+	my @parts = map { projection('totals', name => "totals_$_", types => "kind_$_") } 0 .. $KINDS - 1;
+
+	$bench->spoil_store;
+	$bench->sql("UPDATE mt_events SET type = 'kind_' || seq_id % $KINDS; VACUUM FULL mt_events; VACUUM (FREEZE, ANALYZE) mt_events; CHECKPOINT");
+
+	my $whole = $bench->time_ours(projection('totals', name => 'totals', types => join q{,}, map { "kind_$_" } 0 .. $KINDS - 1));
+	my $together = $bench->median_of_runs(
+		sub {
+			$bench->prepare(@parts);
+			return timed(sub { $bench->start_ours(@parts); $bench->await_ours });
+		});
+	$store->check($_) for @parts;
+	$bench->{report}->compare(
+		work => "$KINDS projections catching up, each on its twentieth of the types",
+		unit => 's',
+		ours => $together,
+		against => 'one that takes all',
+		theirs => $whole,
+		at_most => 3);
+	return;
+}
+
+sub append_flat_out
+{
+	my ($bench, @projections) = @_;
+	my $append = "SELECT open_account('*DEFAULT*', 'live', 'kind_' || floor(random() * $KINDS))";
+
+	start_caught_up($bench, { events => 1000 }, @projections);
+	return finish_pgbench(start_script($bench, $append, qw(-c 4 -T), max(4, $bench->scaled(20))));
+}
+
+# A lag that grew would make the median delay of the second half three times that of the first.
+sub flood
+{
+	my ($bench) = @_;
+	my @projections = map {
+		projection('handler', name => $_ ? "seen_$_" : 'seen', types => sprintf 'kind_%d,kind_%d,kind_%d', map { $_ % $KINDS } $_ .. $_ + 2)
+	} 0 .. $KINDS - 1;
+	my $plain = append_flat_out($bench);
+	my $rate = append_flat_out($bench, @projections);
+
+	$bench->await_ours;
+	$bench->{store}->check($_) for @projections;
+
+	my $halves = 'SELECT *, ntile(2) OVER (ORDER BY committed_at) AS half FROM (' . delays('live') . ') AS d';
+	my ($early, $late) = map { [ percentiles($bench, "SELECT * FROM ($halves) AS h WHERE half = $_") ] } 1, 2;
+
+	$bench->{report}->compare(
+		work => "four writers, $KINDS projections, three take each event: delay in the second half",
+		unit => 'ms',
+		ours => $late->[0],
+		against => 'the first',
+		theirs => $early->[0],
+		at_most => 1.5);
+	$bench->{report}->observe(work => 'the same: p99', ours => $late->[1], unit => 'ms');
+	$bench->{report}->compare(work => 'the same: append rate', unit => 'appends/s', ours => $rate, against => 'no projections', theirs => $plain);
+	return;
+}
+
+sub old_snapshot
+{
+	my ($bench) = @_;
+	my @projections = handlers(10, 1);
+	my $reader;
+
+	start_caught_up($bench, { events => 1000 }, @projections);
+	append_for($bench, 'warm-up', 200, 3);
+	append_for($bench, 'without', 200, 10);
+	$reader = $bench->{server}->connect_anew;
+	$reader->run('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM mt_streams');
+	append_for($bench, 'warm-up', 200, 50);
+	append_for($bench, 'live', 200, 10);
+	$reader->run('COMMIT');
+	$bench->{store}->check($_) for @projections;
+	$bench->{report}->compare(
+		work => '10 projections, 200 appends/s, a snapshot 60 s old: delay',
+		unit => 'ms',
+		ours => (percentiles($bench, delays('live')))[0],
+		against => 'without it',
+		theirs => (percentiles($bench, delays('without')))[0],
+		at_most => 2);
+	return;
+}
+
+sub one_stream
+{
+	my ($bench) = @_;
+	my $projection = projection('table');
+	my @sizes = map { $bench->scaled($_) } 100_000, 25_000;
+	my @costs;
+
+	$projection->{setup} .= '; CREATE UNIQUE INDEX ON balances (owner)';
+	for my $events (@sizes)
+	{
+		$bench->store(events => $events, stream_length => $events);
+		push @costs, 1e6 * $bench->time_ours($projection) / $events;
+	}
+	$bench->{report}->compare(
+		work => thousands($sizes[0]) . ' events of one stream, a second unique index',
+		unit => 'us/event',
+		ours => $costs[0],
+		against => thousands($sizes[1]) . ' events',
+		theirs => $costs[1],
+		at_most => 1.3);
+	return;
+}
+
+1;
