@@ -129,8 +129,7 @@ public record Settings(string Connection)
                 projections.CompositeProjectionFor(name, books =>
                 {
                     books.Add(new AccountProjection());
-                    books.Add(new BranchProjection());
-                    books.Add(new Ledger(), 2);
+                    books.Add(new BranchProjection(), 2);
                 });
                 break;
             case "Account from first run":

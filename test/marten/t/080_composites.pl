@@ -8,7 +8,7 @@ use Test::More;
 
 start_marten();
 
-my @members = qw(Account Branch Ledger);
+my @members = qw(Account Branch);
 my ($join, $drop) = guide_blocks('text', 'Composites');
 my $rows = q{FROM mt_event_progression WHERE name ~ ':All'};
 
@@ -18,7 +18,7 @@ sub all_advance
 	my $goal = 30 + $app->sql('SELECT max(seq_id) FROM mt_events');
 
 	return $app->eventually("SELECT string_agg(name, ' ' ORDER BY name), min(last_seq_id) > $goal $rows",
-		'Account:All Books:All Branch:All Ledger:All|t', $name);
+		'Account:All Books:All Branch:All|t', $name);
 }
 
 my $writer = MartenTest->new(tenancy => 'single', reads => ['Books']);
@@ -42,7 +42,10 @@ all_advance($writer, 'Marten takes it back');
 
 $writer->finish_writers;
 $writer->equals_live('mt_doc_account', 'live_accounts', 'the aggregate equals live aggregation');
-$writer->counts_each_deposit_once('single');
+$writer->same_rows(
+	q{SELECT id, (data->'Cash')::integer FROM mt_doc_branch},
+	q{SELECT data->>'Branch', sum((data->'Amount')::integer) FROM mt_events WHERE type = 'deposited' GROUP BY 1},
+	'the second stage sums each event once');
 $_->stop for $host, $writer;
 
 done_testing();
