@@ -242,7 +242,7 @@ find_passable(const Batch *batch)
 
 	return cursor != NULL && cursor->kind == CURSOR_LIVE &&
 				   cursor->upto - cursor->position <= CAUGHT_UP && shard->state == SHARD_LIVE &&
-				   !tracker_is_outdated(shard) && interest_is_selective(shard->projection)
+				   interest_is_selective(shard->projection)
 			   ? cursor
 			   : NULL;
 }

@@ -7,8 +7,13 @@
 
 #include "agent/apply.h"
 
-/* A shard that is no further behind than this many numbers counts as caught up. */
-#define CAUGHT_UP 20000
+/* Whether a shard shares its transactions with others. */
+typedef enum Sharing
+{
+	SHARES,
+	ALONE_FOR_NOW, /* until it has caught up */
+	ALONE_AS_SLOW  /* until it has done so by applying events quickly */
+} Sharing;
 
 typedef enum BatchOutcome
 {

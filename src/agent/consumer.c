@@ -7,11 +7,14 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "postmaster/bgworker.h"
+#include "utils/portal.h"
 #include "utils/snapmgr.h"
 
 #include "agent/consumer.h"
 #include "applier/composite.h"
 #include "applier/handler.h"
+#include "base/settings.h"
 #include "fold/fold.h"
 
 /* The appliers whose owners we have become: one, or a composite and its stage. */
@@ -135,6 +138,10 @@ void
 consumer_leave(Applier *applier)
 {
 	Assert(consumer_active() == applier);
+	/* The next owner could fetch from a cursor that is left open.  A session's are its caller's. */
+	if (MyBgworkerEntry != NULL && strcmp(MyBgworkerEntry->bgw_library_name, EXTENSION_NAME) == 0 &&
+		!ThereAreNoReadyPortals())
+		PortalHashTableDeleteAll();
 	depth--;
 	PopActiveSnapshot();
 	role_leave(&applier->scope);

@@ -90,9 +90,11 @@ take_results(Driver *driver, const Batch *batch)
 	driver->retry_at = shard->next_retry_at;
 	driver->failure = shard->failure;
 	if (applied->events > 0 && applied->took / applied->events >= SLOW_EVENT)
-		driver->alone = true;
-	else if (batch->outcome == BATCH_DONE && (applied->events > 0 || shard->state == SHARD_STOPPED))
-		driver->alone = false;
+		driver->sharing = ALONE_AS_SLOW;
+	else if (batch->outcome == BATCH_DONE &&
+			 (applied->events > 0 || driver->sharing == ALONE_FOR_NOW ||
+			  shard->state == SHARD_STOPPED))
+		driver->sharing = SHARES;
 	if (!batch->moved)
 		return;
 
@@ -128,7 +130,8 @@ run_batch(void *arg)
 	Lane *lane = claim_shard(driver, &projection);
 	Batch batch;
 
-	driver->alone &= lane != NULL || driver->locked_out;
+	if (lane == NULL && !driver->locked_out)
+		driver->sharing = SHARES;
 	if (lane == NULL)
 		return;
 	if (!driver->options.manual)
@@ -239,7 +242,8 @@ run_group(void *arg)
 
 		if (member->projection != NULL)
 			take_results(driver, &member->batch);
-		driver->alone |= member->heavy;
+		if (member->heavy && driver->sharing == SHARES)
+			driver->sharing = ALONE_FOR_NOW;
 	}
 }
 

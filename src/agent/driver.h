@@ -17,8 +17,7 @@ typedef struct Driver
 	uint64 lane_id;
 	volatile uint64 *running; /* in a group, gets the id of the projection at work, or 0 */
 
-	/* It has lately been too slow to share a transaction.  The batch may change that. */
-	bool alone;
+	Sharing sharing; /* the batch may change it */
 
 	/* Set: there is no batch, and this is recorded.  Afterwards, what the shard has paused on. */
 	Failure failure;

@@ -112,7 +112,10 @@ static int64
 apply_chunk(const Reading *reading, List *members)
 {
 	int64 longest = 0;
+	bool all_buffer = true;
 
+	foreach_ptr(Member, member, members)
+		all_buffer &= member->applier->buffers;
 	foreach_ptr(Member, member, members)
 	{
 		int64 before = member->batch.applied.took;
@@ -122,6 +125,9 @@ apply_chunk(const Reading *reading, List *members)
 			continue;
 		began = begin_call(reading, member);
 		member->applier->apply(member->applier, member->selector->events, member->selector->count);
+		/* Its row locks do not keep out the other members, whose code may write the same rows. */
+		if (!all_buffer && member->applier->flush != NULL)
+			member->applier->flush(member->applier);
 		member->batch.applied.events += member->selector->count;
 		end_call(reading, member, began);
 		longest = Max(longest, member->batch.applied.took - before);
@@ -203,15 +209,15 @@ read_and_apply(void *arg)
 }
 
 /*
- * Chooses among the planned members those that can be served by one read.  If any
- * is live, those with a backlog come another time.  Backlogs that lie far apart
- * all do, and the scheduler then knows their positions.
+ * Chooses among the planned members those that can be served by one read: the
+ * furthest, and those near it.  The others come another time.
  */
 static Reading
 choose_takers(BatchGroup *group, List *planned)
 {
 	Reading reading = {.group = group, .after = PG_INT64_MAX};
 	List *behind = NIL;
+	List *near = NIL;
 	int64 furthest = 0;
 
 	foreach_ptr(Member, member, planned)
@@ -233,13 +239,18 @@ choose_takers(BatchGroup *group, List *planned)
 
 	foreach_ptr(Member, member, reading.takers)
 	{
-		reading.after = Min(reading.after, cursor_of(member)->position);
 		reading.upto = Max(reading.upto, cursor_of(member)->upto);
 		furthest = Max(furthest, cursor_of(member)->position);
 	}
-	if (reading.takers == behind && furthest - reading.after > CAUGHT_UP)
-		reading.takers = NIL;
 	reading.live = reading.upto - furthest <= LIVE_DISTANCE;
+	foreach_ptr(Member, member, reading.takers)
+	{
+		if (furthest - cursor_of(member)->position > (reading.live ? LIVE_DISTANCE : CAUGHT_UP))
+			continue;
+		near = lappend(near, member);
+		reading.after = Min(reading.after, cursor_of(member)->position);
+	}
+	reading.takers = near;
 	return reading;
 }
 

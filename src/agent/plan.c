@@ -8,6 +8,7 @@
 
 #include "agent/interest.h"
 #include "agent/plan.h"
+#include "base/locks.h"
 #include "base/names.h"
 #include "catalog/cache.h"
 #include "catalog/holes.h"
@@ -23,14 +24,34 @@ find_late_event(const Shard *shard)
 	return filled != NIL ? ((SeqRange *) linitial(filled))->first : PG_INT64_MAX;
 }
 
-/* Its position, or beyond that as far as no event concerns it. */
+/*
+ * Its position, or beyond that as far as no event concerns it.  Whoever changes
+ * what it takes first records that reach, so none is added while that is under way.
+ */
 static int64
 reach_alone(const Shard *shard, int64 upto)
 {
-	if (shard->state != SHARD_LIVE || shard->valid_until != ALWAYS_VALID ||
-		shard->position != shard->published || shard->lane->store->restored)
-		return shard->position;
-	return interest_next(shard->projection, shard->lane, shard->position, upto);
+	uint64 id = shard->projection->id;
+	int64 reach = shard->position;
+	Projection *current;
+
+	if (upto <= reach || shard->state != SHARD_LIVE || shard->valid_until != ALWAYS_VALID ||
+		shard->position != shard->published || shard->lane->store->restored ||
+		!interest_is_selective(shard->projection) || !locks_try(LOCK_PROJECTION, id, ShareLock))
+		return reach;
+	current = cache_find_projection(cache_get(), id);
+	if (current != NULL)
+		reach = interest_next(current, shard->lane, reach, Min(upto - reach, CAUGHT_UP) + reach);
+	locks_release(LOCK_PROJECTION, id, ShareLock);
+	return reach;
+}
+
+/* Has it applied all that it has passed, up to this number? */
+static bool
+is_whole(const Shard *shard, int64 seq_id)
+{
+	return shard->position <= shard->valid_until && shard->replay_tenants == NIL &&
+		   find_late_event(shard) > seq_id;
 }
 
 /*
@@ -48,13 +69,14 @@ plan_reach(const Shard *shard, int64 mark)
 	{
 		Projection *projection =
 			cache_find_identity(cache_get(), shard->lane->store, list_nth(earlier, i));
-		int64 other =
-			projection != NULL ? reach_alone(shard_read(projection, shard->lane), reach) : 0;
+		Shard *other = projection != NULL ? shard_read(projection, shard->lane) : NULL;
+		int64 other_reach;
 
 		CHECK_FOR_INTERRUPTS();
-		reach = Min(reach, other);
-		if (projection == NULL)
-			break;
+		if (other == NULL || !is_whole(other, reach))
+			return shard->position;
+		other_reach = reach_alone(other, reach);
+		reach = Min(reach, other_reach);
 		foreach_ptr(char, identity, projection->after)
 		{
 			if (!names_contain(earlier, identity))
@@ -68,8 +90,7 @@ plan_reach(const Shard *shard, int64 mark)
 bool
 plan_has_applied(const Shard *shard, int64 seq_id, int64 mark)
 {
-	return shard->position <= shard->valid_until && shard->replay_tenants == NIL &&
-		   plan_reach(shard, Min(seq_id, mark)) >= seq_id && find_late_event(shard) > seq_id;
+	return plan_reach(shard, Min(seq_id, mark)) >= seq_id && is_whole(shard, seq_id);
 }
 
 /* How far the projections that this one runs after let it go, and which says so. */

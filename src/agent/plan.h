@@ -8,6 +8,9 @@
 #include "catalog/shard.h"
 
 /* In the order in which a batch takes them. */
+/* A shard that is no further behind than this many numbers counts as caught up. */
+#define CAUGHT_UP 20000
+
 typedef enum CursorKind
 {
 	CURSOR_TENANTS, /* over the events of tenants that are rebuilt, while the position stands */

@@ -199,17 +199,23 @@ end_batch(Shard *shard, const Transition *batch)
 	publish(shard, LEDGER_SWAP, batch->position);
 }
 
-/* ON_PASS.  Nothing in our own row changes but the copy of the position, which may wait. */
+/* ON_PASS.  If nothing in our own row changes but the copy of the position, that may wait. */
 static void
 pass(Shard *shard, const Transition *batch)
 {
-	Assert(shard->state == SHARD_LIVE && shard->stored);
+	bool lazy = shard->lane->store->ledger->keeps_lazy && shard->stored &&
+				batch->holes_added == NIL && !tracker_is_outdated(shard);
+
+	Assert(shard->state == SHARD_LIVE);
+	if (!lazy)
+	{
+		end_batch(shard, batch);
+		return;
+	}
 	change_holes(shard, batch);
 	stamp_shard(shard);
-	shard->telemetry.lazy = shard->lane->store->ledger->keeps_lazy;
+	shard->telemetry.lazy = true;
 	write_ledger(shard, LEDGER_SWAP, batch->position);
-	if (!shard->telemetry.lazy)
-		shard_write(shard);
 }
 
 /*
@@ -236,6 +242,8 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 			shard->stop = transition->stop;
 			shard->replay_until = transition->replay_until;
 			change_holes(shard, transition);
+			foreach_ptr(Shard, predecessor, transition->predecessors)
+				skips_copy(predecessor, shard);
 			publish(shard, LEDGER_SET, transition->position);
 			return;
 		case ON_BATCH:

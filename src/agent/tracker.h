@@ -9,18 +9,18 @@
 
 typedef enum TransitionKind
 {
-	ON_START,	  /* a new projection's floor is "position"; also takes replay_until */
-	ON_TAKE_OVER, /* from a composite or its members: position, replay_until, stop, holes_added */
-	ON_BATCH,	  /* takes all that follows "position" in a Transition */
-	ON_PASS,	  /* the same for a live shard that had nothing to apply */
-	ON_FAILURE,	  /* a batch has been rolled back; the shard comes from shard_read_own() */
-	ON_MOVED,	  /* a batch has found that another writer, or a reset, has moved the position */
-	ON_SWITCH,	  /* an operator stops or starts it, as "stop" says */
-	ON_RETRY,	  /* its backoff is cut short */
-	ON_SKIP,	  /* the event that it has failed on is passed over, as "letter" */
-	ON_LETTERS,	  /* dead letters have been retried; takes applied, errors and settled */
-	ON_REWIND,	  /* to "position" */
-	ON_REBUILD,	  /* from "position" */
+	ON_START, /* a new projection's floor is "position"; also takes replay_until */
+	ON_TAKE_OVER, /* from a composite or its members: position, replay_until, stop, holes_added, predecessors */
+	ON_BATCH,	/* takes all that follows "position" in a Transition */
+	ON_PASS,	/* the same for a live shard that had nothing to apply */
+	ON_FAILURE, /* a batch has been rolled back; the shard comes from shard_read_own() */
+	ON_MOVED,	/* a batch has found that another writer, or a reset, has moved the position */
+	ON_SWITCH,	/* an operator stops or starts it, as "stop" says */
+	ON_RETRY,	/* its backoff is cut short */
+	ON_SKIP,	/* the event that it has failed on is passed over, as "letter" */
+	ON_LETTERS, /* dead letters have been retried; takes applied, errors and settled */
+	ON_REWIND,	/* to "position" */
+	ON_REBUILD, /* from "position" */
 	ON_REBUILD_TENANTS, /* from replay_seq_id */
 	ON_HAND_BACK,		/* it is given up, and another daemon may go on from its position */
 	ON_REMOVE			/* it is given up, position and all */
@@ -43,6 +43,7 @@ typedef struct Transition
 	bool recovered; /* an earlier failure is over */
 	double rate;
 	List *holes_removed;
+	List *predecessors; /* Shards, whose skips it inherits */
 	List *holes_added;
 	bool trim_holes;
 } Transition;

@@ -148,9 +148,13 @@ return_shard_as(const Projection *projection, const ShardReport *report, Functio
 static void
 return_shard(const ShardReport *report, void *fcinfo)
 {
-	return_shard_as(report->shard->projection, report, fcinfo);
-	foreach_ptr(Projection, member, report->shard->projection->members)
-		return_shard_as(member, report, fcinfo);
+	Projection *whole = report->shard->projection;
+
+	foreach_ptr(Projection, projection, lcons(whole, list_copy(whole->members)))
+	{
+		if (rights_may_inspect(projection))
+			return_shard_as(projection, report, fcinfo);
+	}
 }
 
 Datum
@@ -161,7 +165,11 @@ pd_list_shards(PG_FUNCTION_ARGS)
 	InitMaterializedSRF(fcinfo, 0);
 	foreach_ptr(Projection, projection, cache_get()->projections)
 	{
-		if (!rights_may_inspect(projection))
+		bool visible = rights_may_inspect(projection);
+
+		foreach_ptr(Projection, member, projection->members)
+			visible |= rights_may_inspect(member);
+		if (!visible)
 			continue;
 		if (store == NULL || store->store != projection->store)
 			store = report_store(projection->store);

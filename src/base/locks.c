@@ -46,6 +46,14 @@ locks_try(LockKind kind, uint64 id, LOCKMODE mode)
 	return LockAcquire(&tag, mode, false, true) != LOCKACQUIRE_NOT_AVAIL;
 }
 
+void
+locks_release(LockKind kind, uint64 id, LOCKMODE mode)
+{
+	LOCKTAG tag = make_tag(kind, id);
+
+	(void) LockRelease(&tag, mode, false);
+}
+
 bool
 locks_hold(LockKind kind, uint64 id, LOCKMODE mode)
 {

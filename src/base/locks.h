@@ -22,6 +22,7 @@ typedef enum LockKind
 
 extern void locks_take(LockKind kind, uint64 id, LOCKMODE mode);
 extern bool locks_try(LockKind kind, uint64 id, LOCKMODE mode);
+extern void locks_release(LockKind kind, uint64 id, LOCKMODE mode);
 extern bool locks_hold(LockKind kind, uint64 id, LOCKMODE mode);
 extern List *locks_list_holders(LockKind kind, uint64 id, LOCKMODE mode);
 extern int locks_find_waiter(LockKind kind, uint64 id, LOCKMODE mode);

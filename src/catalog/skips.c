@@ -60,6 +60,17 @@ skips_restore_letters(const Shard *shard, int64 after, int64 upto, List *skips)
 	}
 }
 
+/* To another shard of the same lane. */
+void
+skips_copy(const Shard *from, const Shard *to)
+{
+	shard_run(
+		from,
+		"INSERT INTO projection_daemon.shard_skip SELECT $1, $2, $4, seq_id, letter_id, letter"
+		" FROM projection_daemon.shard_skip WHERE " SHARD_KEY " ON CONFLICT DO NOTHING",
+		VALUES(value_text(to->projection->identity)));
+}
+
 void
 skips_remove(const Shard *shard, int64 seq_id)
 {

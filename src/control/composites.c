@@ -85,6 +85,27 @@ check_in_step(const Shard *shard, const Shard *first, bool has_letters)
 									: "Let it catch up, or pass rebuild => true."));
 }
 
+/* Of two lists of SeqRanges, which it may change. */
+static List *
+unite(List *left, List *right)
+{
+	List *united = NIL;
+
+	foreach_ptr(SeqRange, hole, event_merge_ranges(left, right))
+	{
+		SeqRange *last = united != NIL ? llast(united) : NULL;
+
+		if (last == NULL || hole->first > last->last)
+			united = lappend(united, hole);
+		else
+		{
+			last->last = Max(last->last, hole->last);
+			last->expires_at = Max(last->expires_at, hole->expires_at);
+		}
+	}
+	return united;
+}
+
 /* Gives the composite its shard on one lane, where its members stand. */
 static void
 take_over(Projection *composite, Lane *lane, List *with_letters, bool rebuild)
@@ -104,6 +125,11 @@ take_over(Projection *composite, Lane *lane, List *with_letters, bool rebuild)
 		if (!rebuild)
 			check_in_step(shard, first, names_contain(with_letters, identity));
 		start.position = Max(start.position, Min(shard_applied_upto(shard), shard->valid_until));
+		start.predecessors = lappend(start.predecessors, shard);
+
+		/* No member's hole has an event yet, so none can be applied twice. */
+		if (!rebuild)
+			start.holes_added = unite(start.holes_added, holes_read(shard));
 		start.replay_until = Max(start.replay_until, shard->replay_until);
 		if (shard->stop != STOP_INHERIT && start.stop != STOP_YES)
 			start.stop = shard->stop;
@@ -115,7 +141,7 @@ take_over(Projection *composite, Lane *lane, List *with_letters, bool rebuild)
 				errhint("Stop the daemon that runs this composite, or pass rebuild => true."));
 
 	composite->adopted |= own->has_entry;
-	start.holes_added = holes_read(first);
+
 	tracker_change_shard(own, &start);
 }
 
@@ -215,7 +241,8 @@ composites_drop(Projection *composite)
 							 .position = shard->position,
 							 .replay_until = shard->replay_until,
 							 .stop = shard->stop,
-							 .holes_added = holes_read(shard)};
+							 .holes_added = holes_read(shard),
+							 .predecessors = list_make1(shard)};
 		foreach_ptr(Projection, member, composite->members)
 		{
 			Projection parted = *member;

@@ -9,7 +9,6 @@
 #include "utils/guc.h"
 
 #include "agent/consumer.h"
-#include "agent/plan.h"
 #include "base/attempt.h"
 #include "base/clock.h"
 #include "base/names.h"

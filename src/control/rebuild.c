@@ -149,11 +149,30 @@ clear_parts(const Projection *projection, List *tenants)
 		clear_tables(list_nth(parts, i), tenants);
 }
 
+/* A composite without a floor of its own has that of its members, who must agree. */
 static int64
 lasting_floor(const Shard *shard)
 {
-	return shard->lane->store->ledger->read_floor(shard->lane->store, shard->projection->name,
-												  shard->lane->tenant);
+	const Lane *lane = shard->lane;
+	int64 floor =
+		lane->store->ledger->read_floor(lane->store, shard->projection->name, lane->tenant);
+
+	if (floor > 0)
+		return floor;
+	foreach_ptr(Projection, member, shard->projection->members)
+	{
+		int64 own = lane->store->ledger->read_floor(lane->store, member->name, lane->tenant);
+
+		if (foreach_current_index(member) > 0 && own != floor)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("the members of composite \"%s\" have different start floors",
+						   shard->projection->name),
+					errdetail("That of \"%s\" is " INT64_FORMAT
+							  ", and the one before it " INT64_FORMAT ".",
+							  member->name, own, floor));
+		floor = own;
+	}
+	return floor;
 }
 
 /*

@@ -15,7 +15,6 @@
 #include "agent/claim.h"
 #include "agent/dead_letters.h"
 #include "agent/high_water.h"
-#include "agent/plan.h"
 #include "base/attempt.h"
 #include "base/clock.h"
 #include "base/locks.h"

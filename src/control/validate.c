@@ -134,12 +134,19 @@ check_no_cycle(const Projection *projection)
 	Projection *stored = cache_find_identity(cache_get(), projection->store, projection->identity);
 	const Projection *whole =
 		stored != NULL && stored->kind == KIND_COMPOSITE ? stored : projection;
+	List *earlier_stages = NIL;
 	List *reached = NIL;
+
+	foreach_ptr(char, identity, whole->stages)
+	{
+		if (whole == projection || strcmp(identity, projection->identity) == 0)
+			break;
+		earlier_stages = lappend(earlier_stages, identity);
+	}
 
 	foreach_ptr(char, identity, projection->after)
 	{
-		if (whole == projection || strcmp(identity, projection->identity) == 0 ||
-			!names_contain(whole->stages, identity))
+		if (!names_contain(earlier_stages, identity))
 			reached = lappend(reached, identity);
 	}
 	for (int i = 0; i < list_length(reached); i++)

@@ -55,11 +55,16 @@ set_goals(List *choices, int64 sequence)
 								  "Pass tenant.");
 		foreach_ptr(Lane, lane, choice->lanes)
 		{
-			Goal *goal = palloc(sizeof(Goal));
+			int64 seq_id = sequence >= 0 ? sequence : scan_last_event(lane, PG_INT64_MAX, NULL);
 
-			*goal = (Goal){choice->projection->id, lane->tenant,
-						   sequence >= 0 ? sequence : scan_last_event(lane, PG_INT64_MAX, NULL)};
-			goals = lappend(goals, goal);
+			/* A composite may be dropped or created meanwhile, and its members stay. */
+			foreach_ptr(Projection, part, projection_parts(choice->projection))
+			{
+				Goal *goal = palloc(sizeof(Goal));
+
+				*goal = (Goal){part->id, lane->tenant, seq_id};
+				goals = lappend(goals, goal);
+			}
 		}
 	}
 	return goals;
@@ -136,7 +141,7 @@ find_stale(Wait *wait, const Goal *goal)
 	if (lane == NULL)
 		return NULL;
 	mark = marks_read(lane);
-	shard = shard_read(projection, lane);
+	shard = shard_read(projection_runner(projection), lane);
 	if (has_reached(shard, &mark, goal->seq_id) || (shard->state == SHARD_STOPPED && !wait->named))
 		return NULL;
 	check_can_succeed(wait, shard, &mark, goal->seq_id);

@@ -282,7 +282,10 @@ conclude(Job *job, const Driver *driver, Wakes *followers)
 {
 	TaskKey follower = job->key;
 
-	job->alone = driver->alone || driver->outcome == BATCH_ALONE || driver->outcome == BATCH_PAUSED;
+	job->sharing = driver->sharing;
+	if (job->sharing == SHARES &&
+		(driver->outcome == BATCH_ALONE || driver->outcome == BATCH_PAUSED))
+		job->sharing = ALONE_FOR_NOW;
 	job->position = driver->reached;
 	foreach_ptr(uint64, id, driver->followers)
 	{
@@ -329,7 +332,7 @@ jobs_run_shards(Job *jobs, int count, Wakes *followers)
 							  .projection_id = jobs[i].key.projection,
 							  .lane_id = jobs[i].key.lane,
 							  .running = &my_slot->task.projection,
-							  .alone = jobs[i].alone,
+							  .sharing = jobs[i].sharing,
 							  .reached = jobs[i].position};
 	if (jobs[0].flags & WAKE_EXITED)
 		drivers[0].failure = failure_of_exit(jobs[0].exit_seq_id);

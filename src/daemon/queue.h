@@ -6,9 +6,7 @@
 #define PD_QUEUE_H
 
 #include "base/clock.h"
-#include "catalog/projection.h"
 #include "daemon/shared.h"
-#include "store/lane.h"
 
 /* Live tasks give way to a backlog after this long. */
 #define BACKLOG_PATIENCE MSECS(20)

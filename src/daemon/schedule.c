@@ -8,7 +8,6 @@
  */
 #include "postgres.h"
 
-#include "agent/batch.h"
 #include "base/settings.h"
 #include "daemon/schedule.h"
 
@@ -46,7 +45,7 @@ start_task(WorkerSlot *slot, Task *task)
 			   .flags = task->flags,
 			   .exit_seq_id = task->exit_seq_id,
 			   .from_backlog = task->state == TASK_BACKLOG,
-			   .alone = task->alone,
+			   .sharing = task->sharing,
 			   .position = task->position,
 			   .lazy_since = task->lazy_since};
 
@@ -60,7 +59,7 @@ start_task(WorkerSlot *slot, Task *task)
 static bool
 may_share(const Task *task)
 {
-	return task->key.projection != 0 && !task->alone && !(task->flags & WAKE_EXITED);
+	return task->key.projection != 0 && task->sharing == SHARES && !(task->flags & WAKE_EXITED);
 }
 
 /* Starts the task, and those of its queue that can share its transaction.  Returns how many. */
@@ -146,7 +145,7 @@ finish_task(Database *database, const Job *job)
 
 	dlist_delete(&task->link);
 	task->flags |= job->again_flags;
-	task->alone = job->alone;
+	task->sharing = job->sharing;
 	task->position = job->position;
 	task->lazy_since = job->lazy_since;
 	if (!job->at_once)
@@ -158,7 +157,7 @@ finish_task(Database *database, const Job *job)
 		queue_make_ready(database, task, !(task->flags & WAKE_BULK));
 	else if (job->due != 0)
 		queue_make_waiting(database, task, job->due, job->firm);
-	else if (job->alone)
+	else if (job->sharing != SHARES)
 		queue_make_waiting(database, task, GetCurrentTimestamp() + ALONE_MEMORY, false);
 	else
 		hash_search(shared_tasks, &job->key, HASH_REMOVE, NULL);

@@ -19,7 +19,7 @@ typedef struct Job
 	bool from_backlog;
 
 	/* As in Task, and written back. */
-	bool alone;
+	Sharing sharing;
 	int64 position;
 	TimestampTz lazy_since;
 

@@ -15,6 +15,8 @@
 #include "storage/lwlock.h"
 #include "utils/hsearch.h"
 
+#include "agent/batch.h"
+
 #define MAX_DATABASES 8192
 
 /* Only shards and marks with work take an entry.  Beyond this, sweeps find the rest. */
@@ -50,10 +52,10 @@ typedef struct Task
 	dlist_node link;
 	TaskState state;
 	uint8 flags;
-	bool woken;				/* since it was last taken */
-	bool behind;			/* a shard with a backlog, which a commit does not make live */
-	bool firm;				/* only WAKE_FORCE cuts its wait short */
-	bool alone;				/* a shard that shares no transaction with others */
+	bool woken;	 /* since it was last taken */
+	bool behind; /* a shard with a backlog, which a commit does not make live */
+	bool firm;	 /* only WAKE_FORCE cuts its wait short */
+	Sharing sharing;
 	int64 position;			/* of a shard with a backlog, so that others near it can join */
 	TimestampTz lazy_since; /* a mark has left shards behind since then */
 	TimestampTz due;		/* if it is waiting */

@@ -157,4 +157,32 @@ scenario 'backlogs share a read, each from its own position' => sub {
 	is_sql("SELECT sum(n), max(last) FROM t$_", (10_000 - 1000 * $_) . '|' . (30_000 - (3 - $_) % 3), "T$_ has its events") for 0 .. 2;
 };
 
+scenario 'a handler updates a row that a fold of its group has loaded' => sub {
+	new_store();
+	sql(q{
+		CREATE TABLE totals (id text PRIMARY KEY, n int DEFAULT 0);
+		CREATE FUNCTION bonus(e event) RETURNS void LANGUAGE sql AS $$ UPDATE totals SET n = n + 100 $$;
+		INSERT INTO totals VALUES ('s', 0);
+		SELECT create_table_projection('A', 'totals', '{"noted": "n = n + 1"}', keep_rows => true);
+		SELECT create_subscription('B', 'bonus')});
+	for (1 .. 5)
+	{
+		append_events(1);
+		settle();
+	}
+	is_sql('SELECT n FROM totals', '505', 'no update is lost');
+};
+
+scenario 'a cursor that a handler leaves open' => sub {
+	new_store();
+	subscribe($_) for qw(A B);
+	sql(q{
+		CREATE TABLE found (statement text);
+		INSERT INTO trap SELECT handler, NULL, n, $a$DO $$ DECLARE c refcursor; BEGIN
+			INSERT INTO found SELECT statement FROM pg_cursors WHERE statement = 'SELECT 42';
+			OPEN c FOR SELECT 42; END $$ $a$ FROM generate_series(1, 50) n, unnest('{a, b}'::text[]) handler});
+	share_again('they share a commit', qw(a b));
+	is_sql('SELECT count(*) FROM found', '0', 'but no cursors');
+};
+
 done_testing();

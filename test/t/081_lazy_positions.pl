@@ -128,4 +128,60 @@ scenario 'an old snapshot does not make positions dearer to find' => sub {
 	exact('audit', 'and finds the right one');
 };
 
+scenario 'no position is in effect while the definition is being changed' => sub {
+	new_store();
+	subscribe('Rare', q{event_types => '{other}'});
+	settle();
+	my $change = begin_transaction(q{SELECT create_subscription('Rare', 'rare', replace => true)});
+	append_events(1);
+	await('mark = 1 FROM high_water');
+	is_sql(q{SELECT wait_for_non_stale('Rare', timeout => '50ms', raise => false)}, 'f', 'a wait goes on');
+	end_transaction($change);
+	exact('rare', 'until the new definition has taken the event');
+};
+
+scenario 'a row that is deleted after a hole was passed' => sub {
+	new_store(append_mode => 'rich');
+	subscribe('Rare', q{event_types => '{noted}'});
+	becomes(progression('Rare'), 'Rare:All=0', 'the shard starts');
+	sql(qq{SELECT nextval('es.mt_events_sequence'); $OTHER});
+	becomes(progression('Rare'), 'Rare:All=2', 'and passes the hole');
+	sql(q{BEGIN; DELETE FROM es.mt_event_progression WHERE name = 'Rare:All'; SELECT insert_event(1); COMMIT});
+	append_events(1);
+	becomes(delivered('rare'), '1 3', 'the late event comes once');
+};
+
+scenario 'a lazy shard between two others' => sub {
+	new_store(tenancy => 'conjoined');
+	recorder('head');
+	sql(q{SELECT create_projection('Head', 'head', tables => '{head}', on_error => 'pause')});
+	subscribe('Rare', q{event_types => '{other}', after => '{Head}', paused => true});
+	append_events(3, 't');
+	settle('Head');
+	set_trap('head', 1);
+	sql(q{SELECT rebuild('Head', tenant => 't'); SELECT resume('Rare')});
+	is_sql(shard('Rare:All', 'last_seq_id'), '0', 'does not overtake the rebuild of a tenant');
+};
+
+scenario 'a shard without events joins again' => sub {
+	my $commits = q{SELECT count(DISTINCT xmin::text) FROM es.mt_event_progression WHERE name ~ ':All'};
+	my $seq_id = 1;
+
+	new_store();
+	configure('projection_daemon.heartbeat_interval', '0');
+	subscribe($_, q{event_types => '{other}'}) for qw(One Two);
+	await(q{count(*) = 2 FROM es.mt_event_progression WHERE name ~ ':All'});
+	my $holder = freeze_position('One');
+	append_events(1);
+	becomes(progression('Two'), 'Two:All=1', 'the other is not held up by its locked row');
+	end_transaction($holder);
+	while ($seq_id++ < 10)
+	{
+		append_events(1);
+		await("count(*) = 2 FROM es.mt_event_progression WHERE last_seq_id = $seq_id AND name ~ ':All'");
+		last if sql($commits) eq '1';
+	}
+	is_sql($commits, '1', 'later they share a commit');
+};
+
 done_testing();

@@ -94,4 +94,60 @@ scenario 'a tenant that comes later' => sub {
 	becomes(progression($_), "$_:All:a=0 $_:All:b=0 $_:All:c=2", "and has a row for $_") for qw(Shop Prices Sales);
 };
 
+scenario 'a wait outlasts the composite' => sub {
+	new_store();
+	subscribe($_, q{on_error => 'pause'}) for qw(One Two);
+	sql(q{SELECT create_composite('Both', '{One, Two}')});
+	set_trap('one', 1);
+	append_events(1);
+	my $wait = launch(q{SELECT wait_for_non_stale('One', timeout => '2s', raise => false)});
+	await_waiting();
+	sql(q{SELECT drop_composite('Both')});
+	is($wait->(), 'f', 'and still waits for its member');
+};
+
+scenario 'what members bring with them' => sub {
+	new_store(append_mode => 'rich');
+	subscribe('Two');
+	sql(q{SELECT nextval('es.mt_events_sequence');} . append_sql(1));
+	becomes(progression('Two'), 'Two:All=2', 'a hole is passed');
+	subscribe('One', q{start_from => 'present'});
+	sql(q{SELECT create_composite('Both', '{One, Two}'); SELECT insert_event(1)});
+	becomes(delivered('two'), '2 1', 'its late event comes');
+	refuses(q{SELECT create_subscription('One', 'one', after => '{Two}', replace => true)},
+		qr/after itself/, 'a stage cannot run after a later one');
+};
+
+scenario 'floors and skips hold in a rebuild' => sub {
+	new_store();
+	append_events(5);
+	sql(q{
+		CREATE TABLE IF NOT EXISTS es.mt_event_projection_floors (name text, tenant_id text, floor bigint);
+		INSERT INTO es.mt_event_projection_floors VALUES ('One', '', 2), ('Two', '', 2)});
+	recorder($_) for qw(one two);
+	set_trap('one', 4);
+	sql(qq{SELECT create_projection('$_', '\L$_\E', tables => '{\L$_\E}', on_error => 'pause')}) for qw(One Two);
+	await(q{pause_reason IS NOT NULL FROM shards WHERE shard = 'One:All'});
+	sql(q{SELECT skip_event('One', 4); SELECT create_composite('Both', '{One, Two}', rebuild => true)});
+	becomes(delivered('one'), '3 5', 'of the composite');
+	sql(q{UPDATE es.mt_event_projection_floors SET floor = 1 WHERE name = 'Two'});
+	refuses(q{SELECT rebuild('Both')}, qr/different start floors/, 'unless the floors differ');
+};
+
+scenario 'a member of another role' => sub {
+	new_store();
+	subscribe('Two');
+	sql(q{
+		CREATE ROLE carol;
+		GRANT USAGE ON SCHEMA es, projection_daemon TO carol;
+		GRANT SELECT ON es.mt_events TO carol;
+		CREATE FUNCTION own(e event) RETURNS void LANGUAGE plpgsql AS $$ BEGIN ASSERT current_user = 'carol'; END $$;
+		SET ROLE carol; SELECT create_subscription('Own', 'own'); RESET ROLE});
+	refuses(q{SET ROLE carol; SELECT create_composite('Both', '{Own, Two}')}, qr/42501/, 'cannot take in the others');
+	sql(q{SELECT create_composite('Both', '{Own, Two}')});
+	append_events(1);
+	exact('two', 'runs as its owner');
+	is_sql('SET ROLE carol; SELECT shard FROM shards; RESET ROLE', 'Own:All', 'who sees its row');
+};
+
 done_testing();
