@@ -29,9 +29,10 @@ WHERE c.relkind = 'p' OR pg_relation_size(c.oid) > 0;
  * Gives a function further arguments or result columns, at the end.  It is
  * changed in place: dropping it would lose its privileges, and fail where an
  * application's view or function calls it.  Stored calls get the defaults when
- * they are planned, and ignore columns that they do not know.
+ * they are planned, and ignore columns that they do not know.  The existing
+ * arguments that match "optional" get the default NULL.
  */
-CREATE PROCEDURE extend_functions(pattern text, arguments text, result text DEFAULT NULL)
+CREATE PROCEDURE extend_functions(pattern text, arguments text, result text DEFAULT NULL, optional text DEFAULT '^!')
 LANGUAGE plpgsql AS $$
 DECLARE
 	existing oid;
@@ -41,13 +42,13 @@ BEGIN
 		WHERE pronamespace = 'projection_daemon'::regnamespace AND proname ~ pattern
 	LOOP
 		EXECUTE format('CREATE FUNCTION extended(%s) RETURNS %s LANGUAGE plpgsql AS %L',
-			concat_ws(', ', nullif(pg_get_function_arguments(existing), ''), arguments),
+			concat_ws(', ', nullif(regexp_replace(pg_get_function_arguments(existing), optional, E'\\& DEFAULT NULL', 'g'), ''), arguments),
 			coalesce(left(pg_get_function_result(existing), -1) || ', ' || result || ')', pg_get_function_result(existing)),
 			'BEGIN END');
 		UPDATE pg_proc f
 		SET (pronargs, pronargdefaults, proargtypes, proallargtypes, proargmodes, proargnames, proargdefaults) =
 			(e.pronargs, e.pronargdefaults, e.proargtypes, e.proallargtypes, e.proargmodes, e.proargnames, e.proargdefaults)
-		FROM pg_proc e WHERE f.oid = existing AND e.oid = 'projection_daemon.extended'::regproc;
+		FROM pg_proc e WHERE f.oid = existing AND e.oid = to_regproc('projection_daemon.extended');
 		DROP FUNCTION extended;
 	END LOOP;
 END
@@ -66,5 +67,77 @@ COMMENT ON FUNCTION create_composite IS 'make projections advance as one, each e
 CREATE FUNCTION drop_composite(name text, store text DEFAULT NULL, if_exists boolean DEFAULT false)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_drop_composite';
 COMMENT ON FUNCTION drop_composite IS 'let the members of a composite advance by themselves again';
+
+ALTER TABLE projection_definition ADD members text, ADD id_member text, ADD version_member text, ADD delete_on text[];
+CALL extend_functions('^create_document_projection$',
+	'members text DEFAULT NULL, id_member text DEFAULT NULL, version_member text DEFAULT NULL, delete_on text[] DEFAULT NULL',
+	optional => 'shape regtype|rules (text|jsonb)');
+CALL extend_functions('^list_projections$', NULL, 'members text, id_member text, version_member text, delete_on text[]');
+CREATE OR REPLACE VIEW projections AS SELECT * FROM list_projections();
+
+/* Functions for rules */
+
+CREATE DOMAIN utc_datetime AS timestamptz;
+COMMENT ON DOMAIN utc_datetime IS 'a member that .NET reads as a DateTime in UTC';
+
+CREATE FUNCTION from_dotnet(value jsonb, type anyelement)
+RETURNS anyelement LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pd_from_dotnet';
+COMMENT ON FUNCTION from_dotnet IS 'JSON that .NET has written, as the type of the second argument';
+
+CREATE FUNCTION to_dotnet(value anycompatible)
+RETURNS jsonb LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pd_to_dotnet';
+COMMENT ON FUNCTION to_dotnet IS 'a value as .NET writes it';
+
+CREATE FUNCTION list_get(list jsonb, member text, value anycompatible)
+RETURNS jsonb LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pd_list_get';
+COMMENT ON FUNCTION list_get IS 'the first item whose member equals the value';
+
+CREATE FUNCTION list_update(list jsonb, member text, value anycompatible, patch jsonb)
+RETURNS jsonb LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pd_list_update';
+COMMENT ON FUNCTION list_update IS 'the list, with the patch merged into each item whose member equals the value';
+
+CREATE FUNCTION list_remove(list jsonb, member text, value anycompatible)
+RETURNS jsonb LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pd_list_remove';
+COMMENT ON FUNCTION list_remove IS 'the list without the items whose member equals the value';
+
+CREATE FUNCTION list_upsert(list jsonb, member text, item jsonb)
+RETURNS jsonb LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pd_list_upsert';
+COMMENT ON FUNCTION list_upsert IS 'the list, with the item in place of the one with the same member, or else at the end';
+
+/* Upcasters */
+
+CREATE TABLE upcaster_definition (
+	store text COLLATE "C",
+	event_type text COLLATE "C",
+	to_type text NOT NULL,
+	data text,
+	owner regrole NOT NULL,
+	settings text[] NOT NULL,
+	PRIMARY KEY (store, event_type)
+);
+COMMENT ON TABLE upcaster_definition IS 'private: upcasters';
+SELECT pg_catalog.pg_extension_config_dump('upcaster_definition', '');
+
+CREATE FUNCTION create_upcaster(
+	event_type text,
+	to_type text,
+	data text DEFAULT NULL,
+	store text DEFAULT NULL,
+	replace boolean DEFAULT false)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_upcaster';
+COMMENT ON FUNCTION create_upcaster IS 'show the events of one type to every projection as another';
+
+CREATE FUNCTION drop_upcaster(event_type text, store text DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_drop_upcaster';
+COMMENT ON FUNCTION drop_upcaster IS 'show the events of a type as they are stored again';
+
+CREATE FUNCTION list_upcasters()
+RETURNS TABLE (store text, event_type text, to_type text, data text, owner regrole)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pd_list_upcasters';
+COMMENT ON FUNCTION list_upcasters IS 'private: rows of the upcasters view';
+
+CREATE VIEW upcasters AS SELECT * FROM list_upcasters();
+COMMENT ON VIEW upcasters IS 'the upcasters of each store';
+GRANT SELECT ON upcasters TO PUBLIC;
 
 DROP PROCEDURE extend_functions;

@@ -99,6 +99,10 @@ CREATE TABLE projection_definition (
 	adopted boolean NOT NULL,
 	stopped boolean NOT NULL,
 	stages text[],
+	members text,
+	id_member text,
+	version_member text,
+	delete_on text[],
 	PRIMARY KEY (store, name, version)
 );
 COMMENT ON TABLE projection_definition IS 'private: registered projections';
@@ -242,8 +246,8 @@ BEGIN
 			('create_table_projection', 'target regclass, rules text', 'keep a table current through rules'),
 			('create_table_projection', 'target regclass, rules jsonb', 'keep a table current through rules'),
 			('create_document_projection', 'evolve text', 'keep Marten documents current through a function'),
-			('create_document_projection', 'shape regtype, rules text', 'keep Marten documents current through rules'),
-			('create_document_projection', 'shape regtype, rules jsonb', 'keep Marten documents current through rules')),
+			('create_document_projection', 'shape regtype DEFAULT NULL, rules text DEFAULT NULL', 'keep Marten documents current through rules'),
+			('create_document_projection', 'shape regtype DEFAULT NULL, rules jsonb DEFAULT NULL', 'keep Marten documents current through rules')),
 		options (pattern, argument) AS (VALUES
 			('document', 'target text DEFAULT NULL'),
 			('table|document', 'key text DEFAULT NULL'),
@@ -265,7 +269,11 @@ BEGIN
 			('', 'on_error text DEFAULT ''dead_letter'''),
 			('', 'start_from text DEFAULT NULL'),
 			('', 'start_sequence bigint DEFAULT NULL'),
-			('', 'start_time timestamptz DEFAULT NULL'))
+			('', 'start_time timestamptz DEFAULT NULL'),
+			('document', 'members text DEFAULT NULL'),
+			('document', 'id_member text DEFAULT NULL'),
+			('document', 'version_member text DEFAULT NULL'),
+			('document', 'delete_on text[] DEFAULT NULL'))
 		SELECT *, array_to_string(ARRAY(SELECT argument FROM options WHERE name ~ pattern), ', ') AS options
 		FROM functions
 	LOOP
@@ -421,6 +429,71 @@ RETURNS TABLE (seq_id bigint, stream_version bigint, event_type text, outcome te
 LANGUAGE c AS 'MODULE_PATHNAME', 'pd_preview';
 COMMENT ON FUNCTION preview(text, uuid, text, integer, text) IS 'the row after each event of one stream; writes nothing';
 
+/* Functions for rules */
+
+CREATE DOMAIN utc_datetime AS timestamptz;
+COMMENT ON DOMAIN utc_datetime IS 'a member that .NET reads as a DateTime in UTC';
+
+CREATE FUNCTION from_dotnet(value jsonb, type anyelement)
+RETURNS anyelement LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pd_from_dotnet';
+COMMENT ON FUNCTION from_dotnet IS 'JSON that .NET has written, as the type of the second argument';
+
+CREATE FUNCTION to_dotnet(value anycompatible)
+RETURNS jsonb LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pd_to_dotnet';
+COMMENT ON FUNCTION to_dotnet IS 'a value as .NET writes it';
+
+CREATE FUNCTION list_get(list jsonb, member text, value anycompatible)
+RETURNS jsonb LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pd_list_get';
+COMMENT ON FUNCTION list_get IS 'the first item whose member equals the value';
+
+CREATE FUNCTION list_update(list jsonb, member text, value anycompatible, patch jsonb)
+RETURNS jsonb LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pd_list_update';
+COMMENT ON FUNCTION list_update IS 'the list, with the patch merged into each item whose member equals the value';
+
+CREATE FUNCTION list_remove(list jsonb, member text, value anycompatible)
+RETURNS jsonb LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pd_list_remove';
+COMMENT ON FUNCTION list_remove IS 'the list without the items whose member equals the value';
+
+CREATE FUNCTION list_upsert(list jsonb, member text, item jsonb)
+RETURNS jsonb LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pd_list_upsert';
+COMMENT ON FUNCTION list_upsert IS 'the list, with the item in place of the one with the same member, or else at the end';
+
+/* Upcasters */
+
+CREATE TABLE upcaster_definition (
+	store text COLLATE "C",
+	event_type text COLLATE "C",
+	to_type text NOT NULL,
+	data text,
+	owner regrole NOT NULL,
+	settings text[] NOT NULL,
+	PRIMARY KEY (store, event_type)
+);
+COMMENT ON TABLE upcaster_definition IS 'private: upcasters';
+SELECT pg_catalog.pg_extension_config_dump('upcaster_definition', '');
+
+CREATE FUNCTION create_upcaster(
+	event_type text,
+	to_type text,
+	data text DEFAULT NULL,
+	store text DEFAULT NULL,
+	replace boolean DEFAULT false)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_upcaster';
+COMMENT ON FUNCTION create_upcaster IS 'show the events of one type to every projection as another';
+
+CREATE FUNCTION drop_upcaster(event_type text, store text DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_drop_upcaster';
+COMMENT ON FUNCTION drop_upcaster IS 'show the events of a type as they are stored again';
+
+CREATE FUNCTION list_upcasters()
+RETURNS TABLE (store text, event_type text, to_type text, data text, owner regrole)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pd_list_upcasters';
+COMMENT ON FUNCTION list_upcasters IS 'private: rows of the upcasters view';
+
+CREATE VIEW upcasters AS SELECT * FROM list_upcasters();
+COMMENT ON VIEW upcasters IS 'the upcasters of each store';
+GRANT SELECT ON upcasters TO PUBLIC;
+
 /* Views.  Each function returns only the rows that its caller may see. */
 
 CREATE FUNCTION list_stores()
@@ -439,7 +512,8 @@ RETURNS TABLE (
 	rules jsonb, key text, shape text, columns text, dotnet_type text, tenant_key text,
 	event_types text[], stream_type text, include_archived boolean, batch_size integer,
 	timeout interval, after text[], on_error text, start_from text, start_sequence bigint,
-	start_time timestamptz, settings text[], paused boolean, composite text)
+	start_time timestamptz, settings text[], paused boolean, composite text,
+	members text, id_member text, version_member text, delete_on text[])
 LANGUAGE c AS 'MODULE_PATHNAME', 'pd_list_projections';
 COMMENT ON FUNCTION list_projections IS 'private: rows of the projections view';
 

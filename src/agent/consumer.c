@@ -16,6 +16,7 @@
 #include "applier/handler.h"
 #include "base/settings.h"
 #include "fold/fold.h"
+#include "rules/upcast.h"
 
 /* The appliers whose owners we have become: one, or a composite and its stage. */
 static struct
@@ -62,7 +63,11 @@ classify(const void *arg, const char *type, size_t length)
 {
 	const Applier *applier = arg;
 	bool listed = applier->projection->event_types == NIL;
+	const Store *store = applier->projection->store;
+	const Upcaster *upcaster = store->upcasters != NIL ? upcasters_find(store, type, length) : NULL;
 
+	if (upcaster != NULL)
+		length = strlen(type = upcaster->final_type);
 	foreach_ptr(char, name, applier->projection->event_types)
 		listed = listed || (strncmp(name, type, length) == 0 && name[length] == '\0');
 	return applier->classify(applier, type, length, listed);
@@ -120,6 +125,8 @@ consumer_open(const Projection *projection, Lane *lane)
 	applier->selection.stream_type = projection->stream_type;
 	applier->selection.include_archived = projection->include_archived;
 	applier->selection.not_before = projection->not_before;
+	if (projection->kind != KIND_COMPOSITE)
+		upcast_attach(applier);
 	active[depth - 1].applier = applier;
 	return applier;
 }

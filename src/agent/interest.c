@@ -10,6 +10,7 @@
 
 #include "agent/interest.h"
 #include "base/memo.h"
+#include "catalog/upcasters.h"
 #include "marten/documents.h"
 #include "rules/rules.h"
 #include "store/reader.h"
@@ -62,25 +63,6 @@ add_interest(Interest *interest, const Projection *projection)
 	interest->types = list_concat(interest->types, any_type ? projection->event_types : types);
 }
 
-static const Interest *
-get_interest(const Projection *projection)
-{
-	static Memo interests;
-	Interest *interest =
-		memo_get(&interests, projection->generation, projection->id, sizeof(Interest));
-
-	if (!interest->known)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(interest));
-		Interest found = {.known = true};
-
-		add_interest(&found, projection);
-		*interest = found;
-		MemoryContextSwitchTo(caller);
-	}
-	return interest;
-}
-
 /* As a selection's classify function. */
 static const void *
 may_take(const void *arg, const char *type, size_t length)
@@ -95,6 +77,28 @@ may_take(const void *arg, const char *type, size_t length)
 	return interest->takes_all || (interest->has_documents && documents_is_own_event(type, length))
 			   ? interest
 			   : NULL;
+}
+
+static const Interest *
+get_interest(const Projection *projection)
+{
+	static Memo interests;
+	Interest *interest =
+		memo_get(&interests, projection->generation, projection->id, sizeof(Interest));
+
+	if (!interest->known)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(interest));
+		Interest found = {.known = true};
+
+		add_interest(&found, projection);
+		foreach_ptr(Upcaster, upcaster, projection->store->upcasters)
+			if (may_take(&found, upcaster->final_type, strlen(upcaster->final_type)) != NULL)
+				found.types = lappend(found.types, pstrdup(upcaster->event_type));
+		*interest = found;
+		MemoryContextSwitchTo(caller);
+	}
+	return interest;
 }
 
 /* Is there any type that it does not take? */

@@ -17,6 +17,7 @@
 
 #define MAX_BATCH_SIZE 1000000
 #define MAX_VERSION 999999999
+#define MAX_MEMBER_NAME_BYTES 500
 #define MAX_LIST_LENGTH 1000
 
 static char *
@@ -169,17 +170,69 @@ read_tables(const Args *args)
 	return as_set(names);
 }
 
+static char *
+read_member_name(const Args *args, const char *option, bool may_be_empty)
+{
+	char *name = may_be_empty || args_value(args, option).isnull ? args_text(args, option)
+																 : args_required_text(args, option);
+
+	if (name != NULL && strlen(name) > MAX_MEMBER_NAME_BYTES)
+		ereport(ERROR, errcode(ERRCODE_NAME_TOO_LONG),
+				errmsg("%s can have at most %d bytes", option, MAX_MEMBER_NAME_BYTES));
+	return name;
+}
+
+static void
+read_delete_on(const Args *args, Projection *projection)
+{
+	Value types = args_value(args, "delete_on");
+
+	if (types.isnull)
+		return;
+	if (projection->handler == NULL)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("delete_on is for an evolve function"),
+				errhint("Give each of those types the rule \"DELETE\"."));
+	check_list_length("delete_on", list_length(args_text_list(args, "delete_on")), true);
+	projection->delete_on = as_set(args_text_list(args, "delete_on"));
+	foreach_ptr(char, type, projection->delete_on)
+	{
+		if (projection->event_types != NIL && !names_contain(projection->event_types, type))
+			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("type \"%s\" is in delete_on, but not in event_types", type));
+	}
+
+	/* An empty list would be stored as none.  No event has the empty type. */
+	if (projection->delete_on == NIL)
+		projection->delete_on = list_make1(pstrdup(""));
+}
+
 static void
 read_document(const Args *args, Projection *projection)
 {
-	if (OidIsValid(args_value(args, "evolve").type))
+	bool has_evolve = OidIsValid(args_value(args, "evolve").type);
+	bool has_shape = !args_value(args, "shape").isnull;
+
+	projection->members_text = read_sql(args, "members");
+	if (!has_evolve && !has_shape && projection->members_text == NULL)
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("members and shape must not both be null"),
+				errhint("Pass members, a list as in CREATE TABLE, or else evolve."));
+	if (projection->members_text != NULL && (has_evolve || has_shape))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("members cannot be combined with %s", has_evolve ? "evolve" : "shape"));
+	if (projection->members_text != NULL && projection->members_text[0] == '\0')
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("members must not be empty"));
+	if (has_evolve)
 		projection->handler = read_function(args, "evolve", FUNCTION_EVOLVE);
 	else
-	{
-		(void) args_required(args, "shape");
-		projection->shape = format_type_be_qualified(args_type(args, "shape"));
 		projection->rules = rules_normalize(args_required_text(args, "rules"));
-	}
+	if (has_shape)
+		projection->shape = format_type_be_qualified(args_type(args, "shape"));
+	projection->id_member = read_member_name(args, "id_member", false);
+	projection->version_member = read_member_name(args, "version_member", true);
+	read_delete_on(args, projection);
 	projection->columns = read_sql(args, "columns");
 	projection->tenant_key = read_sql(args, "tenant_key");
 	projection->dotnet_type = args_text(args, "dotnet_type");

@@ -31,6 +31,9 @@ struct Applier
 	void (*finish)(Applier *self);
 	void (*close)(Applier *self);
 
+	/* If set, "apply" runs the upcasters and then this; see rules/upcast.c. */
+	void (*apply_upcast)(Applier *self, Event *events, int count);
+
 	/* The tag for an event type, or NULL.  "listed": the option event_types lets it through. */
 	const void *(*classify)(const Applier *self, const char *type, size_t length, bool listed);
 

@@ -48,6 +48,7 @@ begin(Applier *applier)
 		Applier *stage = enter_stage(composite, i);
 
 		stage->replaying = applier->replaying;
+		stage->retrying = applier->retrying;
 		stage->selection.include_archived |= applier->retrying;
 		composite->stages[i].reader =
 			reader_open(applier->lane, &stage->selection, InvalidSnapshot);

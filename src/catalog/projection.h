@@ -59,6 +59,10 @@ typedef struct Projection
 	const char *columns;
 	const char *dotnet_type;
 	const char *tenant_key;
+	const char *members_text; /* the option "members" */
+	const char *id_member;
+	const char *version_member; /* empty: the document has none */
+	List *delete_on;
 
 	List *event_types;
 	const char *stream_type;

@@ -273,11 +273,8 @@ check_rules(const Subject *subject, Lint *lint)
 	attempt_rethrow_cancel(error);
 
 	foreach_ptr(LintFinding, finding, lint->findings)
-		report(subject, finding->intended != NULL ? "warning" : "info",
-			   finding->of_streams	  ? "unmatched_stream_type"
-			   : finding->key != NULL ? "unmatched_json_key"
-									  : "unmatched_event_type",
-			   lint_describe(finding), lint_advise(finding, projection->store));
+		report(subject, finding->is_likely ? "warning" : "info", finding->code, finding->detail,
+			   finding->remedy);
 }
 
 /*

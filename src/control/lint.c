@@ -11,6 +11,7 @@
 #include "utils/varlena.h"
 
 #include "base/names.h"
+#include "catalog/upcasters.h"
 #include "control/lint.h"
 #include "fold/fold.h"
 #include "marten/documents.h"
@@ -22,15 +23,27 @@
 #define MAX_KEYS_PER_TYPE 500
 #define SAMPLE_STREAMS 1000
 #define SAMPLE_TENANTS 10
+#define STREAMS_PER_TYPE 20
+#define EVENTS_PER_STREAM 100
 
 /* In fewer events than this, a rare type is simply not there yet. */
 #define TELLING_SAMPLE 100
 
+typedef struct SampledStream
+{
+	Lane *lane;
+	char *id;
+	char *tenant;
+} SampledStream;
+
+/* The type is the one that projections see. */
 typedef struct SampledType
 {
 	char *type;
 	int count;
 	List *keys;
+	bool has_other_keys; /* which an upcaster makes */
+	List *streams;		 /* those of its last events */
 } SampledType;
 
 static SampledType *
@@ -44,9 +57,12 @@ find_type(List *sample, const char *type)
 
 /* Counts an event in the sample, and notes the keys of its payload. */
 static List *
-add_event(List *sample, const Event *event)
+add_event(List *sample, Lane *lane, const Event *event)
 {
-	char *type = event_text(event, EVENT_TYPE);
+	char *stored = event_text(event, EVENT_TYPE);
+	const Upcaster *upcaster = upcasters_find(lane->store, stored, strlen(stored));
+	char *type = upcaster != NULL ? pstrdup(upcaster->final_type) : stored;
+	SampledStream *stream = palloc(sizeof(SampledStream));
 	SampledType *entry = find_type(sample, type);
 	JsonbIterator *iterator;
 	JsonbIteratorToken token;
@@ -59,6 +75,11 @@ add_event(List *sample, const Event *event)
 		sample = lappend(sample, entry);
 	}
 	entry->count++;
+	*stream = (SampledStream){lane, event_text(event, EVENT_STREAM_ID),
+							  event_text(event, EVENT_TENANT_ID)};
+	if (stream->id != NULL)
+		entry->streams = list_truncate(lcons(stream, entry->streams), STREAMS_PER_TYPE);
+	entry->has_other_keys |= upcaster != NULL && upcaster->changes_data;
 	if (event->nulls[EVENT_DATA])
 		return sample;
 
@@ -77,7 +98,9 @@ add_event(List *sample, const Event *event)
 List *
 lint_sample(Store *store)
 {
-	Selection filter = {.include_archived = true, .fields = FIELD(EVENT_TYPE) | FIELD(EVENT_DATA)};
+	Selection filter = {.include_archived = true,
+						.fields = FIELD(EVENT_TYPE) | FIELD(EVENT_DATA) | FIELD(EVENT_STREAM_ID) |
+								  FIELD(EVENT_TENANT_ID)};
 	List *lanes = lane_list(store);
 	List *sample = NIL;
 	int total = 0;
@@ -99,7 +122,7 @@ lint_sample(Store *store)
 			int count = reader_read(reader, MAX_CHUNK_EVENTS, &events);
 
 			for (int e = 0; e < count; e++)
-				sample = add_event(sample, &events[e]);
+				sample = add_event(sample, lane, &events[e]);
 			total += count;
 		}
 		reader_close(reader);
@@ -145,14 +168,24 @@ find_near(const char *name, List *candidates)
 	return NULL;
 }
 
+/* "intended" is what the sampled events or streams have that is nearly the same, or NULL. */
 static List *
-add_finding(List *findings, const char *type, const char *key, const char *intended)
+add_unmatched(List *findings, const Store *store, const char *code, const char *detail,
+			  const char *sampled, const char *intended)
 {
-	LintFinding *finding = palloc(sizeof(LintFinding));
-
-	*finding = (LintFinding){
-		.type = pstrdup(type), .key = key != NULL ? pstrdup(key) : NULL, .intended = intended};
-	return lappend(findings, finding);
+	if (intended == NULL)
+		return lint_add(
+			findings,
+			(LintFinding){
+				code, false, 0, detail,
+				psprintf(
+					"Check the spelling against %s; there is nothing to do if it is merely rare.",
+					store->events_name)});
+	return lint_add(
+		findings,
+		(LintFinding){code, true, WARNING, detail,
+					  psprintf("%s have \"%s\". Spell it so, with replace => true, and rebuild.",
+							   sampled, intended)});
 }
 
 /* The keys of e.data that the rules read by a constant. */
@@ -186,6 +219,8 @@ check_keys(List *findings, const Program *program, const RuleList *rules, List *
 	{
 		if (any_type || strcmp(entry->type, rules->type) == 0)
 		{
+			if (entry->has_other_keys)
+				return findings;
 			present = list_concat(present, entry->keys);
 			sampled = true;
 		}
@@ -202,7 +237,12 @@ check_keys(List *findings, const Program *program, const RuleList *rules, List *
 		reported = lappend(reported, key);
 		intended = find_near(key, present);
 		if (intended != NULL || !any_type)
-			findings = add_finding(findings, any_type ? "*" : rules->type, key, intended);
+			findings = add_unmatched(
+				findings, program->projection->store, "unmatched_json_key",
+				any_type ? psprintf("no recent event has the key \"%s\"", key)
+						 : psprintf("no recent event of type \"%s\" has the key \"%s\"",
+									rules->type, key),
+				"Recent events", intended);
 	}
 	return findings;
 }
@@ -229,7 +269,7 @@ guess_alias(const char *type, List *sample)
 
 /* Finds the types that the projection takes and the sample lacks. */
 static List *
-check_types(List *findings, List *types, List *sample, bool guess)
+check_types(List *findings, const Store *store, List *types, List *sample, bool guess)
 {
 	List *ignored = NIL;
 	List *reported = NIL;
@@ -244,19 +284,32 @@ check_types(List *findings, List *types, List *sample, bool guess)
 
 	foreach_ptr(char, type, types)
 	{
+		char *detail = psprintf("no recent event has the type \"%s\"", type);
+		const char *final_type = upcasters_final_type(store, type);
 		const char *intended;
 
 		if (find_type(sample, type) != NULL || names_contain(reported, type))
 			continue;
 		reported = lappend(reported, type);
 		intended = find_near(type, ignored);
-		if (intended == NULL && guess && guess_alias(type, sample) != NULL)
-		{
-			findings = add_finding(findings, type, NULL, guess_alias(type, sample));
-			((LintFinding *) llast(findings))->guessed = true;
-		}
+		if (final_type != type)
+			findings = lint_add(
+				findings,
+				(LintFinding){"unmatched_event_type", !names_contain(types, final_type), WARNING,
+							  psprintf("an upcaster turns the events of type \"%s\" into \"%s\"",
+									   type, final_type),
+							  psprintf("Take \"%s\" instead, with replace => true.", final_type)});
+		else if (intended == NULL && guess && guess_alias(type, sample) != NULL)
+			findings = lint_add(
+				findings,
+				(LintFinding){
+					"unmatched_event_type", true, NOTICE, detail,
+					psprintf(
+						"If that is a .NET type's name, use the alias that Marten stores, such as \"%s\".",
+						guess_alias(type, sample))});
 		else if (ignored != NIL || total >= TELLING_SAMPLE)
-			findings = add_finding(findings, type, NULL, intended);
+			findings = add_unmatched(findings, store, "unmatched_event_type", detail,
+									 "Recent events", intended);
 	}
 	return findings;
 }
@@ -277,8 +330,101 @@ check_stream_type(List *findings, const Projection *projection)
 	if (intended == NULL || names_contain(types, projection->stream_type))
 		return findings;
 
-	findings = add_finding(findings, projection->stream_type, NULL, intended);
-	((LintFinding *) llast(findings))->of_streams = true;
+	return add_unmatched(findings, projection->store, "unmatched_stream_type",
+						 psprintf("no sampled stream has the type \"%s\"", projection->stream_type),
+						 "Streams", intended);
+}
+
+/* The bare spelling without an ending such as "_v2", "V2" or "2".  *numbered tells of the last kind. */
+static char *
+strip_version(const char *type, bool *numbered)
+{
+	char *name = pnstrdup(type, strcspn(type, ","));
+	char *end = name + strlen(name);
+	bool has_number = end > name && isdigit((unsigned char) end[-1]);
+	bool has_letter;
+
+	while (has_number && end > name && strchr("0123456789_-.: ", end[-1]) != NULL)
+		end--;
+	has_letter = has_number && end > name + 1 &&
+				 (end[-1] == 'V' || (end[-1] == 'v' && strchr("_-.: ", end[-2]) != NULL));
+	end -= has_letter;
+	while (has_letter && end > name && strchr("_-.: ", end[-1]) != NULL)
+		end--;
+	*end = '\0';
+	*numbered = has_number && !has_letter;
+	return bare_spelling(name);
+}
+
+/* One of the types that differs from this one by a version, or NULL.  "step_1" is none of "step_2". */
+static const char *
+find_other_version(const char *type, List *types)
+{
+	bool numbered;
+	bool other_numbered;
+	char *stem = strip_version(type, &numbered);
+
+	foreach_ptr(char, other, types)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (strcmp(stem, strip_version(other, &other_numbered)) == 0 &&
+			!(numbered && other_numbered) && strcmp(bare_spelling(type), bare_spelling(other)) != 0)
+			return other;
+	}
+	return NULL;
+}
+
+/* Has the stream the projection's stream type, or else an early event that it takes? */
+static bool
+is_own_stream(const Applier *applier, const SampledStream *stream)
+{
+	const Store *store = stream->lane->store;
+	Value id = store_parse_stream(store, stream->id);
+	List *numbers;
+	Reader *reader;
+	bool found = false;
+
+	if (applier->projection->stream_type != NULL)
+		return store->source->stream_has_type(store, id, stream->tenant,
+											  applier->projection->stream_type);
+	numbers = store->source->list_stream_events(store, id, stream->tenant);
+	reader = reader_open(stream->lane, &applier->selection, InvalidSnapshot);
+	for (int i = 0; i < Min(list_length(numbers), EVENTS_PER_STREAM) && !found; i++)
+		found = reader_read_one(reader, ((SeqRange *) list_nth(numbers, i))->first) != NULL;
+	reader_close(reader);
+	return found;
+}
+
+/* Finds the types that the projection passes over although it takes another version of them. */
+static List *
+check_versions(List *findings, const Applier *applier, List *types, List *sample)
+{
+	const Selection *selection = &applier->selection;
+
+	foreach_ptr(SampledType, entry, sample)
+	{
+		const char *taken = NULL;
+		bool is_own = false;
+
+		if (selection->classify(selection->classify_arg, entry->type, strlen(entry->type)) ==
+				NULL &&
+			!names_contain(types, entry->type))
+			taken = find_other_version(entry->type, types);
+		for (int i = 0; taken != NULL && i < list_length(entry->streams) && !is_own; i++)
+			is_own = is_own_stream(applier, list_nth(entry->streams, i));
+		if (is_own)
+			findings = lint_add(
+				findings,
+				(LintFinding){
+					"unhandled_event_version", true, 0,
+					psprintf(
+						"its streams have recent events of type \"%s\", which it passes over although it takes \"%s\"",
+						entry->type, taken),
+					psprintf(
+						"SELECT projection_daemon.create_upcaster(%s, %s, data => 'e.data', store => %s); -- with the payload converted, or add a rule; then rebuild",
+						quote_literal_cstr(entry->type), quote_literal_cstr(taken),
+						quote_literal_cstr(applier->projection->store->name))});
+	}
 	return findings;
 }
 
@@ -308,35 +454,11 @@ lint_check(const Applier *applier, List *sample, bool guess)
 		}
 		if (program->other_types != NULL)
 			findings = check_keys(findings, program, program->other_types, sample);
+		if (program->document != NULL)
+			findings = list_concat(findings, lint_document(program));
 	}
 	if (applier->projection->stream_type != NULL)
 		findings = check_stream_type(findings, applier->projection);
-	return check_types(findings, types, sample, guess);
-}
-
-char *
-lint_describe(const LintFinding *finding)
-{
-	if (finding->of_streams)
-		return psprintf("no sampled stream has the type \"%s\"", finding->type);
-	if (finding->key == NULL)
-		return psprintf("no recent event has the type \"%s\"", finding->type);
-	if (strcmp(finding->type, "*") == 0)
-		return psprintf("no recent event has the key \"%s\"", finding->key);
-	return psprintf("no recent event of type \"%s\" has the key \"%s\"", finding->type,
-					finding->key);
-}
-
-char *
-lint_advise(const LintFinding *finding, const Store *store)
-{
-	if (finding->guessed)
-		return psprintf(
-			"If that is a .NET type's name, use the alias that Marten stores, such as \"%s\".",
-			finding->intended);
-	if (finding->intended != NULL)
-		return psprintf("%s have \"%s\". Spell it so, with replace => true, and rebuild.",
-						finding->of_streams ? "Streams" : "Recent events", finding->intended);
-	return psprintf("Check the spelling against %s; there is nothing to do if it is merely rare.",
-					store->events_name);
+	findings = check_types(findings, applier->projection->store, types, sample, guess);
+	return check_versions(findings, applier, types, sample);
 }

@@ -6,20 +6,28 @@
 #define PD_LINT_H
 
 #include "applier/applier.h"
+#include "rules/program.h"
 
 typedef struct LintFinding
 {
-	const char *type;
-	bool of_streams;	  /* or else of events */
-	const char *key;	  /* NULL if it is the type that matches nothing */
-	const char *intended; /* what recent events have that is nearly the same, or NULL */
-	bool guessed;		  /* that is only how Marten would spell the type */
+	const char *code; /* for health() */
+	bool is_likely;	  /* a mistake, rather than something to look at */
+	int level;		  /* at which a registration reports it; 0 for not at all */
+	const char *detail;
+	const char *remedy;
 } LintFinding;
+
+static inline List *
+lint_add(List *findings, LintFinding finding)
+{
+	return lappend(findings, memcpy(palloc(sizeof(LintFinding)), &finding, sizeof(LintFinding)));
+}
 
 extern bool lint_applies(const Projection *projection);
 extern List *lint_sample(Store *store);
 extern List *lint_check(const Applier *applier, List *sample, bool guess);
-extern char *lint_describe(const LintFinding *finding);
-extern char *lint_advise(const LintFinding *finding, const Store *store);
+
+/* lint_document.c */
+extern List *lint_document(const Program *program);
 
 #endif

@@ -8,6 +8,7 @@
 
 #include "agent/consumer.h"
 #include "base/attempt.h"
+#include "catalog/upcasters.h"
 #include "control/preview.h"
 #include "fold/fold.h"
 #include "store/reader.h"
@@ -41,7 +42,8 @@ add_step(Preview *preview, const Event *event, const char *outcome)
 
 	step->seq_id = event_seq_id(event);
 	step->version = DatumGetInt64(event->values[EVENT_VERSION]);
-	step->type = event_text(event, EVENT_TYPE);
+	step->type =
+		pstrdup(upcasters_final_type(preview->projection->store, event_text(event, EVENT_TYPE)));
 	step->change.outcome = outcome;
 	preview->steps = lappend(preview->steps, step);
 	return step;

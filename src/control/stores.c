@@ -14,6 +14,7 @@
 #include "base/names.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
+#include "catalog/upcasters.h"
 #include "catalog/losses.h"
 #include "control/choice.h"
 #include "control/register.h"
@@ -102,6 +103,7 @@ stores_detach(Store *store)
 		ereport(NOTICE, errmsg("dropped the store's projections: %s", names_join(names)),
 				errdetail("Their tables, progression rows and dead letters stay."));
 	tracker_forget_marks(store);
+	upcasters_delete(store, NULL);
 	definitions_delete_store(store);
 	wake_upkeep();
 }

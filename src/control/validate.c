@@ -237,9 +237,8 @@ report_advice(const Applier *applier)
 	if (!lint_applies(projection))
 		return;
 	foreach_ptr(LintFinding, finding, lint_check(applier, lint_sample(projection->store), true))
-		if (finding->intended != NULL)
-			ereport(finding->guessed ? NOTICE : WARNING, errmsg("%s", lint_describe(finding)),
-					errhint("%s", lint_advise(finding, projection->store)));
+		if (finding->level != 0)
+			ereport(finding->level, errmsg("%s", finding->detail), errhint("%s", finding->remedy));
 }
 
 /* Raises an error or gives advice.  It compiles the rules as the projection's owner. */

@@ -1,24 +1,22 @@
 /*
  * document_row.c
- *		Keeps a document's JSON, attributes and metadata in step while rules change it.
+ *		Keeps a document's JSON and Marten's columns in step while rules change it.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "utils/numeric.h"
 
+#include "base/names.h"
+#include "base/sql.h"
 #include "fold/document_row.h"
-#include "rules/document.h"
+#include "fold/member_row.h"
+#include "rules/dotnet.h"
+#include "rules/dotnet_time.h"
 #include "store/scan.h"
 
-static void
-set_column(Evaluator *evaluator, int column, Datum value)
-{
-	evaluator->values[column] = value;
-	evaluator->nulls[column] = false;
-}
-
-static Jsonb *
+/* Also detoasts it, for good. */
+static JsonbContainer *
 get_object(const Document *document, Evaluator *evaluator)
 {
 	Jsonb *data =
@@ -27,101 +25,142 @@ get_object(const Document *document, Evaluator *evaluator)
 	if (data == NULL || !JB_ROOT_IS_OBJECT(data))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a document must be a JSON object"));
-	return data;
-}
-
-static Jsonb *
-merge(Jsonb *left, Datum right)
-{
-	return DatumGetJsonbP(DirectFunctionCall2(jsonb_concat, JsonbPGetDatum(left), right));
-}
-
-static bool
-same_scalar(const JsonbValue *a, const JsonbValue *b)
-{
-	if (a == NULL || b == NULL || a->type != b->type)
-		return false;
-	if (a->type == jbvNumeric)
-		return DatumGetBool(DirectFunctionCall2(numeric_eq, NumericGetDatum(a->val.numeric),
-												NumericGetDatum(b->val.numeric)));
-	return a->type == jbvString && a->val.string.len == b->val.string.len &&
-		   memcmp(a->val.string.val, b->val.string.val, a->val.string.len) == 0;
+	evaluator->values[document->data] = JsonbPGetDatum(data);
+	return &data->root;
 }
 
 static int64
-get_version(const Document *document, const Evaluator *evaluator)
+get_version(const Program *program, const Datum *values)
 {
-	Datum version = evaluator->values[document->version];
+	int column = program->document->version;
 
-	return evaluator->environment->columns[document->version].type == INT8OID
-			   ? DatumGetInt64(version)
-			   : DatumGetInt32(version);
+	return program->environment.columns[column].type == INT8OID ? DatumGetInt64(values[column])
+																: DatumGetInt32(values[column]);
 }
 
-/* Marten reads the id and the Version member from the JSON, not from the columns. */
-static void
-stamp(const Document *document, Evaluator *evaluator, Jsonb *data)
+/* Has an inline projection applied this event to the row already? */
+bool
+document_row_has_event(const Program *program, const Row *row, const Event *event)
 {
-	JsonbValue has;
-	JsonbValue wants;
-	Jsonb *id_object;
+	return row->present && !row->nulls[program->document->version] &&
+		   get_version(program, row->values) >= DatumGetInt64(event->values[EVENT_VERSION]);
+}
 
-	if (evaluator->nulls[document->id_object])
-		expression_assign(evaluator, document->id_object, document->make_id_object);
-	id_object = DatumGetJsonbP(evaluator->values[document->id_object]);
-	if (!same_scalar(json_member(&data->root, document->id_key, &has),
-					 json_member(&id_object->root, document->id_key, &wants)))
-		data = merge(data, JsonbPGetDatum(id_object));
+/* Has the row a lower version than another one's values? */
+bool
+document_row_is_older(const Program *program, const Row *row, const Datum *values,
+					  const bool *nulls)
+{
+	int version = program->document->version;
 
-	if (json_member(&data->root, document->version_key, &has) != NULL)
+	return !nulls[version] && (row->nulls[version] ||
+							   get_version(program, row->values) < get_version(program, values));
+}
+
+static JsonbValue
+get_id(const Document *document, Evaluator *evaluator)
+{
+	if (evaluator->nulls[document->id_json])
 	{
-		JsonbPair pair = {{.type = jbvString}, {.type = jbvNumeric}, 0};
-		JsonbValue object = {.type = jbvObject, .val.object = {1, &pair}};
+		JsonbValue id =
+			dotnet_write((NullableDatum){evaluator->values[document->id], false},
+						 evaluator->environment->columns[document->id].type, -1, NO_ORIGIN);
 
-		pair.key.val.string.val = unconstify(char *, document->version_key);
-		pair.key.val.string.len = (int) strlen(document->version_key);
-		pair.value.val.numeric = int64_to_numeric(get_version(document, evaluator));
-		if (!same_scalar(&has, &pair.value))
-			data = merge(data, JsonbPGetDatum(JsonbValueToJsonb(&object)));
+		expression_set(evaluator, document->id_json, JsonbPGetDatum(json_make(&id)));
 	}
-	set_column(evaluator, document->data, JsonbPGetDatum(data));
+	return json_root(DatumGetJsonbP(evaluator->values[document->id_json]));
 }
 
-/* Fills the shape's attributes from the JSON. */
-void
-document_row_unpack(const Program *program, Evaluator *evaluator)
+/* Marten takes an int or a long for the revision, and nothing else of that name. */
+static bool
+is_whole_number(const JsonbValue *json)
+{
+	return json->type == jbvNumeric &&
+		   DatumGetInt32(DirectFunctionCall1(numeric_scale, NumericGetDatum(json->val.numeric))) ==
+			   0;
+}
+
+/*
+ * Is the member the revision, rather than the application's own?  An evolve
+ * function's null holds a place for the revision, unless it replaces something else.
+ */
+static bool
+is_revision(const Document *document, JsonbContainer *data, const NullableDatum *previous)
+{
+	JsonbValue buffer;
+	const JsonbValue *json = json_member(data, document->version_key, &buffer);
+
+	if (document->version_is_named || json == NULL)
+		return document->version_is_named;
+	if (json->type != jbvNull || previous == NULL)
+		return is_whole_number(json);
+	json = previous->isnull ? NULL
+							: json_member(&DatumGetJsonbP(previous->value)->root,
+										  document->version_key, &buffer);
+	return json == NULL || is_whole_number(json);
+}
+
+/* Marten reads the id and the revision from the JSON.  "previous" is an evolve function's state. */
+static void
+stamp(const Program *program, Evaluator *evaluator, bool with_version,
+	  const NullableDatum *previous)
 {
 	const Document *document = program->document;
-	HeapTupleData tuple = {0};
-	bool isnull;
+	JsonbContainer *data = get_object(document, evaluator);
+	JsonbValue buffer;
+	JsonbValue *has = json_member(data, document->id_key, &buffer);
+	JsonbPair pairs[2] = {{json_text(document->id_key), get_id(document, evaluator), 0}};
+	int count = 0;
 
-	if (document->shape == NULL)
-		return;
-	set_column(evaluator, document->data, JsonbPGetDatum(get_object(document, evaluator)));
-	tuple.t_data =
-		DatumGetHeapTupleHeader(expression_evaluate(evaluator, document->unpack, &isnull));
-	tuple.t_len = HeapTupleHeaderGetDatumLength(tuple.t_data);
-	heap_deform_tuple(&tuple, document->shape, evaluator->values + document->attributes.first,
-					  evaluator->nulls + document->attributes.first);
+	/* An object is a strong-typed id, whose inside we do not know. */
+	if (has == NULL || !(json_is_object(has) || json_equal(has, &pairs[0].value)))
+		count++;
+
+	if (with_version && document->version_key != NULL && !evaluator->nulls[document->version] &&
+		is_revision(document, data, previous))
+		pairs[count++] = (JsonbPair){
+			json_text(document->version_key),
+			{jbvNumeric, .val.numeric = int64_to_numeric(get_version(program, evaluator->values))},
+			0};
+
+	if (count > 0)
+		expression_set(evaluator, document->data,
+					   JsonbPGetDatum(json_set_members(data, pairs, count)));
 }
 
-/* Puts them back, among the keys that the shape lacks. */
+/* Before the first rule meets a row that is new, or has just been loaded. */
+void
+document_row_start(const Program *program, Evaluator *evaluator, bool is_new)
+{
+	const Document *document = program->document;
+
+	if (document->members == NULL)
+		return;
+	if (is_new)
+		expression_set(evaluator, document->data, document->empty_object);
+	else
+		stamp(program, evaluator, false, NULL);
+	member_row_start(document, evaluator, is_new);
+}
+
+/* Before an expression over the row is evaluated. */
+void
+document_row_read(const Program *program, Evaluator *evaluator, const Expression *reader)
+{
+	if (program->document->members != NULL)
+		member_row_read(program->document, evaluator, reader);
+}
+
+/* Before the JSON is looked at. */
 void
 document_row_pack(const Program *program, Evaluator *evaluator)
 {
-	const Document *document = program->document;
-	bool isnull;
-	Datum packed;
-
-	if (document->shape == NULL)
+	if (program->document->members == NULL)
 		return;
-	packed = expression_evaluate(evaluator, document->pack, &isnull);
-	stamp(document, evaluator,
-		  evaluator->nulls[document->data] ? DatumGetJsonbP(packed)
-										   : merge(get_object(document, evaluator), packed));
+	member_row_pack(program->document, evaluator);
+	stamp(program, evaluator, true, NULL);
 }
 
-/* The columns that follow from the event, whatever the rule. */
 static void
 set_metadata(const Program *program, Evaluator *evaluator)
 {
@@ -130,62 +169,99 @@ set_metadata(const Program *program, Evaluator *evaluator)
 
 	if (program->environment.columns[document->version].type == INT4OID)
 		version = DirectFunctionCall1(int84, version);
-	set_column(evaluator, document->version, version);
+	expression_set(evaluator, document->version, version);
 	if (document->last_modified >= 0)
-		set_column(evaluator, document->last_modified,
-				   TimestampTzGetDatum(GetCurrentTransactionStartTimestamp()));
+		expression_set(evaluator, document->last_modified,
+					   TimestampTzGetDatum(GetCurrentTransactionStartTimestamp()));
 	if (document->dotnet_type >= 0 && (evaluator->nulls[document->dotnet_type] ||
 									   !scan_text_equals(evaluator->values[document->dotnet_type],
 														 program->projection->dotnet_type)))
-		set_column(evaluator, document->dotnet_type, document->dotnet_type_value);
+		expression_set(evaluator, document->dotnet_type, document->dotnet_type_value);
+	if (document->revives)
+		expression_set(evaluator, document->deleted, BoolGetDatum(false));
+	for (int i = 0; i < list_length(document->cleared); i++)
+		evaluator->nulls[list_nth_int(document->cleared, i)] = true;
 }
 
-static bool
-would_survive_json(const Document *document, const Evaluator *evaluator)
+/* The option "columns". */
+static void
+derive_columns(const Program *program, Evaluator *evaluator)
 {
-	for (int i = 0; i < document->shape->natts; i++)
-	{
-		int column = document->attributes.first + i;
+	List *derived = program->document->derived;
 
-		if (document->fidelities[i] != FIDELITY_EXACT && !evaluator->nulls[column] &&
-			!fidelity_holds(document->fidelities[i], evaluator->values[column]))
-			return false;
+	foreach_ptr(Assignment, assignment, derived)
+		document_row_read(program, evaluator, assignment->value);
+	expression_assign_all(evaluator, derived);
+
+	foreach_ptr(Assignment, assignment, derived)
+	{
+		int column = assignment->column;
+
+		if (assignment->from_json)
+			(void) document_read_assigned(evaluator, column);
+		if (!evaluator->nulls[column])
+			evaluator->values[column] = dotnet_time_as_parameter(
+				evaluator->values[column], program->environment.columns[column].type);
 	}
-	return true;
 }
 
-/* Completes the row after a rule.  False if the rule has deleted the document. */
+static void
+check_deletion(const Projection *projection, const Event *event)
+{
+	if (projection->delete_on != NIL &&
+		!names_contain(projection->delete_on, event_text(event, EVENT_TYPE)))
+		ereport(
+			ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+			errmsg("the evolve function returned NULL for an event of type \"%s\"",
+				   event_text(event, EVENT_TYPE)),
+			errdetail("Only the types in delete_on may do so."),
+			errhint("jsonb_set() and || give NULL if an argument is NULL, as a missing key is."));
+}
+
+/* Runs a rule's assignments, and completes the row.  False if that leaves no document. */
 bool
-document_row_finish(const Program *program, Evaluator *evaluator, const Rule *rule)
+document_row_apply(const Program *program, Evaluator *evaluator, const Rule *rule, bool is_new)
 {
 	const Document *document = program->document;
+	List *assigned = rule->restarts ? NIL : rule->set;
+	NullableDatum previous = {evaluator->values[document->data], evaluator->nulls[document->data]};
 
-	if (document->shape == NULL && !rule->restarts && evaluator->nulls[document->data])
+	if (document->members != NULL && !rule->restarts)
+		member_row_assign(document, evaluator, rule->set);
+	else
+		expression_assign_all(evaluator, rule->set);
+	if (evaluator->nulls[document->data] && !rule->restarts)
+	{
+		check_deletion(program->projection, evaluator->event);
 		return false;
+	}
 
 	set_metadata(program, evaluator);
-	if (document->shape == NULL)
-		stamp(document, evaluator, get_object(document, evaluator));
+	if (document->members == NULL)
+		stamp(program, evaluator, true, rule->restarts ? NULL : &previous);
 	else
 	{
 		if (rule->restarts)
-			document_row_unpack(program, evaluator);
-		foreach_ptr(Assignment, assignment, document->kept_attributes)
-			expression_assign(evaluator, assignment->column, assignment->value);
-
-		/* The next event must see what it would in another batch. */
-		if (!would_survive_json(document, evaluator))
-		{
-			document_row_pack(program, evaluator);
-			document_row_unpack(program, evaluator);
-		}
-
-		/* The JSON of a new document must not look NULL to the table's constraints. */
+			document_row_start(program, evaluator, false);
+		if (document->revision != NIL)
+			member_row_assign(document, evaluator, document->revision);
+		member_row_check(document, evaluator, assigned, is_new && !rule->restarts);
 		if (document->pack_each_event)
 			document_row_pack(program, evaluator);
-		else if (evaluator->nulls[document->data])
-			set_column(evaluator, document->data, document->empty_object);
 	}
-	expression_assign_all(evaluator, document->derived);
+	if (document->derived != NIL)
+		derive_columns(program, evaluator);
 	return true;
+}
+
+/* A soft delete leaves all else as it is, even the version. */
+void
+document_row_mark_deleted(const Program *program, Evaluator *evaluator)
+{
+	const Document *document = program->document;
+
+	expression_set(evaluator, document->deleted, BoolGetDatum(true));
+	if (document->deleted_at >= 0)
+		expression_set(evaluator, document->deleted_at,
+					   TimestampTzGetDatum(GetCurrentTransactionStartTimestamp()));
 }

@@ -20,6 +20,7 @@
 #include "base/names.h"
 #include "base/relations.h"
 #include "base/settings.h"
+#include "fold/archive.h"
 #include "fold/document_row.h"
 #include "fold/fold.h"
 #include "fold/step.h"
@@ -27,6 +28,7 @@
 #include "marten/documents.h"
 #include "rules/compile.h"
 #include "rules/document.h"
+#include "rules/upcast.h"
 #include "store/reader.h"
 
 #define FIRST_CHUNK_EVENTS 256
@@ -47,10 +49,12 @@ report_rule(void *arg)
 static void
 write_rows(Fold *fold)
 {
+	const Document *document = fold->program->document;
+
 	foreach_ptr(Row, row, fold->rows->rows)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (fold->program->projection->shape == NULL || !row->present || !row->dirty)
+		if (document == NULL || document->members == NULL || !row->present || !row->dirty)
 			continue;
 		ResetExprContext(fold->evaluator->context);
 		step_check_out(fold, row);
@@ -109,13 +113,8 @@ apply_some(Fold *fold, const Event *events, int count)
 }
 
 static void
-apply(Applier *applier, Event *events, int count)
+apply_all(Fold *fold, const Event *events, int count)
 {
-	Fold *fold = (Fold *) applier;
-	ErrorContextCallback callback = {error_context_stack, report_rule, fold};
-	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
-
-	error_context_stack = &callback;
 	for (int done = 0; done < count;)
 	{
 		/* Subqueries and functions must see what has been written so far. */
@@ -126,9 +125,59 @@ apply(Applier *applier, Event *events, int count)
 			apply_some(fold, events + done, fold->program->per_event != NULL ? 1 : count - done);
 		PopActiveSnapshot();
 	}
-	applier_set_current(applier, NULL, 0);
-	error_context_stack = callback.previous;
+	applier_set_current(&fold->base, NULL, 0);
+}
+
+/* The server's message about a bad value does not say whose it is. */
+static void
+name_member(const Fold *fold, const Column *column)
+{
+	int index = (int) (column - fold->program->environment.columns);
+	ErrorData *error = CopyErrorData();
+	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+
+	if (index == fold->program->document->data ||
+		(category != ERRCODE_DATA_EXCEPTION && category != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION))
+		return;
+	FlushErrorState();
+	error->message = psprintf(index < fold->program->target.desc->natts ? "column \"%s\": %s"
+																		: "member \"%s\": %s",
+							  column->name, error->message);
+	ReThrowError(error);
+}
+
+/* Runs rules in the evaluator's memory, and has an error say where it comes from. */
+static void
+run_rules(Fold *fold, void (*work)(Fold *, const Event *, int), const Event *events, int count)
+{
+	ErrorContextCallback callback = {error_context_stack, report_rule, fold};
+	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
+
+	fold->evaluator->column = NULL;
+	PG_TRY();
+	{
+		error_context_stack = &callback;
+		work(fold, events, count);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+		if (fold->program->document != NULL && fold->evaluator->column != NULL)
+			name_member(fold, fold->evaluator->column);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
 	MemoryContextSwitchTo(caller);
+}
+
+static void
+apply(Applier *applier, Event *events, int count)
+{
+	Fold *fold = (Fold *) applier;
+
+	run_rules(fold, apply_all, events, count);
+	if (count > 0)
+		fold->last_seq_id = event_seq_id(&events[count - 1]);
 }
 
 static void
@@ -140,7 +189,8 @@ begin_attempt(Fold *fold, bool skip_loads)
 												ALLOCSET_DEFAULT_SIZES);
 	fold->checks = NULL;
 	fold->rule = NULL;
-	fold->previewing = false;
+	fold->previewing = fold->archiving = false;
+	fold->archived = NIL;
 }
 
 static void
@@ -158,7 +208,6 @@ flush(Applier *applier)
 {
 	Fold *fold = (Fold *) applier;
 	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
-
 	write_rows(fold);
 	MemoryContextSwitchTo(caller);
 }
@@ -168,6 +217,7 @@ finish(Applier *applier)
 {
 	Fold *fold = (Fold *) applier;
 
+	archive_streams(fold);
 	flush(applier);
 	expression_end(fold->evaluator);
 	if (fold->checks != NULL)
@@ -185,10 +235,16 @@ static const void *
 classify(const Applier *applier, const char *type, size_t length, bool listed)
 {
 	const Program *program = ((const Fold *) applier)->program;
+	bool archives =
+		program->document != NULL && program->stream_keyed && documents_is_archived(type, length);
 
+	if (archives && !listed)
+		return &program->document->unlisted_archived;
 	foreach_ptr(RuleList, list, program->rule_lists)
 		if (list->length == length && memcmp(list->type, type, length) == 0)
 			return listed ? list : NULL;
+	if (archives)
+		return &program->document->archived;
 	if (program->document != NULL &&
 		documents_is_snapshot(type, length, program->document->class_names))
 		return &program->document->snapshot;
@@ -262,23 +318,28 @@ fold_begin_detached(Applier *applier)
 	begin_attempt((Fold *) applier, true);
 }
 
+static void
+preview_one(Fold *fold, const Event *event, int count)
+{
+	Match match;
+
+	step_match(fold, event, &match);
+	step_apply(fold, event, &match);
+}
+
 /* Applies one event in a detached attempt.  The FoldChanges last until the next call. */
 List *
 fold_preview(Applier *applier, Event *event)
 {
 	Fold *fold = (Fold *) applier;
-	ErrorContextCallback callback = {error_context_stack, report_rule, fold};
-	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
-	Match match;
+	Upcast *upcast;
 
 	MemoryContextReset(fold->match_context);
 	fold->previewing = true;
 	fold->changes = NIL;
-	error_context_stack = &callback;
-	step_match(fold, event, &match);
-	step_apply(fold, event, &match);
-	error_context_stack = callback.previous;
-	MemoryContextSwitchTo(caller);
+	upcast = upcast_begin(applier, event, 1);
+	run_rules(fold, preview_one, event, 1);
+	upcast_end(upcast);
 	return fold->changes;
 }
 
@@ -289,18 +350,28 @@ fold_preview_has_changed_rows(const Applier *applier)
 	return ((const Fold *) applier)->changes != NIL;
 }
 
+static List *
+list_candidates(Applier *applier, Event *event, Row *(*get_row)(RowSet *, const Datum *) )
+{
+	Upcast *upcast = upcast_begin(applier, event, 1);
+	List *rows = step_list_candidates((Fold *) applier, event, get_row);
+
+	upcast_end(upcast);
+	return rows;
+}
+
 /* In a detached attempt, returns the event's Rows, for fold_note_keys() to mark. */
 List *
 fold_enter_keys(Applier *applier, Event *event)
 {
-	return step_list_candidates((Fold *) applier, event, rows_enter);
+	return list_candidates(applier, event, rows_enter);
 }
 
 /* Sets last_seq_id in those rows entered so far that this event concerns. */
 void
 fold_note_keys(Applier *applier, Event *event)
 {
-	List *rows = step_list_candidates((Fold *) applier, event, rows_find);
+	List *rows = list_candidates(applier, event, rows_find);
 
 	foreach_ptr(Row, row, rows)
 		row->last_seq_id = Max(row->last_seq_id, event_seq_id(event));

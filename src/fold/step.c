@@ -17,6 +17,7 @@
 #include "fold/document_row.h"
 #include "fold/step.h"
 #include "fold/storage.h"
+#include "rules/document.h"
 
 static bool
 holds(Fold *fold, const Expression *condition)
@@ -147,18 +148,13 @@ step_check_out(Fold *fold, Row *row)
 
 	memcpy(evaluator->values, row->values, environment->ncolumns * sizeof(Datum));
 	memcpy(evaluator->nulls, row->nulls, environment->ncolumns * sizeof(bool));
-	if (row->present)
-	{
-		if (fold->program->document != NULL && !row->unpacked)
-			document_row_unpack(fold->program, evaluator);
-		return;
-	}
-
-	for (int i = 0; i < environment->ncolumns; i++)
+	for (int i = 0; !row->present && i < environment->ncolumns; i++)
 	{
 		if (environment->columns[i].initial != NULL && !environment->columns[i].is_key)
 			expression_assign(evaluator, i, environment->columns[i].initial);
 	}
+	if (fold->program->document != NULL && !(row->present && row->started))
+		document_row_start(fold->program, evaluator, !row->present);
 }
 
 /* The server's own check, for its own messages. */
@@ -218,12 +214,12 @@ complete_row(Fold *fold, bool is_new)
 
 /* For a preview: what the rule has made of the row. */
 static void
-note_change(Fold *fold, const Row *row, bool was_present)
+note_change(Fold *fold, const Row *row, bool was_present, bool written)
 {
 	MemoryContext caller = MemoryContextSwitchTo(fold->match_context);
 	FoldChange *change = palloc0(sizeof(FoldChange));
 
-	if (row->present)
+	if (written)
 	{
 		bool isnull;
 
@@ -259,38 +255,72 @@ changes_unique_column(const Fold *fold, const Row *row)
 	return false;
 }
 
+static void
+check_in(Fold *fold, Row *row)
+{
+	complete_row(fold, !row->present);
+	if (fold->program->skips_writes && changes_unique_column(fold, row))
+		fold->must_write = true;
+	rows_store(fold->rows, row, fold->evaluator->values, fold->evaluator->nulls);
+	row->dirty = row->started = true;
+}
+
+static void
+delete_row(Fold *fold, Row *row)
+{
+	const Document *document = fold->program->document;
+
+	if (document == NULL || document->deleted < 0)
+	{
+		rows_delete(fold->rows, row);
+		return;
+	}
+	step_check_out(fold, row);
+	document_row_mark_deleted(fold->program, fold->evaluator);
+	check_in(fold, row);
+}
+
 /* False if the rule's condition does not hold for this row. */
 static bool
-apply_rule(Fold *fold, const Rule *rule, Row *row)
+apply_rule(Fold *fold, const Rule *rule, Row *row, bool archives)
 {
+	const Program *program = fold->program;
+	Evaluator *evaluator = fold->evaluator;
 	bool was_present = row->present;
 	bool writes = !rule->deletes && (was_present || rule->inserts);
 
+	/* A retried event is older than the document's version, and yet not in it. */
+	if (program->document != NULL && program->document->skips_inline && !fold->base.retrying &&
+		document_row_has_event(program, row, evaluator->event))
+		return true;
+
 	if (writes || depends_on_row(rule))
 		step_check_out(fold, row);
+	if (depends_on_row(rule) && program->document != NULL)
+		document_row_read(program, evaluator, rule->where);
 	if (depends_on_row(rule) && !holds(fold, rule->where))
 		return false;
 
+	if (writes && program->document != NULL)
+		writes = document_row_apply(program, evaluator, rule, !was_present);
+	else if (writes)
+		expression_assign_all(evaluator, rule->set);
 	if (writes)
-	{
-		expression_assign_all(fold->evaluator, rule->set);
-		writes = fold->program->document == NULL ||
-				 document_row_finish(fold->program, fold->evaluator, rule);
-	}
-	if (writes)
-	{
-		complete_row(fold, !was_present);
-		if (fold->program->skips_writes && changes_unique_column(fold, row))
-			fold->must_write = true;
-		rows_store(fold->rows, row, fold->evaluator->values, fold->evaluator->nulls);
-		row->dirty = row->unpacked = true;
-	}
+		check_in(fold, row);
 	else if (was_present)
-		rows_delete(fold->rows, row);
+		delete_row(fold, row);
 	fold->must_write |= row->present != was_present;
 
 	if (unlikely(fold->previewing))
-		note_change(fold, row, was_present);
+		note_change(fold, row, was_present, writes);
+	else if (unlikely(archives) && (was_present || writes) && !fold->archiving)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(fold->rows));
+		int64 seq_id = event_seq_id(evaluator->event);
+
+		fold->archived = lappend(fold->archived, event_range(seq_id, seq_id));
+		MemoryContextSwitchTo(caller);
+	}
 	return true;
 }
 
@@ -328,7 +358,7 @@ step_apply(Fold *fold, const Event *event, Match *match)
 			/* One event can have thousands of rows. */
 			if (r > 0)
 				start_event(fold, event);
-			if (!apply_rule(fold, rule, match->rows[r]))
+			if (!apply_rule(fold, rule, match->rows[r], ((const RuleList *) event->tag)->archives))
 				match->rows[waiting++] = match->rows[r];
 		}
 		applied |= waiting < match->nrows || !depends_on_row(rule);

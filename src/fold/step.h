@@ -41,6 +41,9 @@ typedef struct Fold
 	bool must_write;  /* for a program that skips writes */
 	bool previewing;
 	List *changes;
+	int64 last_seq_id; /* of the events so far */
+	List *archived;	   /* the Archived events among them that had a document, as SeqRanges */
+	bool archiving;	   /* those are being carried out */
 } Fold;
 
 extern void step_match(Fold *fold, const Event *event, Match *match);

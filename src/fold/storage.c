@@ -14,6 +14,7 @@
 #include "utils/array.h"
 #include "utils/memutils.h"
 
+#include "fold/document_row.h"
 #include "fold/storage.h"
 #include "marten/row_security.h"
 
@@ -201,6 +202,15 @@ take_loaded(RowSet *set, List *rows, int first, SqlResult *found)
 
 			values[i] = value.datum;
 			nulls[i] = value.isnull;
+		}
+
+		/* Marten leaves a document's old row behind when the new one is in another partition. */
+		if (row->stored)
+		{
+			row->replaced = row->dirty = true;
+			if (set->program->document == NULL ||
+				!document_row_is_older(set->program, row, values, nulls))
+				continue;
 		}
 		rows_store(set, row, values, nulls);
 		rows_respell_key(set, row, values);

@@ -1,16 +1,24 @@
 /*
  * documents.c
- *		Marten's conventions for documents: their tables, columns, keys and snapshots.
+ *		Marten's conventions for documents: their tables, columns, keys, snapshots and archiving.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "utils/lsyscache.h"
 
 #include "base/names.h"
 #include "marten/documents.h"
 #include "marten/marten.h"
+#include "marten/streams.h"
 
 #define TABLE_PREFIX "mt_doc_"
+
+const DocumentColumn documents_session_columns[] = {{"correlation_id", VARCHAROID},
+													{"causation_id", VARCHAROID},
+													{"last_modified_by", VARCHAROID},
+													{"headers", JSONBOID},
+													{NULL, InvalidOid}};
 
 /* Spells a PascalCase JSON key as the application's serializer does. */
 char *
@@ -116,4 +124,72 @@ documents_is_own_event(const char *type, size_t length)
 
 	return (length > 0 && type[length - 1] == '>') ||
 		   (length >= tail && pg_strncasecmp(type + length - tail, archived, tail) == 0);
+}
+
+/* Is it one of Marten's columns, rather than a duplicated field? */
+bool
+documents_is_own_column(const char *name)
+{
+	return strncmp(name, "mt_", strlen("mt_")) == 0;
+}
+
+/* Is the type, which has no zero byte, that of the event Archived, in any naming style? */
+bool
+documents_is_archived(const char *type, size_t length)
+{
+	return (length == strlen("archived") && memcmp(type, "archived", length) == 0) ||
+		   (length == strlen(MARTEN_NAMESPACE "Archived") &&
+			memcmp(type, MARTEN_NAMESPACE "Archived", length) == 0);
+}
+
+/* An application's own class can have the same alias.  The .NET type is NULL after append(). */
+bool
+documents_is_archived_class(const char *dotnet_type)
+{
+	return dotnet_type == NULL ||
+		   strncmp(dotnet_type, MARTEN_NAMESPACE, strlen(MARTEN_NAMESPACE)) == 0 ||
+		   strncmp(dotnet_type, "Marten.", strlen("Marten.")) == 0;
+}
+
+/* A projection must not do to the store what its owner could not. */
+static bool
+may_archive(const StoreTable *table)
+{
+	return pg_class_aclcheck(table->relid, GetUserId(), ACL_UPDATE) == ACLCHECK_OK ||
+		   pg_attribute_aclcheck(table->relid, get_attnum(table->relid, "is_archived"), GetUserId(),
+								 ACL_UPDATE) == ACLCHECK_OK;
+}
+
+/* Keeps appends off a stream until the transaction ends.  False if it is archived already, or gone. */
+bool
+documents_lock_stream(const Store *store, Value stream, const char *tenant)
+{
+	if (store->columns.is_archived == NULL ||
+		streams_run_for_tenant(
+			store, store->streams.owner,
+			psprintf("SELECT FROM %s WHERE id = $1%s AND is_archived IS NOT TRUE FOR UPDATE",
+					 store->streams.name, streams_tenant_condition(store)),
+			VALUES(stream, value_text(tenant)))
+				.count == 0)
+		return false;
+	if (!may_archive(&store->events) || !may_archive(&store->streams))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to archive a stream of store \"%s\"", store->name),
+				errdetail("An Archived event archives the stream of a document."),
+				errhint("GRANT UPDATE (is_archived) ON %s, %s TO %s;", store->events.name,
+						store->streams.name,
+						quote_identifier(GetUserNameFromId(GetUserId(), false))));
+	return true;
+}
+
+/* One statement, since with archived partitioning the foreign key has is_archived in it. */
+void
+documents_archive_stream(const Store *store, Value stream, const char *tenant)
+{
+	(void) streams_run_for_tenant(
+		store, store->events.owner,
+		psprintf("WITH stream AS (UPDATE %1$s SET is_archived = true WHERE id = $1%3$s)"
+				 " UPDATE %2$s SET is_archived = true WHERE stream_id = $1%3$s",
+				 store->streams.name, store->events.name, streams_tenant_condition(store)),
+		VALUES(stream, value_text(tenant)));
 }

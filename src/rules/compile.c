@@ -6,6 +6,7 @@
 
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "base/changes.h"
@@ -96,9 +97,13 @@ compile(Program *program, Relation table)
 
 	environment->stream_key_type = projection->store->text_streams ? TEXTOID : UUIDOID;
 	target_describe(&program->target, environment, table,
-					projection->kind == KIND_DOCUMENT ? document_extra_columns(projection) : 0);
-	program->scope =
-		(Scope){environment, NULL, pstrdup(RelationGetRelationName(table)), columns, columns};
+					projection->kind == KIND_DOCUMENT ? document_extra_columns(projection) : 0,
+					projection->kind == KIND_DOCUMENT &&
+						table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE &&
+						get_attnum(RelationGetRelid(table), "id") != InvalidAttrNumber &&
+						key_is_one_value(projection));
+	program->scope = (Scope){environment, NULL,	   pstrdup(RelationGetRelationName(table)),
+							 columns,	  columns, false};
 	program->stream_keyed = program->tenant_keyed = true;
 
 	if (projection->key != NULL || projection->rules == NULL)

@@ -2,11 +2,10 @@
  * document.c
  *		What makes a fold's rows Marten documents.
  *
- * An evolve function is a rule for every event type that assigns "data".  A
- * shape's attributes are further columns of the row in memory: they are taken
- * out of the JSON when the row is first used, and put back before it is
- * written.  One hidden column holds {"Id": ...}, and another the version if
- * the table has no column for it.
+ * An evolve function is a rule for every event type that assigns "data".  Rules
+ * assign members instead, which are further columns of the row in memory.  One
+ * hidden column holds the id as JSON, and another the version if the table has
+ * no column for it.
  */
 #include "postgres.h"
 
@@ -14,36 +13,22 @@
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "storage/lmgr.h"
+#include "parser/parse_coerce.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
-#include "utils/typcache.h"
 
 #include "applier/function.h"
 #include "marten/documents.h"
 #include "rules/document.h"
+#include "rules/dotnet.h"
+#include "rules/inline.h"
 
 #define HIDDEN_COLUMNS 2
-
-/* Locks the type until the transaction ends. */
-static TupleDesc
-read_shape(const Projection *projection)
-{
-	Oid type = DatumGetObjectId(DirectFunctionCall1(regtypein, CStringGetDatum(projection->shape)));
-
-	if (get_typtype(type) != TYPTYPE_COMPOSITE)
-		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-				errmsg("shape %s is not a composite type", projection->shape),
-				errhint("Create one with CREATE TYPE ... AS (...)."));
-
-	LockRelationOid(get_typ_typrelid(type), AccessShareLock);
-	return lookup_rowtype_tupdesc_copy(type, -1);
-}
 
 int
 document_extra_columns(const Projection *projection)
 {
-	return HIDDEN_COLUMNS + (projection->shape != NULL ? read_shape(projection)->natts : 0);
+	return HIDDEN_COLUMNS + members_count_columns(projection);
 }
 
 /* A column that we fill, so that the "columns" option may not. */
@@ -73,8 +58,6 @@ describe_table(Program *program, Document *document)
 {
 	Environment *environment = &program->environment;
 	int hidden_version = environment->ncolumns - HIDDEN_COLUMNS;
-	Node *key = (Node *) makeConst(TEXTOID, -1, DEFAULT_COLLATION_OID, -1,
-								   CStringGetTextDatum(document->id_key), false, false);
 
 	document->data = claim_column(program, "data", JSONBOID, JSONBOID, true);
 	document->version = claim_column(program, DOCUMENT_VERSION_COLUMN, INT8OID, INT4OID, false);
@@ -87,8 +70,7 @@ describe_table(Program *program, Document *document)
 	document->dotnet_type_value = value_text(program->projection->dotnet_type).datum;
 
 	/* Marten can be told to do without each of its metadata columns. */
-	environment->columns[hidden_version] = (Column){
-		.type = INT8OID, .typmod = -1, .length = sizeof(int64), .by_value = FLOAT8PASSBYVAL};
+	environment->columns[hidden_version] = HIDDEN_INT8_COLUMN;
 	if (document->version < 0)
 		document->version = hidden_version;
 
@@ -101,93 +83,103 @@ describe_table(Program *program, Document *document)
 				errmsg("table %s is not a document table of a projection", program->target.name),
 				errdetail("It needs a column id in its primary key."));
 
-	document->id_object = environment->ncolumns - 1;
-	environment->columns[document->id_object] =
+	document->id_json = environment->ncolumns - 1;
+	environment->columns[document->id_json] =
 		(Column){.type = JSONBOID, .typmod = -1, .length = -1};
-	document->make_id_object = expression_plan(
-		environment, parse_call(F_JSONB_BUILD_OBJECT_ANY, JSONBOID,
-								list_make2(key, expression_column(environment, document->id))));
 }
 
-/* Ties the shape's attribute of this name, if there is one, to a column of the table. */
-static void
-keep_attribute(Program *program, Document *document, const char *name, int source)
+/* Ties a member to a column of the table, and returns the expression that fills it. */
+static Expression *
+tie_member(Program *program, int member, int source)
 {
 	Environment *environment = &program->environment;
+	Column *column = &environment->columns[member];
+	Node *value =
+		parse_coerce(expression_column(environment, source), column->type, column->typmod);
 
-	for (int i = document->attributes.first; i < document->attributes.end; i++)
-	{
-		Column *column = &environment->columns[i];
-		Node *value;
-
-		if (column->name == NULL || strcmp(column->name, name) != 0)
-			continue;
-		value = parse_coerce(expression_column(environment, source), column->type, column->typmod);
-		if (value == NULL)
-			ereport(
-				ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-				errmsg(
-					"attribute \"%s\" of the shape is of type %s, but must hold a value of type %s",
-					name, format_type_be(column->type),
-					format_type_be(environment->columns[source].type)));
-
-		column->read_only = "written by the projection itself";
-		document->kept_attributes =
-			lappend(document->kept_attributes,
-					expression_assignment(i, expression_plan(environment, value)));
-		if (source == document->id)
-			column->initial = ((Assignment *) llast(document->kept_attributes))->value;
-	}
+	if (value == NULL)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("member \"%s\" is of type %s, but must hold a value of type %s",
+					   column->name, format_type_be(column->type),
+					   format_type_be(environment->columns[source].type)));
+	column->read_only = "written by the projection itself";
+	return expression_plan(environment, value);
 }
 
-static Node *
-attribute_default(Form_pg_attribute attribute)
-{
-	Node *value = attribute->attisdropped ? NULL : get_typdefault(attribute->atttypid);
-
-	return value != NULL ? parse_coerce(value, attribute->atttypid, attribute->atttypmod) : NULL;
-}
-
-/* Makes the shape's attributes the columns that rules see. */
 static void
-describe_shape(Program *program, Document *document)
+describe_members(Program *program, Document *document)
 {
-	Environment *environment = &program->environment;
-	TupleDesc shape = read_shape(program->projection);
-	int first = program->target.desc->natts;
-	List *defaults = NIL;
+	Column *columns = program->environment.columns;
+	int id;
 
-	document->shape = shape;
-	program->shape_relid = get_typ_typrelid(shape->tdtypeid);
+	document->members = members_describe(program);
 	document->empty_object = value_jsonb("{}").datum;
-	document->fidelities = palloc(shape->natts * sizeof(Fidelity));
-	document->attributes = (ColumnRange){first, first + shape->natts};
-	for (int i = 0; i < shape->natts; i++)
+
+	/* A strong-typed id that is stored as an object is for the rules to build. */
+	id = members_find(program, document->members, document->id_key);
+	if (id >= 0 && columns[id].type != JSONBOID && !type_is_rowtype(columns[id].type))
+		columns[id].initial = tie_member(program, id, document->id);
+}
+
+/* A member called Version is the application's own if it is no number, or a rule assigns it. */
+static void
+describe_revision(Program *program, Document *document)
+{
+	int member = members_find(program, document->members, document->version_key);
+	const Column *column = member >= 0 ? &program->environment.columns[member] : NULL;
+
+	if (column == NULL)
+		return;
+	if (document->version_is_named && column->assigned)
+		ereport(ERROR, errcode(ERRCODE_INVALID_COLUMN_REFERENCE),
+				errmsg("cannot assign member \"%s\"", column->name),
+				errdetail("As version_member, it is written by the projection itself."));
+	if (!document->version_is_named &&
+		(column->assigned || TypeCategory(column->type) != TYPCATEGORY_NUMERIC))
+		document->version_key = NULL;
+	else
+		document->revision = list_make1(
+			expression_assignment(member, tie_member(program, member, document->version)));
+}
+
+/* A column of Marten's that the option "columns" may fill instead; -1 if the table has none. */
+static int
+find_metadata(const Program *program, const char *name, Oid type)
+{
+	int index = target_find_column(&program->target, name);
+	const Column *column = index >= 0 ? &program->environment.columns[index] : NULL;
+
+	return column != NULL && column->read_only == NULL && column->type == type ? index : -1;
+}
+
+/* True unless the option "columns" has taken it. */
+static bool
+take_metadata(Program *program, int index)
+{
+	if (index < 0 || program->environment.columns[index].assigned)
+		return false;
+	program->environment.columns[index].assigned = true;
+	return true;
+}
+
+/* Marten's daemon stores a document as not deleted, and from a session without metadata. */
+static void
+describe_metadata(Program *program, Document *document)
+{
+	document->deleted = find_metadata(program, DOCUMENT_DELETED_COLUMN, BOOLOID);
+	document->deleted_at = find_metadata(program, DOCUMENT_DELETED_AT_COLUMN, TIMESTAMPTZOID);
+	document->revives = take_metadata(program, document->deleted);
+	if (take_metadata(program, document->deleted_at))
+		document->cleared = list_make1_int(document->deleted_at);
+
+	for (const DocumentColumn *known = documents_session_columns; known->name != NULL; known++)
 	{
-		Form_pg_attribute attribute = TupleDescAttr(shape, i);
-		Node *value = attribute_default(attribute);
+		int index = find_metadata(program, known->name, known->type);
 
-		target_describe_column(environment, first + i, attribute, value);
-		if (value == NULL && !attribute->attisdropped)
-			value = (Node *) makeNullConst(attribute->atttypid, attribute->atttypmod,
-										   attribute->attcollation);
-		defaults = lappend(defaults, value);
-		document->fidelities[i] =
-			attribute->attisdropped ? FIDELITY_EXACT : fidelity_of_attribute(attribute);
+		if (index >= 0 && program->environment.columns[index].default_expr == NULL &&
+			take_metadata(program, index))
+			document->cleared = lappend_int(document->cleared, index);
 	}
-	keep_attribute(program, document, document->id_key, document->id);
-	keep_attribute(program, document, document->version_key, document->version);
-
-	/* A key that a stored document lacks takes the attribute's default. */
-	document->unpack = expression_plan(
-		environment, parse_call(F_JSONB_POPULATE_RECORD, shape->tdtypeid,
-								list_make2(parse_row(defaults, shape->tdtypeid),
-										   expression_column(environment, document->data))));
-	document->pack = expression_plan(
-		environment, parse_row_as_json(environment, document->attributes, shape->tdtypeid));
-
-	program->scope.row_name = get_rel_name(program->shape_relid);
-	program->scope.readable = program->scope.assignable = document->attributes;
 }
 
 /* A rule that replaces the whole document. */
@@ -212,29 +204,51 @@ describe_evolve(Program *program, Document *document)
 	Oid function = function_find(program->projection->handler, FUNCTION_EVOLVE);
 	List *args =
 		list_make2(expression_column(environment, document->data), expression_event(environment));
+	Oid opaque_function = environment->opaque_function;
+	Node *call;
+	Node *body;
 
 	if (get_func_nargs(function) == 3)
 		args =
 			lappend(args, parse_coerce(expression_column(environment, document->id), TEXTOID, -1));
+	call = parse_call(function, JSONBOID, args);
+	body = inline_immutable((FuncExpr *) call);
 	program->other_types = palloc0(sizeof(RuleList));
 	program->other_types->rules =
 		list_make1(make_data_rule(program, psprintf("evolve function %s", get_func_name(function)),
-								  parse_call(function, JSONBOID, args)));
+								  body != NULL ? body : call));
 	program->deletes = true;
+
+	/* IMMUTABLE vouches for the functions that it calls, too. */
+	if (body != NULL)
+		environment->opaque_function = opaque_function;
+	if (program->projection->delete_on != NIL)
+		environment->fields |= FIELD(EVENT_TYPE);
 }
 
 void
 document_describe(Program *program)
 {
 	Document *document = palloc0(sizeof(Document));
-	JsonCasing casing = program->projection->store->casing;
+	const Projection *projection = program->projection;
+	JsonCasing casing = projection->store->casing;
 
 	program->document = document;
-	document->id_key = documents_json_key(casing, "Id");
-	document->version_key = documents_json_key(casing, "Version");
+	document->id_key =
+		projection->id_member != NULL ? projection->id_member : documents_json_key(casing, "Id");
+	if (projection->version_member == NULL)
+		document->version_key = documents_json_key(casing, "Version");
+	else if (projection->version_member[0] != '\0')
+		document->version_key = projection->version_member;
+	document->version_is_named = projection->version_member != NULL;
+	if (document->version_key != NULL && strcmp(document->id_key, document->version_key) == 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("member \"%s\" cannot be both the id and the revision", document->id_key),
+				errhint("Pass another id_member or version_member."));
+
 	describe_table(program, document);
-	if (program->projection->shape != NULL)
-		describe_shape(program, document);
+	if (projection->rules != NULL)
+		describe_members(program, document);
 	else
 		describe_evolve(program, document);
 }
@@ -259,6 +273,26 @@ describe_snapshot(Program *program, Document *document)
 	document->class_names = documents_class_names(projection->name, table, projection->dotnet_type);
 }
 
+/* An Archived event counts for a document, and so raises its version, even if no rule takes it. */
+static void
+describe_archived(Program *program, Document *document)
+{
+	Rule *nothing = palloc0(sizeof(Rule));
+
+	*nothing = (Rule){.label = "archiving", .key = program->key};
+	document->unlisted_archived = (RuleList){.rules = list_make1(nothing), .archives = true};
+	document->archived = document->unlisted_archived;
+	if (program->other_types != NULL)
+		document->archived.rules = lappend(list_copy(program->other_types->rules), nothing);
+	foreach_ptr(RuleList, list, program->rule_lists)
+	{
+		if (!documents_is_archived(list->type, list->length))
+			continue;
+		list->rules = lappend(list->rules, nothing);
+		list->archives = true;
+	}
+}
+
 void
 document_complete(Program *program)
 {
@@ -268,12 +302,21 @@ document_complete(Program *program)
 				   "columns",
 				   get_rel_name(program->target.relid),
 				   {0, environment->ncolumns},
-				   {0, program->target.desc->natts}};
+				   {0, program->target.desc->natts},
+				   true};
 
 	if (program->projection->columns != NULL)
 		document->derived = parse_assignments(&scope, program->projection->columns);
+	describe_metadata(program, document);
+	if (document->members != NULL && document->version_key != NULL)
+		describe_revision(program, document);
 	if (program->stream_keyed)
+	{
 		describe_snapshot(program, document);
+		describe_archived(program, document);
+		document->skips_inline = program->projection->start_from == START_INLINE_TO_ASYNC &&
+								 document->version < program->target.desc->natts;
+	}
 
 	document->pack_each_event = program->target.has_checks || program->target.has_generated ||
 								program->target.index_expressions != NIL;
@@ -283,4 +326,21 @@ document_complete(Program *program)
 	environment->fields |= FIELD(EVENT_VERSION);
 	program->row_as_json =
 		expression_plan(environment, expression_column(environment, document->data));
+}
+
+/* Completes an Assignment "from_json": reads the jsonb in the column as its type, and returns it. */
+JsonbValue
+document_read_assigned(Evaluator *evaluator, int column)
+{
+	JsonbValue json = {.type = jbvNull};
+	NullableDatum value;
+
+	if (!evaluator->nulls[column])
+		json = json_root(DatumGetJsonbP(evaluator->values[column]));
+	evaluator->column = &evaluator->environment->columns[column];
+	value = dotnet_read(&json, evaluator->column->type, evaluator->column->typmod);
+	evaluator->column = NULL;
+	evaluator->values[column] = value.value;
+	evaluator->nulls[column] = value.isnull;
+	return json;
 }

@@ -5,36 +5,41 @@
 #ifndef PD_DOCUMENT_H
 #define PD_DOCUMENT_H
 
-#include "rules/fidelity.h"
-#include "rules/program.h"
+#include "utils/jsonb.h"
+
+#include "rules/members.h"
 
 typedef struct Document
 {
 	/* Columns of the row; -1 where the table lacks one. */
 	int id;
+	int id_json; /* hidden */
 	int data;
 	int version; /* then a hidden one instead */
 	int last_modified;
 	int dotnet_type;
-	int id_object;
+	int deleted;
+	int deleted_at;
+	List *cleared; /* those that each write sets to NULL */
+	bool revives;  /* each write takes back a soft delete */
 
 	const char *id_key;
-	const char *version_key;
+	const char *version_key; /* NULL if the document has no revision */
+	bool version_is_named;	 /* by the user, and so filled whatever it holds */
+	bool skips_inline;		 /* passes over the events that its version covers */
 	Datum dotnet_type_value;
 	Datum empty_object;
-	Expression *make_id_object;
 	List *derived; /* Assignments, from the "columns" option */
 
+	/* For Marten's own events. */
 	List *class_names; /* what T may be in Compacted<T> */
 	RuleList snapshot;
+	RuleList archived;			/* if the projection's rules take that event */
+	RuleList unlisted_archived; /* if they do not */
 
-	/* Only with a shape. */
-	TupleDesc shape;
-	ColumnRange attributes;
-	Expression *unpack;
-	Expression *pack;
-	List *kept_attributes; /* Assignments of Id and Version */
-	Fidelity *fidelities;  /* of each attribute */
+	/* Not with an evolve function. */
+	Members *members;
+	List *revision; /* the Assignment of that member, if it is one */
 	bool pack_each_event;
 } Document;
 
@@ -42,5 +47,7 @@ typedef struct Document
 extern int document_extra_columns(const Projection *projection);
 extern void document_describe(Program *program);
 extern void document_complete(Program *program);
+
+extern JsonbValue document_read_assigned(Evaluator *evaluator, int column);
 
 #endif

@@ -27,6 +27,7 @@
 
 #include "base/compat.h"
 #include "rules/expression.h"
+#include "rules/shortcuts.h"
 
 #define FIELD_PARAM(field) ((int) (field) + 1)
 #define COLUMN_PARAM(column) ((column) + EVENT_NFIELDS + 1)
@@ -234,7 +235,7 @@ expression_assignment(int column, Expression *value)
 {
 	Assignment *assignment = palloc(sizeof(Assignment));
 
-	*assignment = (Assignment){column, value};
+	*assignment = (Assignment){column, value, false};
 	return assignment;
 }
 
@@ -337,6 +338,7 @@ expression_evaluate(Evaluator *evaluator, const Expression *expression, bool *is
 		MemoryContext caller = MemoryContextSwitchTo(evaluator->context->ecxt_per_query_memory);
 
 		*state = ExecInitExpr(expression->expr, NULL);
+		shortcuts_install(*state);
 		MemoryContextSwitchTo(caller);
 	}
 	return ExecEvalExprSwitchContext(*state, evaluator->context, isnull);
@@ -361,8 +363,14 @@ expression_assign_all(Evaluator *evaluator, List *assignments)
 	int count = list_length(assignments);
 
 	for (int i = 0; i < count; i++)
-		evaluator->new_values[i] = expression_evaluate(
-			evaluator, ((Assignment *) list_nth(assignments, i))->value, &evaluator->new_nulls[i]);
+	{
+		const Assignment *assignment = list_nth(assignments, i);
+
+		evaluator->column = &evaluator->environment->columns[assignment->column];
+		evaluator->new_values[i] =
+			expression_evaluate(evaluator, assignment->value, &evaluator->new_nulls[i]);
+	}
+	evaluator->column = NULL;
 	for (int i = 0; i < count; i++)
 	{
 		int column = ((Assignment *) list_nth(assignments, i))->column;

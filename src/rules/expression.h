@@ -24,9 +24,10 @@ typedef struct Assignment
 {
 	int column;
 	Expression *value;
+	bool from_json; /* the value is jsonb, and has yet to be read as the column's type */
 } Assignment;
 
-/* A column of the row that the rules work on: the target's, or a shape's attribute. */
+/* A column of the row that the rules work on: the target's, or a document's member. */
 typedef struct Column
 {
 	const char *name; /* NULL if it has been dropped */
@@ -45,6 +46,9 @@ typedef struct Column
 	Expression *generated;	  /* computed after each event */
 	Expression *domain_check; /* for a new row, if it is still NULL */
 } Column;
+
+#define HIDDEN_INT8_COLUMN                                                                         \
+	((Column){.type = INT8OID, .typmod = -1, .length = sizeof(int64), .by_value = true})
 
 /* What a projection's expressions share, and what they turn out to need. */
 typedef struct Environment
@@ -70,6 +74,7 @@ typedef struct Evaluator
 	bool *nulls;
 	Datum *new_values; /* those of a SET list, before they are stored */
 	bool *new_nulls;
+	const Column *column; /* being assigned or read, for an error to name */
 
 	ExprContext *context; /* results live in its per-tuple memory */
 	ExprState **states;
@@ -88,5 +93,12 @@ extern Datum expression_evaluate(Evaluator *evaluator, const Expression *express
 extern void expression_assign(Evaluator *evaluator, int column, const Expression *expression);
 extern void expression_assign_all(Evaluator *evaluator, List *assignments);
 extern void expression_end(Evaluator *evaluator);
+
+static inline void
+expression_set(Evaluator *evaluator, int column, Datum value)
+{
+	evaluator->values[column] = value;
+	evaluator->nulls[column] = false;
+}
 
 #endif

@@ -154,21 +154,32 @@ key_compile(Program *program, const char *text, const char *label)
 	return key;
 }
 
-/* The type of the id column for a document table that does not exist yet. */
-Oid
-key_document_type(const Projection *projection)
+/* The expressions of a document projection's key, before its table is known. */
+static List *
+parse_document_key(const Projection *projection)
 {
 	Environment environment = {.stream_key_type =
 								   projection->store->text_streams ? TEXTOID : UUIDOID};
 	const char *text = projection->key;
-	Oid type;
 
 	if (text == NULL && projection->rules != NULL)
 		text = rules_common_key(projection->rules);
-	if (text == NULL)
-		return environment.stream_key_type;
+	return text != NULL ? parse_key(&environment, text, "key")
+						: list_make1(expression_field(&environment, EVENT_STREAM_KEY));
+}
 
-	type = exprType(llast(parse_key(&environment, text, "key")));
+bool
+key_is_one_value(const Projection *projection)
+{
+	return list_length(parse_document_key(projection)) == 1;
+}
+
+/* The type of the id column for a document table that does not exist yet. */
+Oid
+key_document_type(const Projection *projection)
+{
+	Oid type = exprType(llast(parse_document_key(projection)));
+
 	if (type_is_array_domain(type))
 		type = get_base_element_type(type);
 	return type == UNKNOWNOID || is_json(type) ? TEXTOID : type;

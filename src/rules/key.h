@@ -8,6 +8,7 @@
 #include "rules/program.h"
 
 extern const Key *key_compile(Program *program, const char *text, const char *label);
+extern bool key_is_one_value(const Projection *projection);
 extern Oid key_document_type(const Projection *projection);
 
 #endif

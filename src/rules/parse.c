@@ -2,11 +2,7 @@
  * parse.c
  *		Parses and type-checks the SQL fragments of a projection.
  *
- * The server's grammar has no entry point for a SET list, so a fragment is
- * parsed behind a fixed prefix.  The statement is never run, and is refused
- * unless it consists of that one clause.  Names are resolved only after the
- * parser has failed to, so that a subquery's own columns come first, as they
- * do in UPDATE.
+ * A fragment is refused unless it consists of the one clause that is asked for.
  */
 #include "postgres.h"
 
@@ -19,7 +15,6 @@
 #include "parser/parse_collate.h"
 #include "parser/parse_expr.h"
 #include "parser/parse_target.h"
-#include "parser/parser.h"
 #include "parser/scansup.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -28,145 +23,6 @@
 #include "base/compat.h"
 #include "base/names.h"
 #include "rules/parse.h"
-
-typedef struct Fragment
-{
-	const Scope *scope;
-	const char *text;
-	const char *prefix;
-	ParseState *state;
-	ErrorContextCallback callback;
-} Fragment;
-
-/* Makes the error's position refer to the user's text. */
-static void
-report_position(void *arg)
-{
-	Fragment *fragment = arg;
-	int position = geterrposition() - (int) strlen(fragment->prefix);
-
-	if (geterrposition() > 0)
-	{
-		errposition(0);
-		internalerrposition(Max(position, 1));
-		internalerrquery(fragment->text);
-		errcontext("%s, at character %d", fragment->scope->label, Max(position, 1));
-	}
-	else
-		errcontext("%s", fragment->scope->label);
-}
-
-/* Attributes that are JSON keys have capitals, which people do not quote. */
-static int
-find_column(const Environment *environment, ColumnRange range, const char *name)
-{
-	int found = -1;
-	int matches = 0;
-
-	for (int i = range.first; i < range.end; i++)
-	{
-		const char *candidate = environment->columns[i].name;
-
-		if (candidate == NULL || pg_strcasecmp(candidate, name) != 0)
-			continue;
-		if (strcmp(candidate, name) == 0)
-			return i;
-		found = i;
-		matches++;
-	}
-	return matches == 1 ? found : -1;
-}
-
-static int
-find_field(const char *name)
-{
-	for (int field = 0; field < EVENT_NATTS; field++)
-	{
-		if (strcmp(event_attributes[field].name, name) == 0)
-			return field;
-	}
-	return -1;
-}
-
-static Node *
-resolve_field(ParseState *state, const Scope *scope, const ColumnRef *ref, const char *name)
-{
-	List *known = NIL;
-
-	if (find_field(name) >= 0)
-		return expression_field(scope->environment, find_field(name));
-	for (int field = 0; field < EVENT_NATTS; field++)
-		known = lappend(known, pstrdup(event_attributes[field].name));
-	ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN), errmsg("an event has no field \"%s\"", name),
-			errdetail("Its fields are %s.", names_join(known)),
-			errhint("Read a key of the payload with e.data->>'Key'."),
-			parser_errposition(state, ref->location));
-}
-
-/* The parser's hook for a name: a column of the row, or the event or one of its fields. */
-static Node *
-resolve_name(ParseState *state, ColumnRef *ref, Node *resolved)
-{
-	const Scope *scope = state->p_ref_hook_state;
-	const char *qualifier = list_length(ref->fields) == 2 ? strVal(linitial(ref->fields)) : NULL;
-	const char *name;
-	Node *node = NULL;
-	int column;
-
-	if (resolved != NULL || list_length(ref->fields) > 2 || !IsA(llast(ref->fields), String))
-		return NULL;
-	name = strVal(llast(ref->fields));
-	column = find_column(scope->environment, scope->readable, name);
-
-	if (qualifier != NULL && strcmp(qualifier, "e") == 0)
-		node = resolve_field(state, scope, ref, name);
-	else if (column >= 0 && (qualifier == NULL || strcmp(qualifier, scope->row_name) == 0))
-		node = expression_column(scope->environment, column);
-	else if (qualifier == NULL && strcmp(name, "e") == 0)
-		return expression_event(scope->environment);
-
-	if (node == NULL && qualifier == NULL && find_field(name) >= 0)
-		ereport(
-			ERROR, errcode(ERRCODE_UNDEFINED_COLUMN), errmsg("column \"%s\" does not exist", name),
-			errhint("The event's field is e.%s.", name), parser_errposition(state, ref->location));
-
-	if (node != NULL)
-		castNode(Param, node)->location = ref->location;
-	return node;
-}
-
-/* Returns the one statement that prefix and text make. */
-static Node *
-begin_fragment(Fragment *fragment, const Scope *scope, const char *prefix, const char *text)
-{
-	char *statement = psprintf("%s%s", prefix, text);
-	List *statements;
-
-	*fragment = (Fragment){scope,
-						   text,
-						   prefix,
-						   make_parsestate(NULL),
-						   {error_context_stack, report_position, fragment}};
-	fragment->state->p_sourcetext = statement;
-	fragment->state->p_post_columnref_hook = resolve_name;
-	fragment->state->p_ref_hook_state = unconstify(Scope *, scope);
-	error_context_stack = &fragment->callback;
-
-	statements = raw_parser(statement, RAW_PARSE_DEFAULT);
-	if (list_length(statements) != 1)
-		ereport(
-			ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("unexpected text after a semicolon"),
-			errhint("Separate assignments with commas."),
-			parser_errposition(fragment->state, lsecond_node(RawStmt, statements)->stmt_location));
-	return linitial_node(RawStmt, statements)->stmt;
-}
-
-static void
-end_fragment(Fragment *fragment)
-{
-	error_context_stack = fragment->callback.previous;
-	free_parsestate(fragment->state);
-}
 
 /* One value of "(a, b) = ROW(...)" or "(a, b) = (SELECT ...)", still unanalyzed. */
 static Node *
@@ -221,7 +77,7 @@ static int
 find_assignable(const Fragment *fragment, const ResTarget *target)
 {
 	const Scope *scope = fragment->scope;
-	int column = find_column(scope->environment, scope->assignable, target->name);
+	int column = fragment_find_column(scope->environment, scope->assignable, target->name);
 	const char *refusal = column >= 0 ? scope->environment->columns[column].read_only : NULL;
 
 	if (column < 0)
@@ -265,6 +121,10 @@ analyze_assignment(ParseState *state, const Column *column, const ResTarget *tar
 		return value;
 	}
 
+	/* The caller knows it by its type. */
+	if (((const Scope *) state->p_ref_hook_state)->reads_json && exprType(source) == JSONBOID)
+		return source;
+
 	value = coerce_to_target_type(state, source, exprType(source), column->type, column->typmod,
 								  COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
 	if (value == NULL)
@@ -300,9 +160,10 @@ parse_assignments(const Scope *scope, const char *text)
 	ListCell *cell;
 
 	text = names_trim(text);
-	update = castNode(UpdateStmt,
-					  begin_fragment(&fragment, scope,
-									 starts_with_set(text) ? "UPDATE t " : "UPDATE t SET ", text));
+	update =
+		castNode(UpdateStmt,
+				 fragment_begin(&fragment, scope,
+								starts_with_set(text) ? "UPDATE t " : "UPDATE t SET ", text, ""));
 	if (update->whereClause != NULL || update->fromClause != NIL || compat_has_returning(update))
 		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
 				errmsg("a SET list cannot have a FROM, WHERE or RETURNING clause"),
@@ -332,9 +193,12 @@ parse_assignments(const Scope *scope, const char *text)
 		assignments =
 			lappend(assignments,
 					expression_assignment(column, expression_plan(environment, values[column])));
+		((Assignment *) llast(assignments))->from_json =
+			scope->reads_json && exprType(values[column]) == JSONBOID &&
+			environment->columns[column].type != JSONBOID;
 		environment->columns[column].assigned = true;
 	}
-	end_fragment(&fragment);
+	fragment_end(&fragment);
 	return assignments;
 }
 
@@ -342,7 +206,7 @@ parse_assignments(const Scope *scope, const char *text)
 static List *
 analyze_list(Fragment *fragment, const Scope *scope, const char *text, ParseExprKind kind)
 {
-	Node *statement = begin_fragment(fragment, scope, "SELECT ", names_trim(text));
+	Node *statement = fragment_begin(fragment, scope, "SELECT ", names_trim(text), "");
 	SelectStmt *bare = makeNode(SelectStmt);
 	List *nodes = NIL;
 	ListCell *cell;
@@ -391,7 +255,7 @@ parse_condition(const Scope *scope, const char *text)
 	condition = coerce_to_boolean(fragment.state, linitial(nodes), "WHERE");
 	assign_expr_collations(fragment.state, condition);
 	expression = expression_plan(scope->environment, condition);
-	end_fragment(&fragment);
+	fragment_end(&fragment);
 	return expression;
 }
 
@@ -409,7 +273,7 @@ parse_values(const Scope *scope, const char *text)
 		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
 				errmsg("expected an SQL expression, found an empty row"));
 	assign_list_collations(fragment.state, nodes);
-	end_fragment(&fragment);
+	fragment_end(&fragment);
 	return nodes;
 }
 

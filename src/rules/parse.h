@@ -5,24 +5,7 @@
 #ifndef PD_PARSE_H
 #define PD_PARSE_H
 
-#include "rules/expression.h"
-
-/* The columns [first, end) of the row. */
-typedef struct ColumnRange
-{
-	int first;
-	int end;
-} ColumnRange;
-
-/* What the names in a fragment mean.  "e" is always the event. */
-typedef struct Scope
-{
-	Environment *environment;
-	const char *label; /* the fragment, for messages */
-	const char *row_name;
-	ColumnRange readable;
-	ColumnRange assignable;
-} Scope;
+#include "rules/fragment.h"
 
 extern List *parse_assignments(const Scope *scope, const char *text);
 extern Expression *parse_condition(const Scope *scope, const char *text);

@@ -36,6 +36,7 @@ typedef struct RuleList
 	const char *type;
 	size_t length;
 	List *rules;
+	bool archives; /* the stream, if it has a document */
 } RuleList;
 
 typedef struct Program

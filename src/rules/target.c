@@ -175,7 +175,7 @@ describe_indexes(Target *target, Environment *environment, Relation table)
 
 /* Raises an error unless the table has a primary key that rows can be hashed by. */
 static void
-describe_key(Target *target, Environment *environment, Relation table)
+describe_key(Target *target, Environment *environment, Relation table, bool by_id)
 {
 	Oid index_oid = compat_primary_key_index(table);
 	Relation index;
@@ -186,15 +186,17 @@ describe_key(Target *target, Environment *environment, Relation table)
 				errhint("A fold finds its rows by a primary key that is not deferrable."));
 
 	index = index_open(index_oid, AccessShareLock);
-	target->nkeys = IndexRelationGetNumberOfKeyAttributes(index);
-	for (int i = 0; i < target->nkeys; i++)
+	for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(index); i++)
 	{
-		KeyColumn *key = &target->keys[i];
+		KeyColumn *key = &target->keys[target->nkeys];
 		Column *column;
 		TypeCacheEntry *type;
 
 		key->column = index->rd_index->indkey.values[i] - 1;
 		column = &environment->columns[key->column];
+		if (by_id && strcmp(column->name, "id") != 0 && strcmp(column->name, "tenant_id") != 0)
+			continue;
+		target->nkeys++;
 		type = lookup_type_cache(column->type, TYPECACHE_EQ_OPR | TYPECACHE_HASH_PROC);
 		if (!OidIsValid(type->hash_proc) || column->generated != NULL ||
 			index->rd_index->indisexclusion)
@@ -309,9 +311,13 @@ inspect_part(Target *target, Relation table, Relation part)
 	}
 }
 
-/* Also sets up the environment's columns, with room for a shape's attributes. */
+/*
+ * Also sets up the environment's columns, with room for a document's members.
+ * With by_id, the key leaves out what partitioning has added to the primary key.
+ */
 void
-target_describe(Target *target, Environment *environment, Relation table, int extra_columns)
+target_describe(Target *target, Environment *environment, Relation table, int extra_columns,
+				bool by_id)
 {
 	TupleDesc desc = RelationGetDescr(table);
 	ListCell *cell;
@@ -330,7 +336,7 @@ target_describe(Target *target, Environment *environment, Relation table, int ex
 	environment->ncolumns = desc->natts + extra_columns;
 	environment->columns = palloc0(environment->ncolumns * sizeof(Column));
 	describe_columns(target, environment, table);
-	describe_key(target, environment, table);
+	describe_key(target, environment, table, by_id);
 	describe_indexes(target, environment, table);
 
 	foreach(cell, target->relids)

@@ -41,7 +41,7 @@ typedef struct Target
 extern Oid target_find(const char *name);
 extern Relation target_open(const char *name, AclMode rights, LOCKMODE mode);
 extern void target_describe(Target *target, Environment *environment, Relation table,
-							int extra_columns);
+							int extra_columns, bool by_id);
 extern void target_describe_column(Environment *environment, int index, Form_pg_attribute attribute,
 								   Node *default_expr);
 extern int target_find_column(const Target *target, const char *name);

@@ -63,6 +63,7 @@ typedef struct Store
 	const char *registry_name; /* NULL: look for it */
 	bool restored;			   /* from a dump, and nothing runs until resume_after_restore() */
 	uint64 generation;		   /* of this copy of the definitions; see memo.c */
+	List *upcasters;		   /* see catalog/upcasters.c */
 	const struct SourceRoutine *source;
 	const struct LedgerRoutine *ledger;
 

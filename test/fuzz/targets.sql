@@ -62,6 +62,14 @@ INSERT INTO targets VALUES
 ('document rules', $$SELECT create_document_projection('F', 'shape'::regtype, jsonb_build_object('*', $1)::text),
 	preview('F', 's', 'acme')$$, ARRAY[
 	$$"Owner" = e.data->>'Owner', "Count" = "Count" + 1$$]),
+('document members', $$SELECT create_document_projection('F', members => $1, rules => '{"*": "a = a"}'), preview('F', 's', 'acme')$$, ARRAY[
+	$$a integer NOT NULL DEFAULT 0 CHECK (a >= 0), "B" text COLLATE "C", c timestamptz[] DEFAULT '{infinity}', CHECK (c IS NOT NULL)$$,
+	$$a shape DEFAULT ROW('x', 1), "Version" bigint, "Id" text, l jsonb DEFAULT list_upsert(NULL, 'K', '{"K": 1}')$$]),
+('.NET time', $$SELECT to_dotnet(from_dotnet(to_jsonb($1), NULL::timestamptz))$$, ARRAY['2024-03-01T10:00:00.1234567+02:00']),
+('.NET time span', $$SELECT to_dotnet(from_dotnet(to_jsonb($1), NULL::interval))$$, ARRAY['-10675198.02:03:04.5000001']),
+('list', $$SELECT list_update($1::jsonb, 'K', 1, '{"A": []}'), list_remove($1::jsonb, 'K', 'a'), from_dotnet($1::jsonb, NULL::jsonb[])$$, ARRAY[
+	'[{"K": 1, "B": {"c": null}}, {"K": "a"}, [true]]', '{"$values": [{"K": 1.0}]}']),
+('upcaster', $$SELECT create_upcaster('a', 'b', $1)$$, ARRAY[$$e.data || jsonb_build_object('A', (SELECT e.version))$$]),
 ('document key', $$SELECT create_document_projection('F', 'evolve', key => $1), preview('F', 's', 'acme')$$, ARRAY[
 	$$ARRAY(SELECT jsonb_array_elements_text(e.data->'Tags'))$$,
 	$$e.data->>'Owner'$$]),

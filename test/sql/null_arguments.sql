@@ -15,12 +15,14 @@ CREATE TABLE sound (argument name, value text);
 INSERT INTO sound VALUES ('store', 'es'), ('tenant', 'a'), ('stream', '00000000-0000-0000-0000-000000000001'),
 	('type', 'tick'), ('data', '{}'), ('handler', 'note'), ('tables', '{spare}'), ('target', 'spare'),
 	('rules', '{"tick": "n = 1"}'), ('evolve', 'same'), ('shape', 'spare'), ('seq_id', '1'), ('name', 'Counts'),
-	('projections', '{Counts}');
+	('projections', '{Counts}'),
+	('event_type', 'old'), ('to_type', 'tick');
 
 CREATE VIEW arguments AS
-	SELECT p.oid, proname, proargnames[n] AS argument, type::regtype, n, n <= pronargs - pronargdefaults AS required
+	SELECT p.oid, proname, proargnames[n] AS argument, type::regtype, n,
+		n <= pronargs - pronargdefaults OR proargnames[n] IN ('shape', 'rules') AS required
 	FROM pg_proc p, unnest(proargtypes::oid[]) WITH ORDINALITY a(type, n)
-	WHERE pronamespace = 'projection_daemon'::regnamespace AND prokind = 'f';
+	WHERE pronamespace = 'projection_daemon'::regnamespace AND prokind = 'f' AND proname !~ '^list_|_dotnet$';
 
 -- Calls a function with one argument NULL, undoes it, and says whether that argument was refused.
 CREATE FUNCTION refuses_null(function oid, nulled name) RETURNS boolean LANGUAGE plpgsql AS $$

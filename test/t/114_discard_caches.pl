@@ -28,7 +28,6 @@ sub discarding
 	return $node->safe_psql('postgres', "SET client_min_messages = warning; SET debug_discard_caches = 1; $query");
 }
 
-# The document has no shape: with this setting, the server's own to_jsonb() of a row reads its keys from freed memory.
 create_audit($node, 'audit');
 $node->safe_psql(
 	'postgres', q{
@@ -37,6 +36,9 @@ $node->safe_psql(
 	CREATE TABLE sums (id text PRIMARY KEY, n integer NOT NULL DEFAULT 0);
 	CREATE FUNCTION tally(state jsonb, e event) RETURNS jsonb IMMUTABLE
 		RETURN jsonb_build_object('N', coalesce((state->'N')::int, 0) + 1);
+	CREATE TYPE part AS ("N" integer);
+	CREATE TYPE whole AS ("Last" part);
+	SELECT create_document_projection('Whole', shape => 'whole', rules => '{"noted": "Last.\"N\" = e.version"}', timeout => '0');
 	SELECT create_subscription('Audit', 'audit', timeout => '0');
 	SELECT create_document_projection('Tally', 'tally', timeout => '0')});
 
@@ -57,9 +59,10 @@ local $ENV{PGOPTIONS} = '-c debug_discard_caches=0';
 is( $node->safe_psql(
 		'postgres', q{
 		SELECT wait_for_non_stale(timeout => '15min');
-		SELECT n, (SELECT data->'N' FROM mt_doc_tally), (SELECT array_agg(seq_id ORDER BY n) FROM audit) FROM sums}),
-	"t\n9|3|{1,2,3}",
-	'a worker runs a table, a document and a subscription');
+		SELECT n, (SELECT data->'N' FROM mt_doc_tally), (SELECT data->'Last' FROM mt_doc_whole),
+			(SELECT array_agg(seq_id ORDER BY n) FROM audit) FROM sums}),
+	qq{t\n9|3|{"N": 3}|{1,2,3}},
+	'a worker runs a table, both kinds of document and a subscription');
 
 $node->stop;
 is(join("\n", log_faults($node, 0)), q{}, 'the log has no crash, leak or internal error');

@@ -1,0 +1,118 @@
+/*
+ * upcasters.c
+ *		The table of upcasters.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "catalog/tables.h"
+#include "catalog/upcasters.h"
+
+static Upcaster *
+find(const Store *store, const char *type, size_t length)
+{
+	int low = 0;
+	int high = list_length(store->upcasters);
+
+	while (low < high)
+	{
+		int middle = (low + high) / 2;
+		Upcaster *upcaster = list_nth(store->upcasters, middle);
+		int order = strncmp(upcaster->event_type, type, length);
+
+		if (order == 0 && upcaster->event_type[length] == '\0')
+			return upcaster;
+		if (order < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return NULL;
+}
+
+/* The first upcaster for events of this type, which need not end in a zero byte; or NULL. */
+const Upcaster *
+upcasters_find(const Store *store, const char *type, size_t length)
+{
+	return find(store, type, length);
+}
+
+/* The type that projections see for a stored one. */
+const char *
+upcasters_final_type(const Store *store, const char *type)
+{
+	const Upcaster *upcaster = find(store, type, strlen(type));
+
+	return upcaster != NULL ? upcaster->final_type : type;
+}
+
+static void
+link_chains(const Store *store)
+{
+	foreach_ptr(Upcaster, upcaster, store->upcasters)
+		upcaster->next = find(store, upcaster->to_type, strlen(upcaster->to_type));
+	foreach_ptr(Upcaster, upcaster, store->upcasters)
+	{
+		int steps = 0;
+
+		CHECK_FOR_INTERRUPTS();
+		for (Upcaster *step = upcaster; step != NULL; step = step->next)
+		{
+			upcaster->final_type = step->to_type;
+			upcaster->changes_data |= step->data != NULL;
+
+			/* Only a hand-made row can close a cycle. */
+			if (++steps == list_length(store->upcasters))
+				step->next = NULL;
+		}
+	}
+}
+
+/* Gives each store its upcasters, in the order of their types. */
+void
+upcasters_read(List *stores)
+{
+	foreach_ptr(Store, store, stores)
+	{
+		SqlResult rows = tables_run(
+			"SELECT event_type, to_type, data, owner, settings"
+			" FROM projection_daemon.upcaster_definition WHERE store = $1 ORDER BY event_type",
+			VALUES(value_text(store->name)));
+
+		while (sql_next(&rows))
+		{
+			Upcaster *upcaster = palloc0(sizeof(Upcaster));
+
+			upcaster->event_type = sql_text(&rows);
+			upcaster->to_type = sql_text(&rows);
+			upcaster->data = sql_text(&rows);
+			upcaster->owner = DatumGetObjectId(sql_value(&rows).datum);
+			upcaster->settings = sql_text_list(&rows);
+			store->upcasters = lappend(store->upcasters, upcaster);
+		}
+		link_chains(store);
+	}
+}
+
+void
+upcasters_save(const Store *store, const Upcaster *upcaster)
+{
+	tables_run("INSERT INTO projection_daemon.upcaster_definition VALUES ($1, $2, $3, $4, $5, $6)"
+			   " ON CONFLICT (store, event_type) DO UPDATE"
+			   " SET (to_type, data, owner, settings) = ($3, $4, $5, $6)",
+			   VALUES(value_text(store->name), value_text(upcaster->event_type),
+					  value_text(upcaster->to_type), value_text(upcaster->data),
+					  value_role(upcaster->owner), value_text_list(upcaster->settings)));
+	tables_announce_change();
+}
+
+/* All of the store's, if the type is NULL. */
+void
+upcasters_delete(const Store *store, const char *event_type)
+{
+	tables_run("DELETE FROM projection_daemon.upcaster_definition"
+			   " WHERE store = $1 AND ($2 IS NULL OR event_type = $2)",
+			   VALUES(value_text(store->name), value_text(event_type)));
+	tables_announce_change();
+}
