@@ -250,7 +250,7 @@ sub _definition
 {
 	my ($name) = @_;
 	my ($block) = guide_blocks('sql', $HEADING{$name});
-	return split /^(?=SELECT[ ]projection_daemon[.]create_)/mx, $block;
+	return split /^(?=SELECT[ ]projection_daemon[.]create_)/mx, "\n$block";
 }
 
 # Creates the types, tables and functions that these projections of the guide need.

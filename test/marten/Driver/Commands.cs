@@ -42,6 +42,10 @@ public static class Commands
             "fetch_for_writing" => await FetchForWriting(session, request),
             "live_accounts" => await AggregateLive<Account>(session),
             "live_cards" => await AggregateLive<Card>(session),
+#if !OLD_MARTEN
+            "write_bugs" => await Done(BugCommands.Write(store, request.Load!.Seed, request.Load.Saves!.Value, request.Revives)),
+            "read_bugs" => await BugCommands.Read(session),
+#endif
 
             "wait" => await Done(store.WaitForNonStaleProjectionDataAsync(timeout)),
             "failed_health_checks" => await application.FailedHealthChecks(),

@@ -13,6 +13,7 @@ public record Request(int Application, string Command)
     public NewEvent[] Events { get; init; } = [];
     public Dictionary<string, string> Suffixes { get; init; } = [];
     public long Version { get; init; }
+    public bool Revives { get; init; }
     public double Seconds { get; init; } = 20;
 }
 

@@ -18,6 +18,8 @@ public record Settings(string Connection)
     public string? AppendMode { get; init; }
     public string? NamingStyle { get; init; }
     public string Casing { get; init; } = "pascal";
+    public string Serializer { get; init; } = "System.Text.Json";
+    public string Enums { get; init; } = "AsInteger";
     public string[] Features { get; init; } = [];
 
     /// <summary>Async projections that the application reads and does not run.</summary>
@@ -26,6 +28,9 @@ public record Settings(string Connection)
     /// <summary>Async projections that Marten's daemon runs.</summary>
     public string[] Runs { get; init; } = [];
 
+    /// <summary>Projections that each save runs.</summary>
+    public string[] Inline { get; init; } = [];
+
     public string Daemon { get; init; } = "Solo";
     public double StaleMarkSeconds { get; init; } = 30;
 
@@ -33,13 +38,7 @@ public record Settings(string Connection)
     {
         options.Connection(Connection);
         options.DatabaseSchemaName = DocumentSchema ?? Schema;
-        options.UseSystemTextJsonForSerialization(casing: Casing switch
-        {
-            "pascal" => Weasel.Core.Casing.Default,
-            "camel" => Weasel.Core.Casing.CamelCase,
-            "snake" => Weasel.Core.Casing.SnakeCase,
-            _ => throw new ArgumentException($"unknown casing {Casing}"),
-        });
+        ConfigureSerializer(options);
         options.Projections.FastPollingTime = options.Projections.SlowPollingTime = TimeSpan.FromMilliseconds(50);
         options.Projections.LeadershipPollingTime = 200;
 
@@ -50,8 +49,33 @@ public record Settings(string Connection)
         }
         foreach (var projection in projections)
         {
-            Register(options, projection);
+            Register(options, projection, ProjectionLifecycle.Async);
         }
+        foreach (var projection in Inline)
+        {
+            Register(options, projection, ProjectionLifecycle.Inline);
+        }
+    }
+
+    private void ConfigureSerializer(StoreOptions options)
+    {
+        var enums = Enum.Parse<EnumStorage>(Enums);
+        var casing = Casing switch
+        {
+            "pascal" => Weasel.Core.Casing.Default,
+            "camel" => Weasel.Core.Casing.CamelCase,
+            "snake" => Weasel.Core.Casing.SnakeCase,
+            _ => throw new ArgumentException($"unknown casing {Casing}"),
+        };
+
+        // jsonb sorts keys, so "$type" does not stay the first.
+        options.UseSystemTextJsonForSerialization(enums, casing, json => json.AllowOutOfOrderMetadataProperties = true);
+#if !OLD_MARTEN
+        if (Serializer == "Newtonsoft")
+        {
+            options.Serializer(new NewtonsoftSerializer(enums, casing));
+        }
+#endif
     }
 
     private void ConfigureEvents(StoreOptions options)
@@ -109,20 +133,21 @@ public record Settings(string Connection)
             case "duplicated_owner":
                 options.Schema.For<Account>().Duplicate(account => account.Owner!);
                 break;
+            case "deleted_partition":
+                break;
             default:
                 throw new ArgumentException($"unknown feature {feature}");
         }
     }
 
-    private void Register(StoreOptions options, string name)
+    private void Register(StoreOptions options, string name, ProjectionLifecycle lifecycle)
     {
-        const ProjectionLifecycle Async = ProjectionLifecycle.Async;
         var projections = options.Projections;
 
         switch (name)
         {
             case "Account":
-                projections.Add(new AccountProjection(), Async);
+                projections.Add(new AccountProjection(), lifecycle);
                 break;
 #if !OLD_MARTEN
             case "Books":
@@ -133,26 +158,30 @@ public record Settings(string Connection)
                 });
                 break;
             case "Account from first run":
-                projections.Add(new AccountProjection(), Async, start => start.SubscribeFromFirstRun());
+                projections.Add(new AccountProjection(), lifecycle, start => start.SubscribeFromFirstRun());
+                break;
+            case "Bug":
+                projections.Add(new Bugs.BugProjection(), lifecycle, run => run.BatchSize = 1);
+                BugCommands.Map(options, Features.Contains("deleted_partition"));
                 break;
 #endif
             case "Account:V2":
-                projections.Add(new AccountProjection { Version = 2 }, Async);
+                projections.Add(new AccountProjection { Version = 2 }, lifecycle);
                 break;
             case "Branch":
-                projections.Add(new BranchProjection(), Async);
+                projections.Add(new BranchProjection(), lifecycle);
                 break;
             case "Card":
-                projections.Add(new CardProjection(), Async);
+                projections.Add(new CardProjection(), lifecycle);
                 break;
             case "Vault":
-                projections.Add(new VaultProjection(), Async);
+                projections.Add(new VaultProjection(), lifecycle);
                 break;
             case "Ledger":
-                projections.Add(new Ledger(), Async);
+                projections.Add(new Ledger(), lifecycle);
                 break;
             case "LargeDeposits":
-                projections.Add(new LargeDeposits(), Async);
+                projections.Add(new LargeDeposits(), lifecycle);
                 break;
             case "Outbox":
                 options.Events.Subscribe(new Outbox());

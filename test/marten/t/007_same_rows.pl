@@ -55,6 +55,7 @@ SELECT projection_daemon.create_document_projection('Branch', evolve => 'evolve_
 	key => $$array_remove(ARRAY[e.data->>'Branch', e.data->>'From', e.data->>'To'], NULL)$$,
 	event_types => '{deposited, moved}', batch_size => 7);
 
+CREATE DOMAIN tally AS integer DEFAULT 0;
 CREATE TYPE card_shape AS ("Owner" text, "Balance" tally);
 SELECT projection_daemon.create_document_projection('Card', shape => 'card_shape', rules => $${
 	"account_opened": "\"Owner\" = e.data->>'Owner'",

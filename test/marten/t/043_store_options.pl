@@ -17,8 +17,7 @@ for my $case ([ [], q{} ], [ [], q{dotnet_type => 'Bank.Account'} ], [ ['bare_ac
 		my $letters = q{SELECT seq_id, failed_at BETWEEN now() - interval '10 min' AND now()
 			FROM projection_daemon.dead_letters};
 
-		$app->prepare('Account');
-		$app->sql('ALTER DOMAIN tally ADD CONSTRAINT small CHECK (VALUE < 100)');
+		$app->sql(q{ALTER TABLE mt_doc_account ADD CONSTRAINT small CHECK ((data->'Balance')::integer < 100)});
 		$app->register('Account', $option || ());
 		my $id = $app->start_stream(undef, opened('Ada'), deposited(5, 100, 7));
 		my $account = { id => $id, version => 4, owner => 'Ada', balance => 12 };
@@ -35,7 +34,7 @@ for my $case ([ [], q{} ], [ [], q{dotnet_type => 'Bank.Account'} ], [ ['bare_ac
 		$app->sql(q{SELECT projection_daemon.retry_dead_letters('Account', out_of_order => true)});
 		is($app->sql($letters), '3|t', 'a retry that fails writes the letter again');
 
-		$app->sql(q{ALTER DOMAIN tally DROP CONSTRAINT small; SELECT projection_daemon.rebuild('Account')});
+		$app->sql(q{ALTER TABLE mt_doc_account DROP CONSTRAINT small; SELECT projection_daemon.rebuild('Account')});
 		$app->wait_for_workers;
 		is_deeply($app->call('load', stream => $id), { %{$account}, balance => 112 }, 'a rebuild replays');
 		is($app->sql($letters), q{}, 'and deletes the letter');
