@@ -45,6 +45,9 @@ void Configure(StoreOptions o)
         case "documents":
             o.Projections.Add(new AccountProjection(), ProjectionLifecycle.Async, Tune);
             break;
+        case "orders":
+            o.Projections.Add(new OrderProjection(), ProjectionLifecycle.Async, Tune);
+            break;
         case "handler":
             var subscription = new Seen();
             Tune(subscription.Options);

@@ -6,6 +6,7 @@ use strict;
 use warnings;
 
 use Bench::Model qw(projection balances_query);
+use Bench::Orders;
 use Bench::Util qw(median thousands timed);
 use List::Util qw(min);
 
@@ -90,10 +91,23 @@ sub documents
 	my ($bench) = @_;
 	my $size = $bench->standard_store->size;
 	my ($shape, $evolve) = map { $size / $bench->time_ours(projection($_)) } qw(shape evolve);
+	my $immutable = $size / $bench->time_ours(projection('evolve', immutable => 1));
 	my $marten = marten_rate($bench, 'documents', projection('shape'));
 
 	report_rate($bench, 'documents by rules over a shape', $shape, $marten, 6);
 	report_rate($bench, 'documents by an evolve function', $evolve, $marten, 2.5);
+	report_rate($bench, 'documents by an IMMUTABLE evolve function', $immutable, $marten, 3.5);
+	return;
+}
+
+sub orders
+{
+	my ($bench) = @_;
+	my $store = $bench->store(events => $bench->scaled(1_000_000, 25), stream_length => 25, payloads => Bench::Orders::events());
+	my $projection = Bench::Orders::projection();
+	my $ours = $store->size / $bench->time_ours($projection);
+
+	report_rate($bench, 'orders by rules', $ours, marten_rate($bench, 'orders', $projection), 8);
 	return;
 }
 

@@ -85,9 +85,12 @@ sub shape
 
 sub evolve
 {
+	my (%option) = @_;
+	my $volatility = $option{immutable} ? 'IMMUTABLE' : q{};
+
 	return documents(<<~"SQL", q{evolve => 'evolve_account'});
 		CREATE OR REPLACE FUNCTION evolve_account(state jsonb, e projection_daemon.event) RETURNS jsonb
-		LANGUAGE sql AS \$\$
+		LANGUAGE sql $volatility AS \$\$
 			SELECT CASE e.type
 				WHEN 'account_opened' THEN jsonb_build_object('Owner', e.data->'Owner', 'Balance', e.data->'Amount')
 				WHEN 'deposited' THEN state || jsonb_build_object('Balance', (state->'Balance')::numeric + $AMOUNT)

@@ -24,7 +24,7 @@ SQL
 
 # Fills an empty store, or tenant.  In turn, a thousand streams at a time each get their next event.
 my $LOAD = <<'SQL';
-CREATE FUNCTION load_events(tenant text, suffix text, events int, length int, shuffled boolean)
+CREATE FUNCTION load_events(tenant text, suffix text, events int, length int, shuffled boolean, payloads text)
 RETURNS void LANGUAGE plpgsql SET session_replication_role = replica SET work_mem = '256MB' AS $body$
 DECLARE
 	streams int := events / length;
@@ -42,25 +42,29 @@ BEGIN
 		'mt_streams' || suffix) USING tenant, streams, length;
 	EXECUTE format($$
 		INSERT INTO %I (seq_id, id, stream_id, version, data, type, "timestamp", tenant_id, mt_dotnet_type)
-		SELECT seq_id, md5(seq_id || $1)::uuid, md5($1 || stream)::uuid, version,
-			CASE version
-				WHEN 1 THEN jsonb_build_object('Owner', 'owner ' || stream, 'Currency', 'EUR', 'Amount', 1000)
-				ELSE jsonb_build_object('Reference', 'r' || seq_id, 'Currency', 'EUR', 'Amount', 1 + seq_id %% 97)
-			END,
-			(ARRAY['account_opened', 'deposited', 'withdrawn'])[kind], now(), $1,
-			(ARRAY['Bench.AccountOpened, Bench', 'Bench.Deposited, Bench', 'Bench.Withdrawn, Bench'])[kind]
-		FROM (%s) AS e (seq_id, stream, version),
-			LATERAL (SELECT CASE WHEN version = 1 THEN 1 WHEN (stream + version) %% 3 > 0 THEN 2 ELSE 3 END AS kind) AS k$$,
-		'mt_events' || suffix, CASE WHEN shuffled THEN random ELSE interleaved END) USING tenant, streams, length;
+		SELECT seq_id, md5(seq_id || $1)::uuid, md5($1 || stream)::uuid, version, data, type, now(), $1,
+			'Bench.' || replace(initcap(type), '_', '') || ', Bench'
+		FROM (%s) AS e (seq_id, stream, version), LATERAL (%s) AS p (type, data) ORDER BY seq_id$$,
+		'mt_events' || suffix, CASE WHEN shuffled THEN random ELSE interleaved END, payloads) USING tenant, streams, length;
 	PERFORM setval('mt_events_sequence' || suffix, streams * length);
 END $body$
 SQL
 
+my $ACCOUNT_EVENTS = <<'SQL';
+SELECT CASE WHEN version = 1 THEN 'account_opened' WHEN (stream + version) % 3 > 0 THEN 'deposited' ELSE 'withdrawn' END,
+	CASE version
+		WHEN 1 THEN jsonb_build_object('Owner', 'owner ' || stream, 'Currency', 'EUR', 'Amount', 1000)
+		ELSE jsonb_build_object('Reference', 'r' || seq_id, 'Currency', 'EUR', 'Amount', 1 + seq_id % 97)
+	END
+SQL
+
 # "events" is per tenant where there are "tenants", and a multiple of "stream_length".
+# "payloads" is a query for an event's type and data.
 sub new
 {
 	my ($class, $server, %spec) = @_;
-	my $self = bless { server => $server, tenants => 0, stream_length => 20, shuffled => 0, %spec }, $class;
+	my $self = bless { server => $server, tenants => 0, stream_length => 20, shuffled => 0, payloads => $ACCOUNT_EVENTS, %spec },
+	  $class;
 	my $tenancy = $self->{tenants} ? 'partitioned' : 'single';
 
 	printf "   loading %s events\n", thousands($self->size) if $self->size >= 100_000;
@@ -78,7 +82,8 @@ sub new
 	{
 		$server->session->run(
 			qq{SELECT projection_daemon.detach_store();
-			SELECT load_events('*DEFAULT*', '', $self->{events}, $self->{stream_length}, $self->{shuffled} = 1);
+			SELECT load_events('*DEFAULT*', '', $self->{events}, $self->{stream_length}, $self->{shuffled} = 1,
+				\$p\$$self->{payloads}\$p\$);
 			VACUUM (FREEZE, ANALYZE) mt_events, mt_streams; CHECKPOINT});
 	}
 	return $self;
@@ -101,7 +106,8 @@ sub add_tenants
 		SELECT projection_daemon.attach_store('public');
 		SELECT format('SELECT projection_daemon.add_tenant(%L)', t) $each
 		SELECT projection_daemon.detach_store();
-		SELECT format('SELECT load_events(%L, %L, $events, $self->{stream_length}, false)', t, '_' || t) $each
+		SELECT format('SELECT load_events(%L, %L, $events, $self->{stream_length}, false, %L)', t, '_' || t,
+			\$p\$$self->{payloads}\$p\$) $each
 		SELECT format('VACUUM (FREEZE, ANALYZE) mt_events_%s, mt_streams_%1\$s', t) $each
 		CHECKPOINT});
 	return;
