@@ -31,7 +31,7 @@ typedef struct Together
 {
 	BatchGroup group;
 	Driver *drivers;
-	Member *members;
+	GroupMember *members;
 	int culprit; /* -1 unless a member is at work */
 } Together;
 
@@ -195,7 +195,7 @@ driver_run(Driver *driver)
 }
 
 static void
-blame(BatchGroup *group, const Member *member)
+blame(BatchGroup *group, const GroupMember *member)
 {
 	Together *together = (Together *) group;
 
@@ -210,7 +210,7 @@ run_group(void *arg)
 	Together *together = arg;
 	BatchGroup *group = &together->group;
 
-	foreach_ptr(Member, member, group->members)
+	foreach_ptr(GroupMember, member, group->members)
 	{
 		if (claim_shard(&together->drivers[foreach_current_index(member)], &member->projection) ==
 			NULL)
@@ -218,7 +218,7 @@ run_group(void *arg)
 	}
 
 	/* A claim may have brought in new definitions, and all must be of the same. */
-	foreach_ptr(Member, member, group->members)
+	foreach_ptr(GroupMember, member, group->members)
 	{
 		Driver *driver = &together->drivers[foreach_current_index(member)];
 		Lane *lane =
@@ -236,7 +236,7 @@ run_group(void *arg)
 	}
 
 	group_run(group);
-	foreach_ptr(Member, member, group->members)
+	foreach_ptr(GroupMember, member, group->members)
 	{
 		Driver *driver = &together->drivers[foreach_current_index(member)];
 
@@ -257,7 +257,7 @@ driver_run_together(Driver *drivers, int count)
 {
 	Together together = {.group = {.options = drivers[0].options, .blame = blame},
 						 .drivers = drivers,
-						 .members = palloc0(count * sizeof(Member))};
+						 .members = palloc0(count * sizeof(GroupMember))};
 
 	for (int i = 0; i < count; i++)
 		together.group.members = lappend(together.group.members, &together.members[i]);

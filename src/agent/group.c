@@ -46,14 +46,14 @@ typedef struct Reading
 } Reading;
 
 static Cursor *
-cursor_of(const Member *member)
+cursor_of(const GroupMember *member)
 {
 	return linitial(member->batch.plan.cursors);
 }
 
 /* Hands control to a member, for no longer than the others' patience. */
 static TimestampTz
-begin_call(const Reading *reading, Member *member)
+begin_call(const Reading *reading, GroupMember *member)
 {
 	int64 patience = reading->live ? LIVE_PATIENCE : BACKLOG_PATIENCE;
 	int64 timeout = member->projection->timeout;
@@ -66,7 +66,7 @@ begin_call(const Reading *reading, Member *member)
 }
 
 static void
-end_call(const Reading *reading, Member *member, TimestampTz began)
+end_call(const Reading *reading, GroupMember *member, TimestampTz began)
 {
 	if (member->applier != NULL)
 		consumer_leave(member->applier);
@@ -78,7 +78,7 @@ end_call(const Reading *reading, Member *member, TimestampTz began)
 
 /* Opens a member's applier and adds its selection, unless that shows that it cannot share. */
 static bool
-open_member(const Reading *reading, Member *member, Reader *reader)
+open_member(const Reading *reading, GroupMember *member, Reader *reader)
 {
 	TimestampTz began = begin_call(reading, member);
 	const Cursor *cursor = cursor_of(member);
@@ -114,9 +114,9 @@ apply_chunk(const Reading *reading, List *members)
 	int64 longest = 0;
 	bool all_buffer = true;
 
-	foreach_ptr(Member, member, members)
+	foreach_ptr(GroupMember, member, members)
 		all_buffer &= member->applier->buffers;
-	foreach_ptr(Member, member, members)
+	foreach_ptr(GroupMember, member, members)
 	{
 		int64 before = member->batch.applied.took;
 		TimestampTz began;
@@ -144,7 +144,7 @@ is_over(const Reading *reading, List *members, const Reader *reader, int64 elaps
 	bool over = elapsed >= (reading->live ? LIVE_DURATION : BACKLOG_DURATION);
 	bool all_buffer = true;
 
-	foreach_ptr(Member, member, members)
+	foreach_ptr(GroupMember, member, members)
 	{
 		const Applied *applied = &member->batch.applied;
 
@@ -165,14 +165,14 @@ static void
 read_and_apply(void *arg)
 {
 	const Reading *reading = arg;
-	const BatchPlan *plan = &((Member *) linitial(reading->takers))->batch.plan;
+	const BatchPlan *plan = &((GroupMember *) linitial(reading->takers))->batch.plan;
 	Reader *reader = reader_open(reading->group->lane, NULL, plan->snapshot);
 	TimestampTz started = GetCurrentTimestamp();
 	List *members = NIL;
 	int chunk = 64;
 	Event *events;
 
-	foreach_ptr(Member, member, reading->takers)
+	foreach_ptr(GroupMember, member, reading->takers)
 	{
 		if (open_member(reading, member, reader))
 			members = lappend(members, member);
@@ -189,7 +189,7 @@ read_and_apply(void *arg)
 			break;
 	}
 
-	foreach_ptr(Member, member, members)
+	foreach_ptr(GroupMember, member, members)
 	{
 		TimestampTz began = begin_call(reading, member);
 		Cursor *cursor = cursor_of(member);
@@ -220,7 +220,7 @@ choose_takers(BatchGroup *group, List *planned)
 	List *near = NIL;
 	int64 furthest = 0;
 
-	foreach_ptr(Member, member, planned)
+	foreach_ptr(GroupMember, member, planned)
 	{
 		const Batch *batch = &member->batch;
 
@@ -237,13 +237,13 @@ choose_takers(BatchGroup *group, List *planned)
 	if (list_length(behind) == list_length(planned))
 		reading.takers = behind;
 
-	foreach_ptr(Member, member, reading.takers)
+	foreach_ptr(GroupMember, member, reading.takers)
 	{
 		reading.upto = Max(reading.upto, cursor_of(member)->upto);
 		furthest = Max(furthest, cursor_of(member)->position);
 	}
 	reading.live = reading.upto - furthest <= LIVE_DISTANCE;
-	foreach_ptr(Member, member, reading.takers)
+	foreach_ptr(GroupMember, member, reading.takers)
 	{
 		if (furthest - cursor_of(member)->position > (reading.live ? LIVE_DISTANCE : CAUGHT_UP))
 			continue;
@@ -263,7 +263,7 @@ group_run(BatchGroup *group)
 	Snapshot snapshot;
 	Reading reading;
 
-	foreach_ptr(Member, member, group->members)
+	foreach_ptr(GroupMember, member, group->members)
 	{
 		group->blame(group, member);
 		if (member->projection == NULL ||
@@ -276,7 +276,7 @@ group_run(BatchGroup *group)
 	}
 
 	snapshot = RegisterSnapshot(GetLatestSnapshot());
-	foreach_ptr(Member, member, planned)
+	foreach_ptr(GroupMember, member, planned)
 	{
 		group->blame(group, member);
 		batch_plan(&member->batch, snapshot, &group->options);
@@ -289,7 +289,7 @@ group_run(BatchGroup *group)
 		deadline_run(0, read_and_apply, &reading);
 	UnregisterSnapshot(snapshot);
 
-	foreach_ptr(Member, member, planned)
+	foreach_ptr(GroupMember, member, planned)
 	{
 		Batch *batch = &member->batch;
 

@@ -9,7 +9,7 @@
 #include "applier/applier.h"
 
 /* A shard in a group.  Unless it has been claimed, it has no projection and takes no part. */
-typedef struct Member
+typedef struct GroupMember
 {
 	Projection *projection;
 	Batch batch;
@@ -18,7 +18,7 @@ typedef struct Member
 	/* Private. */
 	Applier *applier;
 	Selector *selector;
-} Member;
+} GroupMember;
 
 typedef struct BatchGroup
 {
@@ -27,7 +27,7 @@ typedef struct BatchGroup
 	BatchOptions options;
 
 	/* Is told which member is at work, or NULL, for whoever has to explain an error or a crash. */
-	void (*blame)(struct BatchGroup *group, const Member *member);
+	void (*blame)(struct BatchGroup *group, const GroupMember *member);
 } BatchGroup;
 
 extern void group_run(BatchGroup *group);
