@@ -81,12 +81,14 @@
 
 /* As in PostgreSQL 17: a loop over a list of pointers, which declares its variable. */
 #if PG_VERSION_NUM < 170000
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments make a declaration */
 #define foreach_ptr(type, var, list)                                                               \
 	for (type *var = NULL, *var##__once = (type *) &var; var##__once != NULL; var##__once = NULL)  \
 		for (ForEachState var##__state = {(list), 0};                                              \
 			 var##__state.i < list_length(var##__state.l) &&                                       \
 			 (var = list_nth(var##__state.l, var##__state.i), true);                               \
 			 var##__state.i++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 #endif
 
 #endif
