@@ -25,6 +25,63 @@ FROM projection_definition d, unnest(d.tables) owned, to_regclass(owned) root,
 	JOIN pg_class c ON c.oid = parts.relid JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind = 'p' OR pg_relation_size(c.oid) > 0;
 
+CREATE TABLE store_source (
+	store text COLLATE "C" PRIMARY KEY,
+	replica boolean NOT NULL,
+	kind text,
+	events text,
+	columns text,
+	filter text,
+	sequence text,
+	owner regrole,
+	settings text[],
+	number_column text,
+	fields text[],
+	uuid_streams boolean NOT NULL,
+	type_may_fail boolean NOT NULL
+);
+COMMENT ON TABLE store_source IS 'private: stores that are mapped tables or replicas';
+
+CREATE TABLE ledger_position (
+	store text COLLATE "C",
+	shard text COLLATE "C",
+	last_seq_id bigint NOT NULL,
+	PRIMARY KEY (store, shard)
+) WITH (fillfactor = 50);
+COMMENT ON TABLE ledger_position IS 'private: positions on mapped tables and replicas';
+
+CREATE TABLE ledger_letter (
+	store text COLLATE "C",
+	id uuid,
+	projection text NOT NULL,
+	version integer NOT NULL,
+	tenant text,
+	seq_id bigint NOT NULL,
+	sqlstate text,
+	message text,
+	context text,
+	failed_at timestamptz,
+	PRIMARY KEY (store, id)
+);
+COMMENT ON TABLE ledger_letter IS 'private: dead letters of mapped tables and replicas';
+
+SELECT pg_catalog.pg_extension_config_dump('store_source', '');
+SELECT pg_catalog.pg_extension_config_dump('ledger_position', '');
+SELECT pg_catalog.pg_extension_config_dump('ledger_letter', '');
+
+CREATE FUNCTION attach_table(
+	events regclass,
+	columns text,
+	filter text DEFAULT NULL,
+	sequence regclass DEFAULT NULL,
+	name text DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_attach_table';
+COMMENT ON FUNCTION attach_table IS 'serve the rows of any append-only table as events';
+
+CREATE FUNCTION number_arrival()
+RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'pd_number_arrival';
+COMMENT ON FUNCTION number_arrival IS 'private: numbers the rows of a replica as they arrive';
+
 /*
  * Gives a function further arguments or result columns, at the end.  It is
  * changed in place: dropping it would lose its privileges, and fail where an
@@ -139,5 +196,8 @@ COMMENT ON FUNCTION list_upcasters IS 'private: rows of the upcasters view';
 CREATE VIEW upcasters AS SELECT * FROM list_upcasters();
 COMMENT ON VIEW upcasters IS 'the upcasters of each store';
 GRANT SELECT ON upcasters TO PUBLIC;
+
+CALL extend_functions('^list_stores$', NULL, 'kind text, events text, columns text, filter text, replica boolean');
+CREATE OR REPLACE VIEW stores AS SELECT * FROM list_stores();
 
 DROP PROCEDURE extend_functions;

@@ -181,6 +181,50 @@ SELECT pg_catalog.pg_extension_config_dump('shard_hole', '');
 SELECT pg_catalog.pg_extension_config_dump('shard_skip', '');
 SELECT pg_catalog.pg_extension_config_dump('table_note', 'WHERE lost');
 
+CREATE TABLE store_source (
+	store text COLLATE "C" PRIMARY KEY,
+	replica boolean NOT NULL,
+	kind text,
+	events text,
+	columns text,
+	filter text,
+	sequence text,
+	owner regrole,
+	settings text[],
+	number_column text,
+	fields text[],
+	uuid_streams boolean NOT NULL,
+	type_may_fail boolean NOT NULL
+);
+COMMENT ON TABLE store_source IS 'private: stores that are mapped tables or replicas';
+
+CREATE TABLE ledger_position (
+	store text COLLATE "C",
+	shard text COLLATE "C",
+	last_seq_id bigint NOT NULL,
+	PRIMARY KEY (store, shard)
+) WITH (fillfactor = 50);
+COMMENT ON TABLE ledger_position IS 'private: positions on mapped tables and replicas';
+
+CREATE TABLE ledger_letter (
+	store text COLLATE "C",
+	id uuid,
+	projection text NOT NULL,
+	version integer NOT NULL,
+	tenant text,
+	seq_id bigint NOT NULL,
+	sqlstate text,
+	message text,
+	context text,
+	failed_at timestamptz,
+	PRIMARY KEY (store, id)
+);
+COMMENT ON TABLE ledger_letter IS 'private: dead letters of mapped tables and replicas';
+
+SELECT pg_catalog.pg_extension_config_dump('store_source', '');
+SELECT pg_catalog.pg_extension_config_dump('ledger_position', '');
+SELECT pg_catalog.pg_extension_config_dump('ledger_letter', '');
+
 /* Stores */
 
 CREATE FUNCTION attach_store(
@@ -191,6 +235,19 @@ CREATE FUNCTION attach_store(
 	tenant_registry regclass DEFAULT NULL)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_attach_store';
 COMMENT ON FUNCTION attach_store IS 'serve the Marten event store in a schema';
+
+CREATE FUNCTION attach_table(
+	events regclass,
+	columns text,
+	filter text DEFAULT NULL,
+	sequence regclass DEFAULT NULL,
+	name text DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_attach_table';
+COMMENT ON FUNCTION attach_table IS 'serve the rows of any append-only table as events';
+
+CREATE FUNCTION number_arrival()
+RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'pd_number_arrival';
+COMMENT ON FUNCTION number_arrival IS 'private: numbers the rows of a replica as they arrive';
 
 CREATE FUNCTION create_store(store text, tenancy text DEFAULT 'single', stream_identity text DEFAULT 'uuid')
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_store';
@@ -499,7 +556,8 @@ GRANT SELECT ON upcasters TO PUBLIC;
 CREATE FUNCTION list_stores()
 RETURNS TABLE (
 	store text, tenancy text, stream_identity text, json_casing text, append_mode text,
-	gap_grace interval, owner regrole, problem text)
+	gap_grace interval, owner regrole, problem text,
+	kind text, events text, columns text, filter text, replica boolean)
 LANGUAGE c AS 'MODULE_PATHNAME', 'pd_list_stores';
 COMMENT ON FUNCTION list_stores IS 'private: rows of the stores view';
 

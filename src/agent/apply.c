@@ -200,6 +200,21 @@ settle_fault(ApplyState *state, const Cursor *cursor, int64 seq_id, const ErrorD
 	return true;
 }
 
+/* If the error came from making an event of a row, counts that as handed over, and as the last. */
+static bool
+blame_unreadable(Attempt *attempt)
+{
+	int preceding;
+	int64 seq_id = attempt->reader != NULL ? reader_blame(attempt->reader, &preceding) : 0;
+
+	if (seq_id == 0)
+		return false;
+	attempt->count += preceding + 1;
+	if (attempt->count == 1)
+		attempt->first_seq_id = seq_id;
+	return true;
+}
+
 /* Makes one attempt, in the scratch memory.  An error that is no event's is rethrown. */
 static void
 try_attempt(ApplyState *state, Cursor *cursor, int64 upto, MemoryContext scratch)
@@ -211,6 +226,7 @@ try_attempt(ApplyState *state, Cursor *cursor, int64 upto, MemoryContext scratch
 					   .limit = Min(state->attempt_limit, events_left(state))};
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	ErrorData *error = attempt_run(run_attempt, &attempt);
+	bool unreadable = error != NULL && blame_unreadable(&attempt);
 	int64 culprit = attempt.count == 1 ? 0 : -1;
 	FailureKind kind;
 
@@ -231,14 +247,16 @@ try_attempt(ApplyState *state, Cursor *cursor, int64 upto, MemoryContext scratch
 
 	if (attempt.count == 0 || failure_classify(error) != FAILURE_EVENT)
 		ReThrowError(error);
-	kind = failure_is_of_table(error) ? FAILURE_SETUP
-		   : applier->blame != NULL	  ? applier->blame(applier, error)
-									  : FAILURE_EVENT;
+	kind = failure_is_of_table(error)			   ? FAILURE_SETUP
+		   : applier->blame != NULL && !unreadable ? applier->blame(applier, error)
+												   : FAILURE_EVENT;
 	if (kind == FAILURE_TRANSIENT)
 		ReThrowError(error);
 
 	state->over = false;
-	if (applier->ncurrent == 1)
+	if (unreadable)
+		culprit = attempt.count - 1;
+	else if (applier->ncurrent == 1)
 		culprit = attempt.before_chunk + (applier->current - attempt.chunk);
 	if (culprit != 0)
 	{

@@ -112,7 +112,10 @@ consumer_open(const Projection *projection, Lane *lane)
 	become_owner(projection, lane != NULL, &scope);
 	store_check_readable(&projection->store->events, projection->owner);
 	if (projection->stream_type != NULL)
+	{
+		map_require_field(projection->store, "stream_type");
 		store_check_readable(&projection->store->streams, projection->owner);
+	}
 	if (projection->kind == KIND_COMPOSITE)
 		applier = composite_open(projection, lane, &stages);
 	else

@@ -22,6 +22,9 @@
 /* Appends in flight hold the mark all the time; only a longer hold is worth a write. */
 #define NOTABLE_HOLD MSECS(50)
 
+/* Nothing announces that a subscription counts its initial copy as complete. */
+#define COPY_POLL_INTERVAL MSECS(200)
+
 /* Lowers the mark to what still holds.  True if that is less than it was. */
 static bool
 verify(const Lane *lane, const LaneState *state, Mark *mark)
@@ -76,6 +79,29 @@ next_look(const MarkProbe *probe)
 	return now + Min(Max((now - probe->since) / 4, MSECS(5)), longest);
 }
 
+/*
+ * Numbers a replica's initial copy, above all that a shard can have read.  If
+ * nothing is left of that, the table was emptied to be copied again, and its
+ * events would come twice.
+ */
+static void
+number_copy(Lane *lane, const Mark *mark)
+{
+	int64 read = mark->value;
+
+	/* After a restore, there are positions but no mark. */
+	foreach_ptr(Projection, projection, cache_list_projections(cache_get(), lane->store))
+	{
+		Shard *shard = shard_read(projection, lane);
+
+		if (mark->value == 0 && shard->events_total > 0)
+			read = Max(read, Min(Max(shard->position, shard->replay_until), shard->valid_until));
+	}
+	if (read > 0 && scan_last_event(lane, read, NULL) == 0)
+		tracker_invalidate_shards(lane, 0);
+	arrival_number(lane, read);
+}
+
 /* Advances and publishes the mark, in a transaction that does nothing else. */
 Refresh
 high_water_refresh(Lane *lane, int flags)
@@ -88,7 +114,9 @@ high_water_refresh(Lane *lane, int flags)
 	Mark mark;
 	MarkNews news = {.mark = &mark, .state = &state};
 
-	/* The list of holders leaves out the caller. */
+	/* The list of holders leaves out the caller, who may have numbered another lane's copy. */
+	if (lane->store->replica && locks_hold_for_writing(lane->store->events.relid))
+		return (Refresh){.outcome = MARK_MORE};
 	Assert(!locks_hold_for_writing(lane->relid) && !locks_hold_for_writing(lane->sequence));
 	locks_take(LOCK_MARK, lane->id, ExclusiveLock);
 	(void) watch_store(lane->store);
@@ -111,7 +139,7 @@ high_water_refresh(Lane *lane, int flags)
 	}
 
 	mark.walked_from = mark.value;
-	if ((flags & REFRESH_WRITTEN) || news.reset || !mark.stored ||
+	if ((flags & REFRESH_WRITTEN) || news.reset || !mark.stored || lane->store->replica ||
 		!mark_is_observed_on(&mark, &state) || state.sequence.value != mark.sequence_value ||
 		state.sequence.value > mark.value)
 		result.outcome = mark_advance(lane, &state, &mark, probe);
@@ -129,6 +157,13 @@ high_water_refresh(Lane *lane, int flags)
 	result.has_holders = probe->holders != NIL;
 	if (result.outcome == MARK_HELD)
 		result.retry_at = next_look(probe);
+	if (mark.arrival == ARRIVAL_COPYING)
+		result.retry_at = GetCurrentTimestamp() + COPY_POLL_INTERVAL;
+	if (mark.arrival == ARRIVAL_UNNUMBERED)
+	{
+		number_copy(lane, &mark);
+		result.outcome = MARK_MORE;
+	}
 	return result;
 }
 
@@ -167,6 +202,7 @@ high_water_settle(Lane *lane)
 	int64 highest;
 	Peek peek;
 
+	arrival_check_ordered(lane);
 	holders_wait(holders_list(lane));
 	highest = scan_last_event(lane, PG_INT64_MAX, NULL);
 

@@ -105,7 +105,10 @@ get_interest(const Projection *projection)
 bool
 interest_is_selective(const Projection *projection)
 {
-	return !get_interest(projection)->takes_all;
+	const TableMap *map = projection->store->map;
+
+	/* A row whose type cannot be worked out is every projection's fault, which only a batch finds. */
+	return !get_interest(projection)->takes_all && (map == NULL || !map->type_may_fail);
 }
 
 /* A classify function that takes nothing, and notes what it has been asked. */

@@ -4,18 +4,28 @@
  */
 #include "postgres.h"
 
+#include "utils/lsyscache.h"
+
 #include "api/choose.h"
 #include "base/clock.h"
 #include "base/locks.h"
 #include "base/names.h"
+#include "base/role.h"
 #include "base/settings.h"
+#include "catalog/sources.h"
 #include "control/rights.h"
 #include "control/stores.h"
+#include "daemon/wake.h"
+#include "mapped/kinds.h"
+#include "store/arrival_trigger.h"
 
 #define DEFAULT_GAP_GRACE SECS(3)
+#define TABLE_KIND "table"
 
 PG_FUNCTION_INFO_V1(pd_warn_unless_preloaded);
 PG_FUNCTION_INFO_V1(pd_attach_store);
+PG_FUNCTION_INFO_V1(pd_attach_table);
+PG_FUNCTION_INFO_V1(pd_number_arrival);
 PG_FUNCTION_INFO_V1(pd_create_store);
 PG_FUNCTION_INFO_V1(pd_detach_store);
 PG_FUNCTION_INFO_V1(pd_resume_after_restore);
@@ -42,6 +52,29 @@ new_store(const Args *args)
 	return store;
 }
 
+/*
+ * The map of the store that attach_store() means, or NULL for Marten's.  One
+ * that is attached stays what it is.  Otherwise Marten's tables come first.
+ */
+static TableMap *
+find_map(const Store *store)
+{
+	Store *attached = cache_find_store(cache_get(), store->name);
+	Store marten = *store;
+
+	if (attached != NULL && attached->map == NULL)
+		return NULL;
+	if (attached != NULL && strcmp(attached->map->kind, TABLE_KIND) == 0)
+	{
+		/* Only attach_table() shows the expressions to the owner as whom they will run. */
+		source_check_usable(attached);
+		return memcpy(palloc(sizeof(TableMap)), attached->map, sizeof(TableMap));
+	}
+	sources_describe(&marten);
+	return attached == NULL && OidIsValid(marten.events.relid) ? NULL
+															   : kinds_recognize(store->name);
+}
+
 Datum
 pd_attach_store(PG_FUNCTION_ARGS)
 {
@@ -54,8 +87,60 @@ pd_attach_store(PG_FUNCTION_ARGS)
 	store->gap_grace = args_duration(&args, "gap_grace");
 	if (!registry.isnull)
 		store->registry_name = names_of_relation(DatumGetObjectId(registry.datum));
+	store->map = find_map(store);
 	stores_attach(store);
 	PG_RETURN_VOID();
+}
+
+/* Another call for the same store replaces the map, and keeps what attach_store() has set. */
+Datum
+pd_attach_table(PG_FUNCTION_ARGS)
+{
+	Args args = args_of_command(fcinfo);
+	Oid relid = DatumGetObjectId(args_required(&args, "events"));
+	Value sequence = args_value(&args, "sequence");
+	Store *store = palloc0(sizeof(Store));
+	TableMap *map = palloc0(sizeof(TableMap));
+	Store *attached;
+
+	locks_take(LOCK_DEFINITIONS, 0, ExclusiveLock);
+	map->kind = TABLE_KIND;
+	map->events = names_of_relation(relid);
+	map->columns = args_required_text(&args, "columns");
+	map->filter = args_text(&args, "filter");
+	map->sequence = sequence.isnull ? NULL : names_of_relation(DatumGetObjectId(sequence.datum));
+	map->settings = role_capture_settings();
+
+	store->map = map;
+	store->name = args_value(&args, "name").isnull ? get_rel_name(relid) : args_text(&args, "name");
+	if (store->name == NULL || store->name[0] == '\0' || strlen(store->name) >= NAMEDATALEN)
+		ereport(ERROR, errcode(ERRCODE_INVALID_NAME),
+				errmsg("a store's name must have from 1 to %d bytes", NAMEDATALEN - 1));
+	store->gap_grace = DEFAULT_GAP_GRACE;
+	if ((attached = cache_find_store(cache_get(), store->name)) != NULL)
+	{
+		store->casing = attached->casing;
+		store->append_mode = attached->append_mode;
+		store->gap_grace = attached->gap_grace;
+	}
+	stores_attach(store);
+	PG_RETURN_VOID();
+}
+
+Datum
+pd_number_arrival(PG_FUNCTION_ARGS)
+{
+	TriggerData *call = (TriggerData *) fcinfo->context;
+	bool is_first;
+	HeapTuple row;
+
+	if (!CALLED_AS_TRIGGER(fcinfo))
+		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+				errmsg("number_arrival() can only be called as a trigger"));
+	row = arrival_trigger_fire(call, &is_first);
+	if (is_first)
+		wake_after_arrival(call->tg_relation);
+	return PointerGetDatum(row);
 }
 
 Datum

@@ -33,6 +33,7 @@ pd_list_stores(PG_FUNCTION_ARGS)
 	foreach_ptr(Store, store, cache_get()->stores)
 	{
 		bool whole = store->problem == NULL;
+		const TableMap *map = store->map != NULL ? store->map : &(TableMap){.kind = "marten"};
 
 		if (!rights_may_read(store))
 			continue;
@@ -45,7 +46,9 @@ pd_list_stores(PG_FUNCTION_ARGS)
 				   value_text(store_append_mode_words[store->append_mode]),
 				   value_interval(store->gap_grace),
 				   value_if(OidIsValid(store->events.owner), value_role(store->events.owner)),
-				   value_text(store->problem)));
+				   value_text(store->problem), value_text(map->kind),
+				   value_text(store->events.name), value_text(map->columns),
+				   value_text(map->filter), value_bool(store->replica)));
 	}
 	return (Datum) 0;
 }

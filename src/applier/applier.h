@@ -5,7 +5,6 @@
 #ifndef PD_APPLIER_H
 #define PD_APPLIER_H
 
-#include "base/role.h"
 #include "catalog/projection.h"
 #include "store/ledger.h"
 #include "store/selection.h"

@@ -12,6 +12,7 @@
 #include "catalog/pg_proc.h"
 #include "executor/executor.h"
 #include "mb/pg_wchar.h"
+#include "rewrite/rewriteHandler.h"
 #include "storage/lock.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
@@ -68,6 +69,7 @@
 #define compat_index_beginscan(heap, index, snapshot, nkeys)                                       \
 	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
 #define compat_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
+#define compat_expand_generated(node, table) expand_generated_columns_in_expr(node, table, 1)
 #define compat_has_returning(update) ((update)->returningClause != NULL)
 #define compat_primary_key_index(table) RelationGetPrimaryKeyIndex(table, false)
 #else
@@ -75,6 +77,7 @@
 #define compat_index_beginscan(heap, index, snapshot, nkeys)                                       \
 	index_beginscan(heap, index, snapshot, nkeys, 0)
 #define compat_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0, true)
+#define compat_expand_generated(node, table) (node)
 #define compat_has_returning(update) ((update)->returningList != NIL)
 #define compat_primary_key_index(table) RelationGetPrimaryKeyIndex(table)
 #endif

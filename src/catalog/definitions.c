@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "base/names.h"
 #include "catalog/definitions.h"
+#include "catalog/sources.h"
 #include "catalog/tables.h"
-#include "marten/routines.h"
 
 /* How a column is kept in a Projection. */
 typedef enum FieldType
@@ -93,15 +93,7 @@ next_interval(SqlResult *rows)
 	return clock_interval_usecs(DatumGetIntervalP(sql_value(rows).datum));
 }
 
-/* Gives a store its source and its ledger, and lets the source describe it. */
-void
-definitions_describe_store(Store *store)
-{
-	store->source = &marten_source;
-	store->ledger = &marten_ledger;
-	store->source->describe(store);
-}
-
+/* Generation 0 stands for the tables of 0.1.0, which has only Marten's stores. */
 List *
 definitions_read_stores(uint64 generation)
 {
@@ -124,7 +116,9 @@ definitions_read_stores(uint64 generation)
 		store->registry_name = sql_text(&rows);
 		store->restored = !sql_bool(&rows);
 		store->generation = generation;
-		definitions_describe_store(store);
+		if (generation != 0)
+			sources_read(store);
+		sources_describe(store);
 		stores = lappend(stores, store);
 	}
 	return stores;
@@ -155,6 +149,7 @@ definitions_save_store(const Store *store)
 			   VALUES(value_text(store->name), value_text(store_casing_words[store->casing]),
 					  value_text(store_append_mode_words[store->append_mode]),
 					  value_interval(store->gap_grace), value_text(store->registry_name)));
+	sources_save(store);
 	if (definitions_are_lost())
 		tables_run("INSERT INTO projection_daemon.installation DEFAULT VALUES", NULL);
 	tables_announce_change();
@@ -172,6 +167,7 @@ definitions_release_store(const Store *store)
 void
 definitions_delete_store(const Store *store)
 {
+	sources_delete(store);
 	tables_run("WITH held AS (DELETE FROM projection_daemon.armed_store WHERE store = $1)"
 			   " DELETE FROM projection_daemon.store_definition WHERE store = $1",
 			   VALUES(value_text(store->name)));

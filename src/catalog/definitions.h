@@ -7,7 +7,6 @@
 
 #include "catalog/projection.h"
 
-extern void definitions_describe_store(Store *store);
 extern List *definitions_read_stores(uint64 generation);
 extern Store *definitions_find_store(List *stores, const char *name);
 extern bool definitions_are_lost(void);

@@ -18,6 +18,7 @@
 #include "catalog/losses.h"
 #include "control/health.h"
 #include "control/lint.h"
+#include "control/replica.h"
 #include "control/report.h"
 #include "control/rights.h"
 #include "daemon/pool.h"
@@ -132,7 +133,8 @@ check_lane(Subject subject, const LaneReport *lane)
 
 	if (lane->sequence.unsafe != NULL)
 		report(&subject, "error", "unsafe_sequence", lane->sequence.unsafe, lane->sequence.remedy);
-	if (lane->highest > lane->sequence.value)
+	if (lane->highest > lane->sequence.value &&
+		(subject.store->replica || arrival_list_subscriptions(subject.store->events.relid) == NIL))
 		report(&subject, "error", "lagging_sequence",
 			   psprintf("the sequence is at " INT64_FORMAT ", below event " INT64_FORMAT
 						"; events that take its next numbers collide or are not delivered",
@@ -289,7 +291,7 @@ check_feedback(void *arg)
 	Lane *lane = subject.lane->lane;
 	int64 mark = subject.lane->mark.value;
 	List *projections = cache_list_projections(cache_get(), lane->store);
-	Selection filter = {.include_archived = true, .fields = FIELD(EVENT_ID)};
+	Selection filter = {.include_archived = true, .lenient = true, .fields = FIELD(EVENT_ID)};
 	List *running = shard_list_running(projections, lane);
 	int64 passed = PG_INT64_MAX;
 	Reader *reader;
@@ -380,6 +382,7 @@ check_store(Subject subject, Store *store, List *projections)
 		report(&subject, "error", "restored",
 			   "the database was restored, and nothing runs until that is confirmed",
 			   "SELECT projection_daemon.resume_after_restore();");
+	*subject.problems = list_concat(*subject.problems, replica_list_problems(store));
 	foreach_ptr(LaneReport, lane, state->lanes)
 	{
 		check_lane(subject, lane);

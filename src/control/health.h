@@ -5,16 +5,7 @@
 #ifndef PD_HEALTH_H
 #define PD_HEALTH_H
 
-typedef struct Problem
-{
-	const char *severity;
-	const char *code;
-	const char *store; /* this and the next two may be NULL */
-	const char *projection;
-	const char *tenant;
-	const char *detail;
-	const char *remedy;
-} Problem;
+#include "control/problem.h" /* the elements of its result */
 
 extern List *health_check(void);
 

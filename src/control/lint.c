@@ -99,6 +99,7 @@ List *
 lint_sample(Store *store)
 {
 	Selection filter = {.include_archived = true,
+						.lenient = true,
 						.fields = FIELD(EVENT_TYPE) | FIELD(EVENT_DATA) | FIELD(EVENT_STREAM_ID) |
 								  FIELD(EVENT_TENANT_ID)};
 	List *lanes = lane_list(store);

@@ -28,6 +28,7 @@ floor_for_time(Lane *lane, TimestampTz time)
 	Mark mark = high_water_peek(lane, true).mark;
 	int64 first = scan_first_at_time(lane, time, mark.value);
 
+	arrival_check_ordered(lane);
 	return first > 0 ? first - 1 : mark.value;
 }
 

@@ -45,6 +45,14 @@ name_document_table(const Projection *projection, const char *target)
 					errhint("Pass target."));
 	}
 
+	/* The schema of a mapped table is not ours to add to. */
+	if (table->schemaname == NULL && projection->store->map != NULL)
+	{
+		Oid found = RelnameGetRelid(table->relname);
+
+		table->schemaname = get_namespace_name(
+			OidIsValid(found) ? get_rel_namespace(found) : RangeVarGetCreationNamespace(table));
+	}
 	if (table->schemaname == NULL &&
 		(target == NULL ||
 		 OidIsValid(get_relname_relid(table->relname, projection->store->namespace)) ||

@@ -74,6 +74,8 @@ inspect_lane(void *arg)
 	if (report->sequence.unsafe != NULL)
 		report->reason = psprintf("%s, so no hole is passed; run %s", report->sequence.unsafe,
 								  report->sequence.remedy);
+	else if (peek.mark.arrival != ARRIVAL_ORDERED)
+		report->reason = arrival_explain(peek.mark.arrival);
 	else if (peek.outcome == MARK_HELD)
 		describe_hold(report, &stored, peek.probe);
 	else if (peek.outcome == MARK_CURRENT &&
@@ -131,13 +133,14 @@ report_lanes(Store *store)
 static double
 measure_lag(const Shard *shard, int64 upto)
 {
-	Selection filter = {.include_archived = true, .fields = FIELD(EVENT_TIMESTAMP)};
+	Selection filter = {
+		.include_archived = true, .lenient = true, .fields = FIELD(EVENT_TIMESTAMP)};
 	Reader *reader = reader_open(shard->lane, &filter, InvalidSnapshot);
 	double seconds = 0;
 	Event *event;
 
 	reader_seek(reader, shard->position, upto);
-	if (reader_read(reader, 1, &event) > 0 &&
+	if (reader_read(reader, 1, &event) > 0 && !event->nulls[EVENT_TIMESTAMP] &&
 		!TIMESTAMP_NOT_FINITE(DatumGetTimestampTz(event->values[EVENT_TIMESTAMP])))
 		seconds = ((double) GetCurrentTimestamp() -
 				   (double) DatumGetTimestampTz(event->values[EVENT_TIMESTAMP])) /

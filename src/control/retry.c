@@ -123,6 +123,7 @@ survey_keys(Retries *retries)
 	applied.excluded =
 		event_merge_ranges(event_merge_ranges(retries->holes, retries->skips), unapplied);
 	letters.fields |= FIELD(EVENT_STREAM_KEY) | FIELD(EVENT_TENANT_ID);
+	letters.lenient = applied.lenient = true;
 	letter_reader = reader_open(shard->lane, &letters, InvalidSnapshot);
 	applied_reader = reader_open(shard->lane, &applied, InvalidSnapshot);
 
@@ -133,7 +134,8 @@ survey_keys(Retries *retries)
 
 		retries->retry = retry;
 		retries->event = event;
-		if (event != NULL && try_step(enter_keys, retries) == NULL && by_stream)
+		if (event != NULL && try_step(enter_keys, retries) == NULL && by_stream &&
+			!event->nulls[EVENT_STREAM_KEY])
 			note_stream(retries, applied_reader, event);
 	}
 	if (!by_stream)

@@ -5,7 +5,9 @@
 #include "postgres.h"
 
 #include "catalog/namespace.h"
+#include "catalog/partition.h"
 #include "miscadmin.h"
+#include "utils/lsyscache.h"
 
 #include "agent/claim.h"
 #include "agent/consumer.h"
@@ -16,8 +18,10 @@
 #include "catalog/definitions.h"
 #include "catalog/upcasters.h"
 #include "catalog/losses.h"
+#include "catalog/sources.h"
 #include "control/choice.h"
 #include "control/register.h"
+#include "control/replica.h"
 #include "control/rights.h"
 #include "control/stores.h"
 #include "daemon/wake.h"
@@ -43,19 +47,101 @@ check_lanes(Store *store)
 	}
 }
 
-/* The store has its name and its options. */
+/* Checks that the caller owns a map's table, and lets the map run as that table's owner. */
+static void
+inspect_map(Store *store)
+{
+	Oid relid = names_find_relation(store->map->events, false);
+
+	store->events = store_describe_table(relid);
+	store->events_name = store->map->events;
+	if (!OidIsValid(store->events.relid))
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("%s is not a table", store->map->events),
+				errhint("Attach the table that holds the rows, and say the rest in columns and "
+						"filter."));
+	rights_check_store_owner(store);
+	store->map->owner = store->events.owner;
+	map_inspect(store->map, relid);
+}
+
+/* Is the first table the second, or a partition of it? */
+static bool
+is_part_of(Oid relid, Oid whole)
+{
+	return relid == whole || (get_rel_relispartition(relid) &&
+							  list_member_oid(get_partition_ancestors(relid), whole));
+}
+
+/* Appends wake one store for each table. */
+static void
+check_table_is_free(const Store *store)
+{
+	foreach_ptr(Store, other, cache_get()->stores)
+		if (strcmp(other->name, store->name) != 0 &&
+			(is_part_of(store->events.relid, other->events.relid) ||
+			 is_part_of(other->events.relid, store->events.relid)))
+			ereport(
+				ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("table %s already belongs to store \"%s\"", store->events.name, other->name),
+				errhint("Let each projection choose its events, with event_types or "
+						"stream_type."));
+}
+
+/* Positions must go on meaning the same events. */
+static void
+check_same_numbers(const Store *attached, const Store *store)
+{
+	const TableMap *before = attached->map;
+	const TableMap *now = store->map;
+
+	if ((before == NULL) != (now == NULL) || attached->replica != store->replica ||
+		(before != NULL && OidIsValid(attached->events.relid) &&
+		 (attached->events.relid != store->events.relid ||
+		  (attached->problem == NULL && strcmp(before->number_column, now->number_column) != 0))))
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("store \"%s\" already exists, and numbers other events", store->name),
+				errdetail("Its table is %s%s.", attached->events_name,
+						  attached->replica != store->replica ? ", which was not subscribed" : ""),
+				errhint("Choose another name, or call detach_store() first."));
+}
+
+/* The store has its name and its options, and a map unless it is Marten's. */
 void
 stores_attach(Store *store)
 {
-	bool is_new = cache_find_store(cache_get(), store->name) == NULL;
+	Store *attached = cache_find_store(cache_get(), store->name);
+	bool is_new = attached == NULL;
 
 	Assert(locks_hold(LOCK_DEFINITIONS, 0, ExclusiveLock));
-	definitions_describe_store(store);
-	source_check_usable(store);
+	if (store->map != NULL)
+		inspect_map(store);
+	sources_describe(store);
+
+	/* A replica stays one when its subscription has gone, since its positions are local. */
+	store->replica = (attached != NULL && attached->replica) ||
+					 arrival_list_subscriptions(store->events.relid) != NIL;
+	if (store->replica)
+	{
+		store->append_mode = APPEND_QUICK;
+		sources_describe(store);
+	}
+	if (!store->lacks_arrival)
+		source_check_usable(store);
 	rights_check_store_owner(store);
 	if (isAnyTempNamespace(store->namespace))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a temporary schema cannot be a store"));
+	check_table_is_free(store);
+	if (attached != NULL)
+	{
+		/* Its name alone must not hand a store, whose table has gone, to another role. */
+		if (attached->map != NULL && attached->events.relid != store->events.relid &&
+			!has_privs_of_role(GetUserId(), attached->map->owner))
+			rights_check_store_owner(attached);
+		check_same_numbers(attached, store);
+	}
+	replica_prepare(store);
 	store->source->prepare(store);
 	check_lanes(store);
 	definitions_save_store(store);
@@ -101,7 +187,11 @@ stores_detach(Store *store)
 	}
 	if (names != NIL)
 		ereport(NOTICE, errmsg("dropped the store's projections: %s", names_join(names)),
-				errdetail("Their tables, progression rows and dead letters stay."));
+				store_has_own_ledger(store)
+					? errdetail("Their tables stay. Their positions and dead letters are deleted.")
+					: errdetail("Their tables, progression rows and dead letters stay."));
+	if (store->replica && OidIsValid(store->events.relid))
+		arrival_remove(store);
 	tracker_forget_marks(store);
 	upcasters_delete(store, NULL);
 	definitions_delete_store(store);
@@ -157,6 +247,12 @@ stores_append(const Store *store, NewEvent event)
 	const Applier *applier = consumer_active();
 	pg_uuid_t id;
 
+	if (store_has_own_ledger(store))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot append to store \"%s\"", store->name),
+				errdetail("It is %s.", store->replica ? "a replica" : "a mapped table"),
+				errhint("Write to table %s as the application does%s.", store->events.name,
+						store->replica ? ", on the publisher" : ""));
 	choice_check_single_tenant(store, event.tenant);
 	if (applier != NULL && applier->projection != NULL)
 	{

@@ -33,13 +33,38 @@ typedef struct Goal
 	uint64 projection;
 	const char *tenant;
 	int64 seq_id;
+
+	/* On a replica, seq_id is UNKNOWN until the publisher's event, if one is named, has arrived. */
+	int64 published;
+	const char *published_tenant;
 } Goal;
+
+#define UNKNOWN PG_INT64_MAX
 
 COMPAT_NORETURN static void
 refuse(const char *reason, const char *hint)
 {
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("cannot wait for projections: %s", reason), errhint("%s", hint));
+}
+
+/* For whichever projection runs on the lane. */
+static Goal
+find_goal(const Choice *choice, const Lane *lane, int64 sequence)
+{
+	Goal goal = {.tenant = lane->tenant, .seq_id = sequence};
+
+	if (lane->store->replica && sequence != 0)
+	{
+		goal.seq_id = UNKNOWN;
+		goal.published = sequence;
+		goal.published_tenant = lane->tenant != NULL ? lane->tenant : choice->tenant;
+		if (sequence > 0 && lane->store->published_tenant != NULL && goal.published_tenant == NULL)
+			refuse("each tenant of the publisher draws its own sequence numbers", "Pass tenant.");
+	}
+	else if (sequence < 0)
+		goal.seq_id = scan_last_event(lane, PG_INT64_MAX, NULL);
+	return goal;
 }
 
 /* All are fixed before the first is waited for, so that later appends do not count. */
@@ -55,19 +80,30 @@ set_goals(List *choices, int64 sequence)
 								  "Pass tenant.");
 		foreach_ptr(Lane, lane, choice->lanes)
 		{
-			int64 seq_id = sequence >= 0 ? sequence : scan_last_event(lane, PG_INT64_MAX, NULL);
+			Goal wanted = find_goal(choice, lane, sequence);
 
 			/* A composite may be dropped or created meanwhile, and its members stay. */
 			foreach_ptr(Projection, part, projection_parts(choice->projection))
 			{
 				Goal *goal = palloc(sizeof(Goal));
 
-				*goal = (Goal){part->id, lane->tenant, seq_id};
+				*goal = wanted;
+				goal->projection = part->id;
 				goals = lappend(goals, goal);
 			}
 		}
 	}
 	return goals;
+}
+
+/* What the publisher committed before the event has arrived with it, so the goal is all that is here. */
+static void
+look_for_arrival(Goal *goal, const Lane *lane)
+{
+	if (lane->problem == NULL &&
+		(goal->published < 0 || arrival_has_event(lane, goal->published, goal->published_tenant)) &&
+		arrival_state(lane) == ARRIVAL_ORDERED)
+		goal->seq_id = scan_last_event(lane, PG_INT64_MAX, NULL);
 }
 
 /* After a reset that no worker has noticed yet, the position is that of other events. */
@@ -117,6 +153,13 @@ report_timeout(const Shard *shard, int64 seq_id)
 	bool explain = shard->failure.kind != FAILURE_NONE && rights_may_control(shard->projection);
 	const char *waiting_for = report->waiting_for;
 
+	if (seq_id == UNKNOWN && shard->lane->store->replica)
+		ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
+				errmsg("timed out waiting for the publisher's events to reach shard \"%s\"",
+					   shard->identity),
+				errdetail("The event has not arrived or has been deleted, or an initial copy is "
+						  "not complete."),
+				errhint("See projection_daemon.health()."));
 	if (waiting_for == NULL)
 		waiting_for = report->lane->highest < seq_id ? "that event to be appended"
 													 : "its batches, which are under way";
@@ -131,7 +174,7 @@ report_timeout(const Shard *shard, int64 seq_id)
 
 /* NULL once the goal is reached, or no longer matters. */
 static Shard *
-find_stale(Wait *wait, const Goal *goal)
+find_stale(Wait *wait, Goal *goal)
 {
 	Projection *projection = cache_find_projection(cache_get(), goal->projection);
 	Lane *lane = projection != NULL ? lane_find(projection->store, goal->tenant) : NULL;
@@ -140,6 +183,8 @@ find_stale(Wait *wait, const Goal *goal)
 
 	if (lane == NULL)
 		return NULL;
+	if (goal->seq_id == UNKNOWN && goal->published != 0)
+		look_for_arrival(goal, lane);
 	mark = marks_read(lane);
 	shard = shard_read(projection_runner(projection), lane);
 	if (has_reached(shard, &mark, goal->seq_id) || (shard->state == SHARD_STOPPED && !wait->named))
@@ -150,7 +195,7 @@ find_stale(Wait *wait, const Goal *goal)
 
 /* Resets the current memory context at each look.  False on timeout. */
 static bool
-await_goal(Wait *wait, const Goal *goal)
+await_goal(Wait *wait, Goal *goal)
 {
 	for (bool first = true;; first = false)
 	{

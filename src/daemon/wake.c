@@ -94,7 +94,8 @@ note_table(Relation table, Oid root, bool inserts)
 		bool is_leaf = root == stores[i].events;
 
 		if (!is_leaf && inserts && table->rd_rel->relispartition &&
-			RelationGetNamespace(table) == stores[i].namespace)
+			(!OidIsValid(stores[i].namespace) ||
+			 RelationGetNamespace(table) == stores[i].namespace))
 			is_leaf = list_member_oid(get_partition_ancestors(relid), stores[i].events);
 
 		if (is_leaf || relid == stores[i].events)
@@ -122,6 +123,13 @@ executor_end(QueryDesc *query)
 			note_table(leaf->ri_RelationDesc,
 					   RelationGetRelid(leaf->ri_RootResultRelInfo->ri_RelationDesc), true);
 	(next_executor_end != NULL ? next_executor_end : standard_ExecutorEnd)(query);
+}
+
+/* Logical replication bypasses the executor, so the trigger on a replica's table tells us. */
+void
+wake_after_arrival(Relation leaf)
+{
+	note_table(leaf, InvalidOid, true);
 }
 
 /* COPY bypasses the executor.  The leaves that it has written are those that it has locked. */

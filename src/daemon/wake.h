@@ -16,6 +16,7 @@ extern void wake_database(void);
 extern void wake_upkeep(void);
 extern void wake_launcher(void);
 extern void wake_after_copy(Oid relid);
+extern void wake_after_arrival(Relation leaf);
 extern void wake_after_prepared(void);
 extern void wake_block_database(Oid oid);
 

@@ -26,7 +26,9 @@ report_problem(const Store *store)
 		ERROR,
 		errcode(OidIsValid(store->namespace) ? ERRCODE_UNDEFINED_TABLE : ERRCODE_UNDEFINED_SCHEMA),
 		errmsg("not a Marten event store: %s", store->problem),
-		errhint("Let Marten create its tables, or call create_store()."));
+		store->lacks_arrival
+			? errhint("Call attach_store() again, and rebuild the projections.")
+			: errhint("Let Marten create its tables, or call create_store() or attach_table()."));
 }
 
 /* Each table is reached as its own owner, which must give the caller nothing new. */
@@ -44,7 +46,7 @@ prepare(Store *store)
 		if (OidIsValid(relids[i]))
 			relations_check_rights(relids[i], GetUserId(), rights[i]);
 	}
-	if (!OidIsValid(store_find_table(store, LETTERS_TABLE).relid))
+	if (!store->replica && !OidIsValid(store_find_table(store, LETTERS_TABLE).relid))
 		ddl_create_letters_table(store->name, store->events.owner);
 }
 

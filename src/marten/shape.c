@@ -84,6 +84,8 @@ check_columns(Store *store, StringInfo missing)
 	require_column(missing, store->streams.relid, "type", TEXTOID);
 	require_column(missing, store->streams.relid, "version", INT8OID);
 	require_column(missing, store->streams.relid, "tenant_id", TEXTOID);
+	if (store->replica)
+		return;
 	require_column(missing, marten_of(store)->progression.relid, "name", TEXTOID);
 	require_column(missing, marten_of(store)->progression.relid, "last_seq_id", INT8OID);
 	require_column(missing, marten_of(store)->progression.relid, "last_updated", TIMESTAMPTZOID);
@@ -106,22 +108,23 @@ partition_column(Oid relid)
 	return column;
 }
 
+static bool
+is_keyed_by_tenant(Oid relid)
+{
+	Oid constraint;
+
+	return bms_is_member(get_attnum(relid, "tenant_id") - FirstLowInvalidHeapAttributeNumber,
+						 get_primary_key_attnos(relid, true, &constraint));
+}
+
 static Tenancy
 read_tenancy(const Store *store)
 {
 	char *column = partition_column(store->events.relid);
-	Oid constraint;
-	Bitmapset *key;
 
 	if (column != NULL && strcmp(column, "tenant_id") == 0)
 		return TENANCY_PARTITIONED;
-
-	key = get_primary_key_attnos(store->streams.relid, true, &constraint);
-	return bms_is_member(get_attnum(store->streams.relid, "tenant_id") -
-							 FirstLowInvalidHeapAttributeNumber,
-						 key)
-			   ? TENANCY_CONJOINED
-			   : TENANCY_SINGLE;
+	return is_keyed_by_tenant(store->streams.relid) ? TENANCY_CONJOINED : TENANCY_SINGLE;
 }
 
 /*
@@ -169,7 +172,7 @@ read_numbering(Store *store, StringInfo missing)
 			require_column(missing, marten_of(store)->registry.relid, "partition_suffix", TEXTOID);
 		}
 	}
-	else if (get_rel_relkind(store->sequence) != RELKIND_SEQUENCE)
+	else if (!store->replica && get_rel_relkind(store->sequence) != RELKIND_SEQUENCE)
 		note_missing(missing, "sequence " EVENTS_SEQUENCE);
 }
 
@@ -197,11 +200,14 @@ shape_describe(Store *store)
 	initStringInfo(&missing);
 	store->events = require_table(store, &missing, EVENTS_TABLE);
 	store->streams = require_table(store, &missing, STREAMS_TABLE);
-	marten_of(store)->progression = require_table(store, &missing, PROGRESSION_TABLE);
+	if (!store->replica)
+		marten_of(store)->progression = require_table(store, &missing, PROGRESSION_TABLE);
 	if (missing.len == 0)
 	{
 		check_columns(store, &missing);
 		store->tenancy = read_tenancy(store);
+		if (store_is_partitioned(store) || is_keyed_by_tenant(store->events.relid))
+			store->published_tenant = "tenant_id";
 		read_numbering(store, &missing);
 		store->has_telemetry = has_columns(marten_of(store)->progression.relid, telemetry);
 		marten_of(store)->has_failure_columns =

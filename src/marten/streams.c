@@ -29,8 +29,10 @@ streams_list_events(const Store *store, Value stream, const char *tenant)
 {
 	SqlResult rows = streams_run_for_tenant(
 		store, store->events.owner,
-		psprintf("SELECT seq_id FROM %s WHERE stream_id = $1%s ORDER BY seq_id + 0",
-				 store->events.name, streams_tenant_condition(store)),
+		psprintf("SELECT %1$s FROM %2$s WHERE stream_id = $1%3$s AND %1$s IS NOT NULL"
+				 " ORDER BY %1$s + 0",
+				 store->columns.fields[EVENT_SEQ_ID], store->events.name,
+				 streams_tenant_condition(store)),
 		VALUES(stream, value_text(tenant)));
 	List *numbers = NIL;
 

@@ -69,6 +69,8 @@ add_lane(LaneSet *set, Store *store, const Lane *described)
 	lane->store = store;
 	lane->tenant = described->tenant != NULL ? pstrdup(described->tenant) : NULL;
 	lane->id = lane_id(store, lane_key(lane));
+	if (store->replica)
+		lane->sequence = store->sequence;
 	set->lanes = lappend(set->lanes, lane);
 	set->incomplete |= lane->problem != NULL;
 
@@ -250,6 +252,8 @@ lane_lock(Lane *lane)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("a table or sequence of store \"%s\" has been dropped", lane->store->name));
 	}
+	if (lane->store->map != NULL)
+		sequence_require_steps_of_one(lane->sequence, &state.sequence);
 	return state;
 }
 

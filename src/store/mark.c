@@ -236,6 +236,14 @@ mark_advance(const Lane *lane, const LaneState *state, Mark *mark, MarkProbe *pr
 	int64 before = mark->value;
 	MarkOutcome outcome = pass_holes(lane, state, mark, probe);
 
+	/* Asked afterwards, so that it covers every row that the walk has seen. */
+	mark->arrival = arrival_state(lane);
+	if (mark->arrival != ARRIVAL_ORDERED)
+	{
+		mark->value = mark->walked_from = before;
+		end_probe(probe);
+		outcome = MARK_CURRENT;
+	}
 	mark->sequence_value = state->sequence.value;
 	mark->sequence_file = state->sequence.file;
 	mark->table_file = state->table_file;

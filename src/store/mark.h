@@ -7,7 +7,7 @@
 
 #include "utils/uuid.h"
 
-#include "store/lane.h"
+#include "store/arrival.h"
 
 /* Enough steps to cover the hour for which a hole is remembered. */
 #define MARK_HISTORY_STEPS 16
@@ -35,6 +35,7 @@ typedef struct Mark
 
 	/* Not stored. */
 	int64 walked_from; /* there is no hole between this and the value */
+	ArrivalState arrival;
 
 	/* For the high_water view. */
 	bool stored;

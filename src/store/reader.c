@@ -47,6 +47,9 @@ reader_add(Reader *reader, const Selection *selection)
 	selector->selection = *selection;
 	reader->selectors = lappend(reader->selectors, selector);
 	reader->fields |= selection->fields & ~FIELD(EVENT_SEQ_ID);
+	reader->tested_fields |= selection_tested_fields(selection);
+	if (reader->scan->mapper != NULL)
+		reader->scan->mapper->lenient = selection->lenient;
 	return selector;
 }
 
@@ -54,6 +57,7 @@ void
 reader_close(Reader *reader)
 {
 	scan_close(reader->scan);
+	reader->scan = NULL;
 	MemoryContextDelete(reader->chunk_context);
 }
 
@@ -147,7 +151,8 @@ copy_event(Reader *reader, const LeafScan *row, Event *event)
 
 		/* A binary event's data is a placeholder, and so is an empty .NET type. */
 		if (!scan_has_value(row, row->columns[field]) ||
-			(field == EVENT_DATA && scan_has_value(row, row->columns[EVENT_BDATA])))
+			(field == EVENT_DATA && row->mapped == NULL &&
+			 scan_has_value(row, row->columns[EVENT_BDATA])))
 			continue;
 		value = scan_get_value(row, row->columns[field]);
 		if (field == EVENT_DOTNET_TYPE && scan_text_equals(value, ""))
@@ -165,6 +170,23 @@ copy_event(Reader *reader, const LeafScan *row, Event *event)
 	}
 }
 
+/*
+ * Works out what the selections test of a mapped row.  False if it is no event,
+ * or if all pass over its number, as they do over one that the map has failed on.
+ */
+static bool
+map_row(Reader *reader, LeafScan *row)
+{
+	bool wanted = false;
+
+	foreach_ptr(Selector, selector, reader->selectors)
+		wanted |= selector->selection.excluded == NIL || !selection_excludes(selector, row->seq_id);
+	if (!wanted || !mapper_begin_row(row->mapped, row->seq_id))
+		return false;
+	mapper_fill(row->mapped, reader->tested_fields);
+	return true;
+}
+
 /* Gives the row's event to each selection that takes it.  False if none does. */
 static bool
 offer_row(Reader *reader, LeafScan *row)
@@ -173,7 +195,10 @@ offer_row(Reader *reader, LeafScan *row)
 	const Event *copied = NULL;
 	text *type;
 
-	slot_getallattrs(row->slot);
+	if (row->mapped == NULL)
+		slot_getallattrs(row->slot);
+	else if (!map_row(reader, row))
+		return false;
 	if (!scan_has_value(row, row->columns[EVENT_TYPE]) ||
 		(scan_has_value(row, row->is_skipped) &&
 		 DatumGetBool(scan_get_value(row, row->is_skipped))))
@@ -191,6 +216,8 @@ offer_row(Reader *reader, LeafScan *row)
 
 		if (tag == NULL)
 			continue;
+		if (row->mapped != NULL)
+			mapper_fill(row->mapped, reader->fields);
 		if (selector->events == NULL)
 			selector->events = palloc(selector->capacity * sizeof(Event));
 		else if (selector->count == selector->capacity)
@@ -239,11 +266,11 @@ reader_read(Reader *reader, int max_events, Event **events)
 	LaneScan *scan = reader->scan;
 	Size byte_limit = reader->bytes_read + settings_batch_bytes() / 8;
 	MemoryContext caller = MemoryContextSwitchTo(reader->chunk_context);
-	int count = 0;
 	int passed = 0;
 
 	MemoryContextReset(reader->chunk_context);
 	reader->free_bytes = 0;
+	reader->taken = 0;
 	foreach_ptr(Selector, selector, reader->selectors)
 	{
 		selector->capacity = Max(selector->count, FIRST_CAPACITY);
@@ -251,11 +278,11 @@ reader_read(Reader *reader, int max_events, Event **events)
 		selector->count = 0;
 	}
 
-	while (scan->row != NULL && count < max_events && passed < MAX_CHUNK_ROWS &&
+	while (scan->row != NULL && reader->taken < max_events && passed < MAX_CHUNK_ROWS &&
 		   reader->bytes_read < byte_limit)
 	{
 		if (offer_row(reader, scan->row))
-			count++;
+			reader->taken++;
 		else
 			passed++;
 		note_gap(reader, scan->row->seq_id - 1);
@@ -267,13 +294,27 @@ reader_read(Reader *reader, int max_events, Event **events)
 		MemoryContextSwitchTo(reader->chunk_context);
 	}
 	MemoryContextSwitchTo(caller);
+	if (scan->mapper != NULL)
+		mapper_rest(scan->mapper);
 	if (scan->row == NULL)
 	{
 		note_gap(reader, reader->upto);
 		reader->position = reader->upto;
 	}
 	*events = ((Selector *) linitial(reader->selectors))->events;
-	return count;
+	return reader->taken;
+}
+
+/*
+ * After an error in a read: the number of the row that the table's map failed
+ * on, or 0.  *preceding gets how many events that read had taken before it.
+ */
+int64
+reader_blame(const Reader *reader, int *preceding)
+{
+	*preceding = reader->taken;
+	return reader->scan != NULL && reader->scan->mapper != NULL ? reader->scan->mapper->at_fault
+																: 0;
 }
 
 /* The event with this number, if there is one and the first selection takes it. */
@@ -292,8 +333,9 @@ reader_read_one(Reader *reader, int64 seq_id)
 Event *
 reader_fetch(const Lane *lane, int64 seq_id, uint32 fields)
 {
-	Reader *reader = reader_open(lane, &(Selection){.include_archived = true, .fields = fields},
-								 InvalidSnapshot);
+	Reader *reader =
+		reader_open(lane, &(Selection){.include_archived = true, .lenient = true, .fields = fields},
+					InvalidSnapshot);
 	Event *event = reader_read_one(reader, seq_id);
 
 	scan_close(reader->scan);

@@ -25,6 +25,8 @@ typedef struct Reader
 	LaneScan *scan;
 	List *selectors;
 	uint32 fields;
+	uint32 tested_fields;
+	int taken;					 /* events of the chunk so far */
 	MemoryContext chunk_context; /* reset by each read */
 	char *free_space;
 	Size free_bytes;
@@ -35,6 +37,7 @@ extern Selector *reader_add(Reader *reader, const Selection *selection);
 extern void reader_seek(Reader *reader, int64 after, int64 upto);
 extern int reader_read(Reader *reader, int max_events, Event **events);
 extern Event *reader_read_one(Reader *reader, int64 seq_id);
+extern int64 reader_blame(const Reader *reader, int *preceding);
 extern void reader_close(Reader *reader);
 
 extern Event *reader_fetch(const Lane *lane, int64 seq_id, uint32 fields);

@@ -9,12 +9,15 @@
 
 #include "access/table.h"
 #include "access/tableam.h"
+#include "catalog/partition.h"
 #include "catalog/pg_am_d.h"
 #include "miscadmin.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "base/names.h"
 #include "store/scan.h"
 
 /* Zero if there is none.  Types are checked on each open: a wrong one would crash the server. */
@@ -40,11 +43,27 @@ find_column(Relation leaf, const char *name, Oid type, bool required)
 	return InvalidAttrNumber;
 }
 
-/* A btree that gives the leaf's rows in seq_id order; the primary key if it does. */
-static Relation
-open_index(Relation leaf, AttrNumber seq_id)
+NumberColumn
+scan_find_numbers(Relation leaf, const char *name)
+{
+	NumberColumn numbers = {get_attnum(RelationGetRelid(leaf), name), InvalidOid};
+
+	if (numbers.column > 0)
+		numbers.type = getBaseType(TupleDescAttr(leaf->rd_att, numbers.column - 1)->atttypid);
+	if (!scan_is_number_type(numbers.type))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+				errmsg("table \"%s\" has no column %s of type bigint",
+					   RelationGetRelationName(leaf), name));
+	return numbers;
+}
+
+/* A btree that gives the leaf's rows in the order of their numbers; the primary key if it does. */
+Relation
+scan_open_index(Relation leaf, NumberColumn numbers)
 {
 	List *indexes = RelationGetIndexList(leaf);
+	Oid root = RelationGetRelid(leaf);
+	const char *column;
 	ListCell *cell;
 
 	if (OidIsValid(leaf->rd_pkindex))
@@ -54,32 +73,80 @@ open_index(Relation leaf, AttrNumber seq_id)
 		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
 
 		if (index->rd_rel->relam == BTREE_AM_OID && index->rd_index->indisvalid &&
-			index->rd_index->indkey.values[0] == seq_id && index->rd_indoption[0] == 0 &&
+			index->rd_index->indkey.values[0] == numbers.column && index->rd_indoption[0] == 0 &&
 			RelationGetIndexPredicate(index) == NIL)
 			return index;
 		index_close(index, AccessShareLock);
 	}
-	ereport(
-		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-		errmsg("table \"%s\" has no index that begins with seq_id", RelationGetRelationName(leaf)));
+
+	column = get_attname(root, numbers.column, false);
+	if (leaf->rd_rel->relispartition)
+		root = llast_oid(get_partition_ancestors(root));
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("table \"%s\" has no index that begins with %s", RelationGetRelationName(leaf),
+				   column),
+			errhint("CREATE INDEX ON %s (%s);", names_of_relation(root), quote_identifier(column)));
 }
 
-/* The leaf is locked.  A migration may have dropped an optional column since the map was made. */
+/* Restarts a scan of such an index, on the rows with after < number <= upto. */
+void
+scan_seek_index(IndexScanDesc scan, NumberColumn numbers, int64 after, int64 upto)
+{
+	bool is_int4 = numbers.type == INT4OID;
+	bool is_int8 = numbers.type == INT8OID;
+	ScanKeyData keys[2];
+
+	ScanKeyEntryInitialize(&keys[0], 0, 1, BTGreaterStrategyNumber, INT8OID, InvalidOid,
+						   is_int8 ? F_INT8GT : (is_int4 ? F_INT48GT : F_INT28GT),
+						   Int64GetDatum(after));
+	ScanKeyEntryInitialize(&keys[1], 0, 1, BTLessEqualStrategyNumber, INT8OID, InvalidOid,
+						   is_int8 ? F_INT8LE : (is_int4 ? F_INT48LE : F_INT28LE),
+						   Int64GetDatum(upto));
+	index_rescan(scan, keys, 2, NULL, 0);
+}
+
+/* A migration may have dropped an optional column since the store was described. */
+static void
+find_columns(const Store *store, LeafScan *leaf)
+{
+	for (int field = EVENT_ID; field < EVENT_NFIELDS; field++)
+		leaf->columns[field] =
+			find_column(leaf->heap, store->columns.fields[field], store_column_type(store, field),
+						field < EVENT_FIRST_OPTIONAL || field == EVENT_STREAM_KEY);
+	leaf->is_skipped = find_column(leaf->heap, store->columns.is_skipped, BOOLOID, false);
+	leaf->is_archived = find_column(leaf->heap, store->columns.is_archived, BOOLOID, false);
+	leaf->values = leaf->slot->tts_values;
+	leaf->nulls = leaf->slot->tts_isnull;
+}
+
+/* A mapped row looks like one of a table that has a column for each field. */
+static void
+map_columns(Mapper *mapper, LeafScan *leaf)
+{
+	for (int field = EVENT_ID; field < EVENT_NATTS; field++)
+		leaf->columns[field] = (AttrNumber) (field + 1);
+	leaf->columns[EVENT_STREAM_KEY] = leaf->columns[EVENT_STREAM_ID];
+	leaf->is_archived = MAP_IS_ARCHIVED + 1;
+	leaf->stream_type = MAP_STREAM_TYPE + 1;
+	leaf->mapped = mapper_add_leaf(mapper, leaf->heap, leaf->slot);
+	leaf->values = leaf->mapped->values;
+	leaf->nulls = leaf->mapped->nulls;
+}
+
+/* The leaf is locked. */
 static void
 open_leaf(LaneScan *scan, LeafScan *leaf, Oid relid)
 {
 	const Store *store = scan->lane->store;
 
 	leaf->heap = table_open(relid, NoLock);
-	for (int field = 0; field < EVENT_NFIELDS; field++)
-		leaf->columns[field] =
-			find_column(leaf->heap, store->columns.fields[field], store_column_type(store, field),
-						field < EVENT_FIRST_OPTIONAL || field == EVENT_STREAM_KEY);
-	leaf->is_skipped = find_column(leaf->heap, store->columns.is_skipped, BOOLOID, false);
-	leaf->is_archived = find_column(leaf->heap, store->columns.is_archived, BOOLOID, false);
-
-	leaf->index = open_index(leaf->heap, leaf->columns[EVENT_SEQ_ID]);
+	leaf->numbers = scan_find_numbers(leaf->heap, store->columns.fields[EVENT_SEQ_ID]);
 	leaf->slot = table_slot_create(leaf->heap, NULL);
+	if (scan->mapper != NULL)
+		map_columns(scan->mapper, leaf);
+	else
+		find_columns(store, leaf);
+	leaf->index = scan_open_index(leaf->heap, leaf->numbers);
 	leaf->scan = compat_index_beginscan(leaf->heap, leaf->index, scan->snapshot, 2);
 }
 
@@ -99,6 +166,8 @@ scan_open(const Lane *lane, ScanDirection direction, Snapshot snapshot)
 	scan->direction = direction;
 	scan->nleaves = nleaves;
 	scan->snapshot = RegisterSnapshot(snapshot != InvalidSnapshot ? snapshot : GetLatestSnapshot());
+	if (lane->store->map != NULL)
+		scan->mapper = mapper_open(lane->store, scan->snapshot);
 	for (int i = 0; i < nleaves; i++)
 		open_leaf(scan, &scan->leaves[i], list_nth_oid(leaves, i));
 	list_free(leaves);
@@ -108,6 +177,8 @@ scan_open(const Lane *lane, ScanDirection direction, Snapshot snapshot)
 void
 scan_close(LaneScan *scan)
 {
+	if (scan->mapper != NULL)
+		mapper_close(scan->mapper);
 	for (int i = 0; i < scan->nleaves; i++)
 	{
 		LeafScan *leaf = &scan->leaves[i];
@@ -139,12 +210,13 @@ advance_leaf(LaneScan *scan, LeafScan *leaf)
 
 	while ((leaf->has_row = index_getnext_slot(leaf->scan, scan->direction, leaf->slot)))
 	{
-		Datum value = tenant != NULL ? scan_value(leaf, EVENT_TENANT_ID, &isnull) : 0;
+		Datum value =
+			tenant != NULL ? slot_getattr(leaf->slot, leaf->columns[EVENT_TENANT_ID], &isnull) : 0;
 
 		CHECK_FOR_INTERRUPTS();
 		if (tenant == NULL || (!isnull && scan_text_equals(value, tenant)))
 		{
-			leaf->seq_id = DatumGetInt64(scan_value(leaf, EVENT_SEQ_ID, &isnull));
+			leaf->seq_id = scan_read_number(leaf->slot, leaf->numbers);
 			return;
 		}
 	}
@@ -170,13 +242,9 @@ choose_row(LaneScan *scan)
 void
 scan_seek(LaneScan *scan, int64 after, int64 upto)
 {
-	ScanKeyData keys[2];
-
-	ScanKeyInit(&keys[0], 1, BTGreaterStrategyNumber, F_INT8GT, Int64GetDatum(after));
-	ScanKeyInit(&keys[1], 1, BTLessEqualStrategyNumber, F_INT8LE, Int64GetDatum(upto));
 	for (int i = 0; i < scan->nleaves; i++)
 	{
-		index_rescan(scan->leaves[i].scan, keys, 2, NULL, 0);
+		scan_seek_index(scan->leaves[i].scan, scan->leaves[i].numbers, after, upto);
 		advance_leaf(scan, &scan->leaves[i]);
 	}
 	choose_row(scan);
@@ -187,6 +255,43 @@ scan_advance(LaneScan *scan)
 {
 	advance_leaf(scan, scan->row);
 	choose_row(scan);
+}
+
+/* Makes these fields of the current row readable, as far as it has them. */
+static void
+read_fields(LaneScan *scan, uint32 fields, bool lenient)
+{
+	if (scan->mapper == NULL)
+	{
+		slot_getallattrs(scan->row->slot);
+		return;
+	}
+	scan->mapper->lenient = lenient;
+	if (mapper_begin_row(scan->row->mapped, scan->row->seq_id))
+		mapper_fill(scan->row->mapped, fields);
+}
+
+/* What tells the current row from another with its number: its id, or else its time and stream. */
+static void
+identify_row(LaneScan *scan, pg_uuid_t *id)
+{
+	const LeafScan *row = scan->row;
+	const AttrNumber *columns = row->columns;
+	uint64 parts[2] = {0};
+
+	read_fields(scan, FIELD(EVENT_ID) | FIELD(EVENT_TIMESTAMP) | FIELD(EVENT_STREAM_KEY), true);
+	if (scan_has_value(row, columns[EVENT_ID]))
+	{
+		*id = *DatumGetUUIDP(scan_get_value(row, columns[EVENT_ID]));
+		return;
+	}
+	if (scan_has_value(row, columns[EVENT_TIMESTAMP]))
+		parts[0] = DatumGetUInt64(scan_get_value(row, columns[EVENT_TIMESTAMP]));
+	if (scan_has_value(row, columns[EVENT_STREAM_KEY]))
+		parts[1] = names_hash(
+			store_format_stream(scan->lane->store, scan_get_value(row, columns[EVENT_STREAM_KEY])),
+			0);
+	memcpy(id, parts, sizeof(pg_uuid_t));
 }
 
 /* The highest committed number up to a bound, or 0.  The id is optional. */
@@ -200,14 +305,9 @@ scan_last_event(const Lane *lane, int64 upto, pg_uuid_t *id)
 		memset(id, 0, sizeof(pg_uuid_t));
 	scan_seek(scan, 0, upto);
 	if (scan->row != NULL)
-	{
-		bool isnull;
-		Datum value = scan_value(scan->row, EVENT_ID, &isnull);
-
 		seq_id = scan->row->seq_id;
-		if (id != NULL && !isnull)
-			*id = *DatumGetUUIDP(value);
-	}
+	if (scan->row != NULL && id != NULL)
+		identify_row(scan, id);
 	scan_close(scan);
 	return seq_id;
 }
@@ -222,12 +322,14 @@ scan_first_at_time(const Lane *lane, TimestampTz time, int64 upto)
 	LaneScan *scan = scan_open(lane, ForwardScanDirection, InvalidSnapshot);
 	int64 seq_id = 0;
 
+	map_require_field(lane->store, "timestamp");
 	for (scan_seek(scan, 0, upto); scan->row != NULL; scan_advance(scan))
 	{
-		bool isnull;
-		Datum value = scan_value(scan->row, EVENT_TIMESTAMP, &isnull);
+		AttrNumber column = scan->row->columns[EVENT_TIMESTAMP];
 
-		if (!isnull && DatumGetTimestampTz(value) >= time)
+		read_fields(scan, FIELD(EVENT_TIMESTAMP), false);
+		if (scan_has_value(scan->row, column) &&
+			DatumGetTimestampTz(scan_get_value(scan->row, column)) >= time)
 		{
 			seq_id = scan->row->seq_id;
 			break;
@@ -256,4 +358,34 @@ scan_filled_ranges(const Lane *lane, List *ranges, Snapshot snapshot)
 	}
 	scan_close(scan);
 	return filled;
+}
+
+/* Has the lane a row whose number is NULL? */
+bool
+scan_has_unnumbered(const Lane *lane)
+{
+	LaneScan *scan = scan_open(lane, ForwardScanDirection, InvalidSnapshot);
+	ScanKeyData keys[2];
+	bool found = false;
+
+	/* The index scans take two keys. */
+	ScanKeyEntryInitialize(&keys[0], SK_ISNULL | SK_SEARCHNULL, 1, InvalidStrategy, InvalidOid,
+						   InvalidOid, InvalidOid, (Datum) 0);
+	keys[1] = keys[0];
+	for (int i = 0; i < scan->nleaves && !found; i++)
+	{
+		index_rescan(scan->leaves[i].scan, keys, 2, NULL, 0);
+		advance_leaf(scan, &scan->leaves[i]);
+		found = scan->leaves[i].has_row;
+	}
+	scan_close(scan);
+	return found;
+}
+
+/* Has it one whose number no position precedes? */
+bool
+scan_has_below_one(const Lane *lane)
+{
+	return scan_filled_ranges(lane, list_make1(event_range(PG_INT64_MIN + 1, 0)),
+							  InvalidSnapshot) != NIL;
 }

@@ -10,6 +10,14 @@
 #include "utils/uuid.h"
 
 #include "store/lane.h"
+#include "store/mapper.h"
+
+/* A leaf's column of event numbers, which may be of any integer type. */
+typedef struct NumberColumn
+{
+	AttrNumber column;
+	Oid type;
+} NumberColumn;
 
 /* One leaf, standing on its next row. */
 typedef struct LeafScan
@@ -20,11 +28,18 @@ typedef struct LeafScan
 	TupleTableSlot *slot;
 	bool has_row;
 	int64 seq_id;
+	NumberColumn numbers;
+
+	/* The row's values: those of the slot or, for a mapped table, those worked out from it. */
+	const Datum *values;
+	const bool *nulls;
+	MappedRow *mapped;
 
 	/* Column numbers differ between leaves; zero if there is no such column. */
 	AttrNumber columns[EVENT_NFIELDS];
 	AttrNumber is_skipped;
 	AttrNumber is_archived;
+	AttrNumber stream_type;
 } LeafScan;
 
 typedef struct LaneScan
@@ -32,6 +47,7 @@ typedef struct LaneScan
 	const Lane *lane;
 	Snapshot snapshot;
 	ScanDirection direction;
+	Mapper *mapper; /* NULL unless the store has a map */
 	int nleaves;
 	LeafScan *row; /* the leaf that has the current row; NULL at the end */
 	LeafScan leaves[FLEXIBLE_ARRAY_MEMBER];
@@ -45,25 +61,46 @@ extern void scan_close(LaneScan *scan);
 extern int64 scan_last_event(const Lane *lane, int64 upto, pg_uuid_t *id);
 extern int64 scan_first_at_time(const Lane *lane, TimestampTz time, int64 upto);
 extern List *scan_filled_ranges(const Lane *lane, List *ranges, Snapshot snapshot);
+extern bool scan_has_unnumbered(const Lane *lane);
+extern bool scan_has_below_one(const Lane *lane);
 extern bool scan_text_equals(Datum value, const char *string);
 
-static inline Datum
-scan_value(LeafScan *row, EventField field, bool *isnull)
+/* For a look into one leaf. */
+extern NumberColumn scan_find_numbers(Relation leaf, const char *name);
+extern Relation scan_open_index(Relation leaf, NumberColumn numbers);
+extern void scan_seek_index(IndexScanDesc scan, NumberColumn numbers, int64 after, int64 upto);
+
+static inline bool
+scan_is_number_type(Oid type)
 {
-	return slot_getattr(row->slot, row->columns[field], isnull);
+	return type == INT8OID || type == INT4OID || type == INT2OID;
+}
+
+/* Zero for NULL. */
+static inline int64
+scan_read_number(TupleTableSlot *slot, NumberColumn numbers)
+{
+	bool isnull;
+	Datum value = slot_getattr(slot, numbers.column, &isnull);
+
+	if (isnull)
+		return 0;
+	if (numbers.type == INT8OID)
+		return DatumGetInt64(value);
+	return numbers.type == INT4OID ? DatumGetInt32(value) : DatumGetInt16(value);
 }
 
 /* These two need the row deformed, and take 0 for a column that the leaf lacks. */
 static inline bool
 scan_has_value(const LeafScan *row, AttrNumber column)
 {
-	return column != InvalidAttrNumber && !row->slot->tts_isnull[column - 1];
+	return column != InvalidAttrNumber && !row->nulls[column - 1];
 }
 
 static inline Datum
 scan_get_value(const LeafScan *row, AttrNumber column)
 {
-	return row->slot->tts_values[column - 1];
+	return row->values[column - 1];
 }
 
 #endif

@@ -20,8 +20,8 @@ typedef struct StreamAnswer
 } StreamAnswer;
 
 /* Numbers must be asked for in ascending order. */
-static bool
-is_excluded(Selector *selector, int64 seq_id)
+bool
+selection_excludes(Selector *selector, int64 seq_id)
 {
 	List *excluded = selector->selection.excluded;
 
@@ -58,6 +58,10 @@ is_of_stream_type(Selector *selector, const Store *store, const LeafScan *row)
 	char *stream;
 	char *key;
 
+	if (row->stream_type != InvalidAttrNumber)
+		return scan_has_value(row, row->stream_type) &&
+			   scan_text_equals(scan_get_value(row, row->stream_type),
+								selector->selection.stream_type);
 	if (!scan_has_value(row, row->columns[EVENT_STREAM_KEY]) ||
 		!scan_has_value(row, row->columns[EVENT_TENANT_ID]))
 		return false;
@@ -79,6 +83,16 @@ is_of_stream_type(Selector *selector, const Store *store, const LeafScan *row)
 	return answer->matches;
 }
 
+/* The fields of a mapped row that selection_match() looks at. */
+uint32
+selection_tested_fields(const Selection *selection)
+{
+	return FIELD(EVENT_TYPE) | (selection->tenants != NIL ? FIELD(EVENT_TENANT_ID) : 0) |
+		   (selection->include_archived ? 0 : FIELD(MAP_IS_ARCHIVED)) |
+		   (selection->not_before != 0 ? FIELD(EVENT_TIMESTAMP) : 0) |
+		   (selection->stream_type != NULL ? FIELD(MAP_STREAM_TYPE) : 0);
+}
+
 /* The tag for a deformed row of this type, or NULL if the selection does not take it. */
 const void *
 selection_match(Selector *selector, const Store *store, const LeafScan *row, const text *type)
@@ -89,13 +103,13 @@ selection_match(Selector *selector, const Store *store, const LeafScan *row, con
 	if (selection->classify != NULL)
 		tag = selection->classify(selection->classify_arg, VARDATA_ANY(type),
 								  VARSIZE_ANY_EXHDR(type));
-	if (tag == NULL || is_excluded(selector, row->seq_id) ||
+	if (tag == NULL || selection_excludes(selector, row->seq_id) ||
 		!is_of_tenants(row, selection->tenants))
 		return NULL;
 	if (!selection->include_archived && scan_has_value(row, row->is_archived) &&
 		DatumGetBool(scan_get_value(row, row->is_archived)))
 		return NULL;
-	if (selection->not_before != 0 &&
+	if (selection->not_before != 0 && scan_has_value(row, row->columns[EVENT_TIMESTAMP]) &&
 		DatumGetTimestampTz(scan_get_value(row, row->columns[EVENT_TIMESTAMP])) <
 			selection->not_before)
 		return NULL;

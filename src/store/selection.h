@@ -19,6 +19,7 @@ typedef struct Selection
 	TimestampTz not_before; /* zero: any time */
 	List *tenants;			/* NIL: all */
 	List *excluded;			/* SeqRanges, ascending */
+	bool lenient;			/* a field that a table's map fails on is NULL, instead of an error */
 	uint32 fields;			/* those to fill in, besides seq_id */
 } Selection;
 
@@ -34,6 +35,8 @@ typedef struct Selector
 	struct StreamAnswer *answers; /* whether recently seen streams are of the type */
 } Selector;
 
+extern uint32 selection_tested_fields(const Selection *selection);
+extern bool selection_excludes(Selector *selector, int64 seq_id);
 extern const void *selection_match(Selector *selector, const Store *store, const LeafScan *row,
 								   const text *type);
 

@@ -10,6 +10,7 @@
 #include "access/htup_details.h"
 #include "access/relation.h"
 #include "access/xlog.h"
+#include "catalog/dependency.h"
 #include "catalog/pg_sequence.h"
 #include "commands/sequence.h"
 #include "storage/bufmgr.h"
@@ -102,6 +103,50 @@ sequence_read(Oid relid, SequenceState *state)
 	if (sequence != NULL)
 		relation_close(sequence, AccessShareLock);
 	return found;
+}
+
+/* For a table of unknown writers, who may take each value for a block of numbers, as Hibernate does. */
+void
+sequence_require_steps_of_one(Oid relid, SequenceState *state)
+{
+	if (state->increment > 1 && state->unsafe == NULL)
+	{
+		char *name = names_of_relation(relid);
+
+		state->unsafe = psprintf("sequence %s counts in steps of " INT64_FORMAT
+								 ", as for a client that pools its numbers",
+								 name, state->increment);
+		state->remedy = psprintf("ALTER SEQUENCE %s INCREMENT 1; -- and turn the pool off", name);
+	}
+	state->increment = 1;
+}
+
+/* The sequence that belongs to a column, as that of a serial or an identity does; or none. */
+Oid
+sequence_owned_by(Oid relid, AttrNumber column)
+{
+	ListCell *cell;
+
+	foreach(cell, getOwnedSequences(relid))
+	{
+		Oid table;
+		int32 owner;
+
+		if ((sequenceIsOwned(lfirst_oid(cell), DEPENDENCY_INTERNAL, &table, &owner) ||
+			 sequenceIsOwned(lfirst_oid(cell), DEPENDENCY_AUTO, &table, &owner)) &&
+			owner == column)
+			return lfirst_oid(cell);
+	}
+	return InvalidOid;
+}
+
+bool
+sequence_is_identity(Oid relid, AttrNumber column)
+{
+	Oid table;
+	int32 owner;
+
+	return sequenceIsOwned(sequence_owned_by(relid, column), DEPENDENCY_INTERNAL, &table, &owner);
 }
 
 void

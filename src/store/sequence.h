@@ -5,6 +5,8 @@
 #ifndef PD_SEQUENCE_H
 #define PD_SEQUENCE_H
 
+#include "access/attnum.h"
+
 typedef struct SequenceState
 {
 	int64 value; /* no higher number has been drawn */
@@ -15,6 +17,9 @@ typedef struct SequenceState
 } SequenceState;
 
 extern bool sequence_read(Oid relid, SequenceState *state);
+extern void sequence_require_steps_of_one(Oid relid, SequenceState *state);
+extern Oid sequence_owned_by(Oid relid, AttrNumber column);
+extern bool sequence_is_identity(Oid relid, AttrNumber column);
 extern void sequence_check_safe(const SequenceState *state);
 
 #endif

@@ -3,7 +3,8 @@
  *		The interface to a kind of event store: its lanes, its streams, and appending.
  *
  * A source says where the events are.  Reading them, and the mark, are the same
- * for every source, and go through Store.columns and each lane's sequence.
+ * for every source, and go through Store.columns or Store.map, and each lane's
+ * sequence.
  */
 #ifndef PD_SOURCE_H
 #define PD_SOURCE_H

@@ -53,6 +53,25 @@ typedef struct ColumnMap
 	const char *is_archived;
 } ColumnMap;
 
+/* How the rows of any table become events.  Objects are named in qualified, quoted text. */
+typedef struct TableMap
+{
+	const char *kind;
+	const char *events;
+	const char *columns; /* a SET list */
+	const char *filter;
+	const char *sequence; /* NULL: the column's own */
+	Oid owner;			  /* of the table, when it was attached */
+	List *settings;
+
+	/* From map_inspect(). */
+	const char *number_column;
+	List *fields; /* the names of those that are set */
+	bool uuid_streams;
+	bool
+		type_may_fail; /* finding out whether a row is an event, and of which type, can raise an error */
+} TableMap;
+
 typedef struct Store
 {
 	/* As attached. */
@@ -61,6 +80,8 @@ typedef struct Store
 	AppendMode append_mode;
 	int64 gap_grace;
 	const char *registry_name; /* NULL: look for it */
+	TableMap *map;			   /* NULL for Marten's tables */
+	bool replica;			   /* its events come through a subscription; see arrival.c */
 	bool restored;			   /* from a dump, and nothing runs until resume_after_restore() */
 	uint64 generation;		   /* of this copy of the definitions; see memo.c */
 	List *upcasters;		   /* see catalog/upcasters.c */
@@ -82,6 +103,11 @@ typedef struct Store
 	bool has_telemetry; /* its ledger keeps an agent's status */
 	void *details;		/* the source's own */
 
+	/* Of a replica. */
+	const char *published_number; /* the column with the publisher's numbers */
+	const char *published_tenant; /* the tenant's, if each counts for itself there */
+	bool lacks_arrival;			  /* its only problem is that it has no numbers of its own */
+
 	struct LaneSet *lanes; /* loaded by lane.c on first use */
 } Store;
 
@@ -100,6 +126,13 @@ static inline bool
 store_is_partitioned(const Store *store)
 {
 	return store->tenancy == TENANCY_PARTITIONED;
+}
+
+/* Are its positions and dead letters in the extension's tables? */
+static inline bool
+store_has_own_ledger(const Store *store)
+{
+	return store->map != NULL || store->replica;
 }
 
 /* The type in which the events table holds a field. */

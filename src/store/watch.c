@@ -105,6 +105,13 @@ watch_list(const WatchedStore **stores)
 	return my_count;
 }
 
+/* Marten keeps its partitions in the store's schema.  Other tables' may be anywhere. */
+static Oid
+partition_namespace(const Store *store)
+{
+	return store_has_own_ledger(store) ? InvalidOid : store->namespace;
+}
+
 static const WatchedStore *
 find_store(const Store *store)
 {
@@ -115,7 +122,7 @@ find_store(const Store *store)
 	{
 		if (stores[i].events == store->events.relid &&
 			stores[i].sequence == (store_is_partitioned(store) ? InvalidOid : store->sequence) &&
-			stores[i].namespace == store->namespace)
+			stores[i].namespace == partition_namespace(store))
 			return &stores[i];
 	}
 	return NULL;
@@ -165,7 +172,7 @@ watch_is_watched(const Store *store)
 bool
 watch_store(const Store *store)
 {
-	WatchedStore watched = {store->events.relid, store->namespace,
+	WatchedStore watched = {store->events.relid, partition_namespace(store),
 							(store_is_partitioned(store) ? InvalidOid : store->sequence), 0};
 	bool watchable;
 

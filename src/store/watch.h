@@ -15,8 +15,8 @@
 typedef struct WatchedStore
 {
 	Oid events;
-	Oid namespace;
-	Oid sequence; /* invalid if the store is partitioned */
+	Oid namespace; /* of its partitions; invalid if they may be anywhere */
+	Oid sequence;  /* invalid if the store is partitioned */
 	int slot;
 } WatchedStore;
 

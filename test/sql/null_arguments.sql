@@ -16,7 +16,8 @@ INSERT INTO sound VALUES ('store', 'es'), ('tenant', 'a'), ('stream', '00000000-
 	('type', 'tick'), ('data', '{}'), ('handler', 'note'), ('tables', '{spare}'), ('target', 'spare'),
 	('rules', '{"tick": "n = 1"}'), ('evolve', 'same'), ('shape', 'spare'), ('seq_id', '1'), ('name', 'Counts'),
 	('projections', '{Counts}'),
-	('event_type', 'old'), ('to_type', 'tick');
+	('event_type', 'old'), ('to_type', 'tick'),
+	('events', 'spare'), ('columns', 'seq_id = n');
 
 CREATE VIEW arguments AS
 	SELECT p.oid, proname, proargnames[n] AS argument, type::regtype, n,

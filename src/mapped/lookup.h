@@ -1,0 +1,15 @@
+/*
+ * lookup.h
+ *		Finding the streams and tenants of a mapped table.
+ */
+#ifndef PD_LOOKUP_H
+#define PD_LOOKUP_H
+
+#include "store/store.h"
+
+extern List *lookup_stream_events(const Store *store, Value stream, const char *tenant);
+extern List *lookup_stream_tenants(const Store *store, Value stream);
+extern List *lookup_stream_types(const Store *store, const char *tenant, int count);
+extern bool lookup_has_tenant(const Store *store, const char *tenant);
+
+#endif
