@@ -14,7 +14,7 @@ ISOLATION = $(basename $(notdir $(sort $(wildcard test/specs/*.spec))))
 ISOLATION_OPTS = $(REGRESS_OPTS) --outputdir=.
 
 # These goals find or install PostgreSQL themselves, so they work without PGXS.
-STANDALONE = demo test test-cassert coverage bench torture fuzz dist deb
+STANDALONE = demo demo-replica test test-cassert coverage bench torture fuzz dist deb
 
 ifneq ($(filter-out $(STANDALONE),$(or $(MAKECMDGOALS),all)),)
 PG_CONFIG ?= pg_config
@@ -39,6 +39,9 @@ endif
 
 demo:
 	@test/bin/sandbox test/demo/run
+
+demo-replica:
+	@test/bin/sandbox test/demo/run-replica
 
 test:
 	@test/bin/run-tests $(TESTS)

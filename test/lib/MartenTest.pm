@@ -118,8 +118,9 @@ sub new
 sub deploy
 {
 	my ($self, %changes) = @_;
+	my $server = $self->{server} // $node;
 	my $connection = sprintf 'Host=%s;Port=%d;Database=%s;Username=%s',
-	  $node->host, $node->port, $self->{db}, scalar getpwuid $>;
+	  $server->host, $server->port, $self->{db}, scalar getpwuid $>;
 
 	$self->stop if $self->{application};
 	$self->{settings} = { %{ $self->{settings} }, %changes, connection => $connection };
@@ -136,6 +137,16 @@ sub instance
 
 	$other->deploy(%changes);
 	return $other;
+}
+
+# An application that only reads, from the database of the same name on another server.
+sub reader_on
+{
+	my ($self, $server, %changes) = @_;
+	my $reader = bless { db => $self->{db}, settings => $self->{settings}, server => $server }, ref $self;
+
+	$reader->deploy(%changes, features => ['no_migrations']);
+	return $reader;
 }
 
 sub stop

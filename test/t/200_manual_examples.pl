@@ -11,8 +11,8 @@ use Test::More;
 
 my $SEPARATOR = '-- end of example --';
 
-# The guide for Marten users needs Marten, and test/marten runs it.
-my @pages = split q{ }, $ENV{MANUAL_PAGES} // join q{ }, grep { $_ ne 'docs/marten.md' } pages();
+# The guide for Marten users and the page on replicas need Marten, and test/marten runs them.
+my @pages = split q{ }, $ENV{MANUAL_PAGES} // join q{ }, grep { !m{^docs/(?:marten|replicas)[.]md$} } pages();
 my $node = start_node('manual', "timezone = 'UTC'\n");
 
 # Output as lines, without psql's padding, rules and row counts.

@@ -41,7 +41,10 @@ public sealed class Application(IHost host) : IAsyncDisposable
         var host = builder.Build();
         var application = new Application(host);
 
-        await application.Store.Storage.ApplyAllConfiguredChangesToDatabaseAsync();
+        if (!settings.Features.Contains("no_migrations"))
+        {
+            await application.Store.Storage.ApplyAllConfiguredChangesToDatabaseAsync();
+        }
         await host.StartAsync();
         return application;
     }

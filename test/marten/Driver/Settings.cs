@@ -118,6 +118,9 @@ public record Settings(string Connection)
             case "archived_partitions":
                 options.Events.UseArchivedStreamPartitioning = true;
                 break;
+            case "no_migrations":
+                options.AutoCreateSchemaObjects = JasperFx.AutoCreate.None;
+                break;
             case "row_security":
                 options.UseRowLevelSecurity();
                 break;
