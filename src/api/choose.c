@@ -219,6 +219,14 @@ check_rights(const Projection *projection, int flags)
 					: errdetail("Only its owner, its store's owner and superusers control it."));
 }
 
+/* A wait on a replica with one lane may still need the tenant, to know whose number it has. */
+static bool
+waits_by_tenant(const Store *store, int flags)
+{
+	return (flags & CHOOSE_TO_READ) && store->replica && store->published_tenant != NULL &&
+		   !store_is_partitioned(store);
+}
+
 /* Completes a choice that has its projection and its tenant. */
 static void
 choose_lanes(Choice *choice, int flags)
@@ -236,7 +244,7 @@ choose_lanes(Choice *choice, int flags)
 
 	if (choice->tenant == NULL || choice->one_tenant)
 		return;
-	if (!(flags & CHOOSE_ANY_TENANT))
+	if (!(flags & CHOOSE_ANY_TENANT) && !waits_by_tenant(store, flags))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("tenant \"%s\" has no shard of its own", choice->tenant),
 				errdetail("Store \"%s\" is not partitioned by tenant.", store->name),
@@ -336,6 +344,7 @@ choose_all(const Args *args, int flags)
 			continue;
 		if (!is_permitted(projection, flags) ||
 			(tenant != NULL && projection->store->problem == NULL &&
+			 !waits_by_tenant(projection->store, flags) &&
 			 lane_find(projection->store, tenant) == NULL))
 		{
 			passed_over = projection;

@@ -83,7 +83,8 @@ archive_streams(Fold *fold)
 	MemoryContext context;
 	MemoryContext caller;
 
-	if (fold->archived == NIL)
+	/* The rows of a mapped table are its application's, and those of a replica its publisher's. */
+	if (fold->archived == NIL || store_has_own_ledger(fold->base.lane->store))
 		return;
 	context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon archive",
 									ALLOCSET_DEFAULT_SIZES);

@@ -109,3 +109,12 @@ lookup_has_tenant(const Store *store, const char *tenant)
 	return run(store, "SELECT FROM events WHERE tenant = $1 LIMIT 1", VALUES(value_text(tenant)))
 			   .count > 0;
 }
+
+bool
+lookup_stream_has_type(const Store *store, Value stream, const char *tenant, const char *type)
+{
+	return run(store,
+			   "SELECT FROM events WHERE stream = $1 AND tenant = $2 AND stream_type = $3 LIMIT 1",
+			   VALUES(stream, value_text(tenant), value_text(type)))
+			   .count > 0;
+}

@@ -10,6 +10,8 @@
 extern List *lookup_stream_events(const Store *store, Value stream, const char *tenant);
 extern List *lookup_stream_tenants(const Store *store, Value stream);
 extern List *lookup_stream_types(const Store *store, const char *tenant, int count);
+extern bool lookup_stream_has_type(const Store *store, Value stream, const char *tenant,
+								   const char *type);
 extern bool lookup_has_tenant(const Store *store, const char *tenant);
 
 #endif

@@ -202,7 +202,7 @@ is_filler(const char *type, size_t length)
 	return false;
 }
 
-/* It is never partitioned by tenant, is not appended to, and has the stream's type in each row. */
+/* It is never partitioned by tenant, and append() refuses it. */
 const SourceRoutine table_source = {
 	.describe = describe,
 	.report_problem = report_problem,
@@ -210,6 +210,7 @@ const SourceRoutine table_source = {
 	.is_filler = is_filler,
 	.list_stream_events = lookup_stream_events,
 	.list_stream_tenants = lookup_stream_tenants,
+	.stream_has_type = lookup_stream_has_type,
 	.sample_stream_types = lookup_stream_types,
 	.has_streams = lookup_has_tenant,
 };

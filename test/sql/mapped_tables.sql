@@ -144,6 +144,21 @@ CALL catch_up();
 TABLE counts ORDER BY 1, 2;
 SELECT detach_store();
 
+-- Upcasters and composites, and advice that looks a stream up.
+TRUNCATE counts;
+SELECT attach_table('log', $$seq_id = n, tenant_id = org, stream_id = stream, data = body,
+	stream_type = split_part(stream, '-', 1), type = CASE org WHEN 'a' THEN 'noted' ELSE 'noted_v2' END$$);
+SELECT create_table_projection('Counts', 'counts', '{"noted": "n = n + 1"}', paused => true, stream_type => 'order');
+SELECT code FROM health() WHERE projection IS NOT NULL ORDER BY 1;
+SELECT create_upcaster('noted_v2', 'noted');
+SELECT create_subscription('Keep', 'keep', paused => true);
+SELECT create_composite('Both', '{Counts, Keep}');
+INSERT INTO log (org, stream, body) VALUES ('a', 'order-1', 'torn'), ('b', 'order-1', '{}');
+CALL catch_up();
+TABLE counts ORDER BY 1, 2;
+SELECT seq_id, sqlstate FROM dead_letters;
+SELECT detach_store();
+
 -- Only the owner attaches, and the expressions run as the owner, whoever reads.
 CREATE ROLE regress_daemon_owner;
 CREATE ROLE regress_daemon_other;

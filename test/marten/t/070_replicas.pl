@@ -118,6 +118,24 @@ sub is_exact
 	is($node->safe_psql($db, q{SELECT projection_daemon.wait_for_non_stale(tenant => 'c', sequence => 3, timeout => '60s')}),
 		't', 'after the two remedies its event can be waited for');
 	is_exact($app, $node, 'true', 'and it is served');
+
+	# The other subscriber keeps all tenants in one table.
+	$node = $nodes[0];
+	$app->sql('CREATE PUBLICATION whole FOR TABLE mt_events, mt_streams WITH (publish_via_partition_root)');
+	$node->safe_psql('postgres', "CREATE DATABASE $db");
+	$node->safe_psql(
+		$db, q{CREATE EXTENSION projection_daemon;
+		SELECT projection_daemon.create_store('public', 'conjoined'); SELECT projection_daemon.detach_store();
+		ALTER TABLE mt_events DROP CONSTRAINT pkey_mt_events_seq_id, ADD PRIMARY KEY (seq_id, tenant_id);}
+		  . subscribe($publisher->connstr($db), 'whole')
+		  . q{; SELECT projection_daemon.attach_store('public');}
+		  . record());
+	$app->add_tenants('d');
+	$app->start_stream('d', opened('Di'));
+	my $wait = q{SELECT projection_daemon.wait_for_non_stale(tenant => 'd', raise => false};
+	is($node->safe_psql($db, "$wait, sequence => 1, timeout => '60s'); $wait, sequence => 2, timeout => '10ms')"),
+		"t\nf", q{in one table a new tenant needs no statement, and its numbers are not taken for another's});
+	is_exact($app, $node, 'true', 'that subscriber has every event too');
 	$app->stop;
 }
 
