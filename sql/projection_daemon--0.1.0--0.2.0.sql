@@ -82,6 +82,100 @@ CREATE FUNCTION number_arrival()
 RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'pd_number_arrival';
 COMMENT ON FUNCTION number_arrival IS 'private: numbers the rows of a replica as they arrive';
 
+CREATE TABLE rebuild_state (
+	store text COLLATE "C",
+	projection text COLLATE "C",
+	tenant text COLLATE "C",
+	fill_upto bigint NOT NULL,
+	id bigint NOT NULL UNIQUE,
+	force boolean NOT NULL,
+	state text NOT NULL,
+	started_at timestamptz NOT NULL,
+	exits integer NOT NULL,
+	sqlstate text,
+	message text,
+	PRIMARY KEY (store, projection, tenant)
+);
+COMMENT ON TABLE rebuild_state IS 'private: online rebuilds, and backlogs that are worked off in slices';
+SELECT pg_catalog.pg_extension_config_dump('rebuild_state', 'WHERE fill_upto = 0');
+
+CREATE TABLE rebuild_slice (
+	rebuild bigint,
+	first_hash bigint,
+	last_hash bigint NOT NULL,
+	state integer NOT NULL,
+	layout bigint NOT NULL,
+	tenants text[],
+	places bigint[] NOT NULL,
+	letters text[],
+	events bigint NOT NULL,
+	done float8 NOT NULL,
+	PRIMARY KEY (rebuild, first_hash)
+);
+COMMENT ON TABLE rebuild_slice IS 'private: how far each range of a rebuild''s keys is; not dumped';
+
+CREATE TABLE rebuild_part (
+	rebuild bigint,
+	first_hash bigint,
+	part integer,
+	rows bytea NOT NULL,
+	PRIMARY KEY (rebuild, first_hash, part)
+);
+ALTER TABLE rebuild_part ALTER rows SET STORAGE EXTERNAL;
+COMMENT ON TABLE rebuild_part IS 'private: the scratch rows of slices, many to a value; not dumped';
+
+CREATE FUNCTION verify(
+	name text,
+	tenant text DEFAULT NULL,
+	stream text DEFAULT NULL,
+	rules text DEFAULT NULL,
+	max_rows integer DEFAULT 100,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL)
+RETURNS TABLE (tenant_id text, key text, difference text, members text[], stored jsonb, computed jsonb)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pd_verify';
+COMMENT ON FUNCTION verify(text, text, text, text, integer, integer, text)
+	IS 'where the stored rows differ from what the events give; writes nothing';
+
+CREATE FUNCTION verify(
+	name text,
+	stream uuid,
+	tenant text DEFAULT NULL,
+	rules text DEFAULT NULL,
+	max_rows integer DEFAULT 100,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL)
+RETURNS TABLE (tenant_id text, key text, difference text, members text[], stored jsonb, computed jsonb)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pd_verify';
+COMMENT ON FUNCTION verify(text, uuid, text, text, integer, integer, text)
+	IS 'where one stream''s row differs from what its events give; writes nothing';
+
+CREATE FUNCTION verify(
+	name text,
+	rules jsonb,
+	tenant text DEFAULT NULL,
+	stream text DEFAULT NULL,
+	max_rows integer DEFAULT 100,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL)
+RETURNS TABLE (tenant_id text, key text, difference text, members text[], stored jsonb, computed jsonb)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pd_verify';
+COMMENT ON FUNCTION verify(text, jsonb, text, text, integer, integer, text)
+	IS 'what other rules would make of the rows; writes nothing';
+
+CREATE FUNCTION wait_for_rebuild(
+	name text,
+	tenant text DEFAULT NULL,
+	timeout interval DEFAULT NULL,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL)
+RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'pd_wait_for_rebuild';
+COMMENT ON FUNCTION wait_for_rebuild IS 'wait until a rebuild has ended';
+
+CREATE FUNCTION cancel_rebuild(name text, tenant text DEFAULT NULL, version integer DEFAULT NULL, store text DEFAULT NULL)
+RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'pd_cancel_rebuild';
+COMMENT ON FUNCTION cancel_rebuild IS 'give up an online rebuild, leaving the rows as they are';
+
 /*
  * Gives a function further arguments or result columns, at the end.  It is
  * changed in place: dropping it would lose its privileges, and fail where an
@@ -111,6 +205,7 @@ BEGIN
 END
 $$;
 
+CALL extend_functions('^rebuild$', 'online boolean DEFAULT false, force boolean DEFAULT false');
 CALL extend_functions('^drop_projection$', 'if_exists boolean DEFAULT false');
 
 ALTER TABLE projection_definition ADD stages text[];

@@ -225,6 +225,48 @@ SELECT pg_catalog.pg_extension_config_dump('store_source', '');
 SELECT pg_catalog.pg_extension_config_dump('ledger_position', '');
 SELECT pg_catalog.pg_extension_config_dump('ledger_letter', '');
 
+CREATE TABLE rebuild_state (
+	store text COLLATE "C",
+	projection text COLLATE "C",
+	tenant text COLLATE "C",
+	fill_upto bigint NOT NULL,
+	id bigint NOT NULL UNIQUE,
+	force boolean NOT NULL,
+	state text NOT NULL,
+	started_at timestamptz NOT NULL,
+	exits integer NOT NULL,
+	sqlstate text,
+	message text,
+	PRIMARY KEY (store, projection, tenant)
+);
+COMMENT ON TABLE rebuild_state IS 'private: online rebuilds, and backlogs that are worked off in slices';
+SELECT pg_catalog.pg_extension_config_dump('rebuild_state', 'WHERE fill_upto = 0');
+
+CREATE TABLE rebuild_slice (
+	rebuild bigint,
+	first_hash bigint,
+	last_hash bigint NOT NULL,
+	state integer NOT NULL,
+	layout bigint NOT NULL,
+	tenants text[],
+	places bigint[] NOT NULL,
+	letters text[],
+	events bigint NOT NULL,
+	done float8 NOT NULL,
+	PRIMARY KEY (rebuild, first_hash)
+);
+COMMENT ON TABLE rebuild_slice IS 'private: how far each range of a rebuild''s keys is; not dumped';
+
+CREATE TABLE rebuild_part (
+	rebuild bigint,
+	first_hash bigint,
+	part integer,
+	rows bytea NOT NULL,
+	PRIMARY KEY (rebuild, first_hash, part)
+);
+ALTER TABLE rebuild_part ALTER rows SET STORAGE EXTERNAL;
+COMMENT ON TABLE rebuild_part IS 'private: the scratch rows of slices, many to a value; not dumped';
+
 /* Stores */
 
 CREATE FUNCTION attach_store(
@@ -401,7 +443,9 @@ CREATE FUNCTION rebuild(
 	tenant text DEFAULT NULL,
 	stream text DEFAULT NULL,
 	version integer DEFAULT NULL,
-	store text DEFAULT NULL)
+	store text DEFAULT NULL,
+	online boolean DEFAULT false,
+	force boolean DEFAULT false)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_rebuild';
 COMMENT ON FUNCTION rebuild IS 'clear a projection''s rows and compute them again';
 
@@ -411,9 +455,63 @@ CREATE FUNCTION rebuild(
 	stream uuid,
 	tenant text DEFAULT NULL,
 	version integer DEFAULT NULL,
-	store text DEFAULT NULL)
+	store text DEFAULT NULL,
+	online boolean DEFAULT false,
+	force boolean DEFAULT false)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_rebuild';
-COMMENT ON FUNCTION rebuild(text, uuid, text, integer, text) IS 'compute one stream''s row again';
+COMMENT ON FUNCTION rebuild(text, uuid, text, integer, text, boolean, boolean) IS 'compute one stream''s row again';
+
+CREATE FUNCTION verify(
+	name text,
+	tenant text DEFAULT NULL,
+	stream text DEFAULT NULL,
+	rules text DEFAULT NULL,
+	max_rows integer DEFAULT 100,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL)
+RETURNS TABLE (tenant_id text, key text, difference text, members text[], stored jsonb, computed jsonb)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pd_verify';
+COMMENT ON FUNCTION verify(text, text, text, text, integer, integer, text)
+	IS 'where the stored rows differ from what the events give; writes nothing';
+
+CREATE FUNCTION verify(
+	name text,
+	stream uuid,
+	tenant text DEFAULT NULL,
+	rules text DEFAULT NULL,
+	max_rows integer DEFAULT 100,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL)
+RETURNS TABLE (tenant_id text, key text, difference text, members text[], stored jsonb, computed jsonb)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pd_verify';
+COMMENT ON FUNCTION verify(text, uuid, text, text, integer, integer, text)
+	IS 'where one stream''s row differs from what its events give; writes nothing';
+
+CREATE FUNCTION verify(
+	name text,
+	rules jsonb,
+	tenant text DEFAULT NULL,
+	stream text DEFAULT NULL,
+	max_rows integer DEFAULT 100,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL)
+RETURNS TABLE (tenant_id text, key text, difference text, members text[], stored jsonb, computed jsonb)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pd_verify';
+COMMENT ON FUNCTION verify(text, jsonb, text, text, integer, integer, text)
+	IS 'what other rules would make of the rows; writes nothing';
+
+CREATE FUNCTION wait_for_rebuild(
+	name text,
+	tenant text DEFAULT NULL,
+	timeout interval DEFAULT NULL,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL)
+RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'pd_wait_for_rebuild';
+COMMENT ON FUNCTION wait_for_rebuild IS 'wait until a rebuild has ended';
+
+CREATE FUNCTION cancel_rebuild(name text, tenant text DEFAULT NULL, version integer DEFAULT NULL, store text DEFAULT NULL)
+RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'pd_cancel_rebuild';
+COMMENT ON FUNCTION cancel_rebuild IS 'give up an online rebuild, leaving the rows as they are';
 
 CREATE FUNCTION wait_for_non_stale(
 	name text DEFAULT NULL,

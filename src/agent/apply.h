@@ -16,6 +16,9 @@ typedef struct BatchOptions
 	/* Given how long the batch has run, says whether other work should come first.  May be unset. */
 	bool (*should_yield)(int64 elapsed);
 
+	/* Says whether others will apply the shard's events for now.  May be unset. */
+	bool (*offer_backlog)(const Shard *shard, const Mark *mark);
+
 	/* Gets the number of the event in hand, or 0, for whoever has to explain an error or a crash. */
 	volatile int64 *seq_id;
 } BatchOptions;

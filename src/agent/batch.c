@@ -230,6 +230,8 @@ batch_plan(Batch *batch, Snapshot snapshot, const BatchOptions *options)
 	reconcile(batch->shard);
 	batch->plan.snapshot = snapshot;
 	plan_make(&batch->plan, options->limit);
+	if (options->offer_backlog != NULL && options->offer_backlog(batch->shard, &batch->mark))
+		batch->plan.cursors = NIL;
 	batch->applied.started = GetCurrentTimestamp();
 }
 

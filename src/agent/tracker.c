@@ -18,6 +18,7 @@
 #include "base/settings.h"
 #include "catalog/holes.h"
 #include "catalog/marks.h"
+#include "catalog/rebuilds.h"
 #include "catalog/skips.h"
 
 static void
@@ -218,6 +219,14 @@ pass(Shard *shard, const Transition *batch)
 	write_ledger(shard, LEDGER_SWAP, batch->position);
 }
 
+/* Can it change which of the events below the position the shard's rows have had? */
+static bool
+rewrites_past(TransitionKind kind)
+{
+	return kind == ON_MOVED || kind == ON_LETTERS || kind == ON_REWIND || kind == ON_REBUILD ||
+		   kind == ON_REBUILD_TENANTS;
+}
+
 /*
  * Makes a transition, in memory and in the tables.  The caller holds the shard's
  * lock, and read the shard after taking it; a new projection needs no lock.
@@ -228,6 +237,8 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 	Assert(transition->kind == ON_START || claim_is_held(shard));
 	shard->events_total += transition->applied;
 	shard->errors_total += transition->errors;
+	if (rewrites_past(transition->kind))
+		rebuilds_restart(shard->projection, shard->lane->tenant);
 
 	switch (transition->kind)
 	{

@@ -9,12 +9,10 @@
 #include "api/choose.h"
 #include "control/operate.h"
 #include "control/position.h"
-#include "control/rebuild.h"
 
 PG_FUNCTION_INFO_V1(pd_pause);
 PG_FUNCTION_INFO_V1(pd_resume);
 PG_FUNCTION_INFO_V1(pd_rewind);
-PG_FUNCTION_INFO_V1(pd_rebuild);
 PG_FUNCTION_INFO_V1(pd_skip_event);
 
 static Datum
@@ -71,22 +69,6 @@ pd_rewind(PG_FUNCTION_ARGS)
 						VALUES(value_text(row->shard), value_int8(row->previous),
 							   value_int8(row->position), value_int8(row->letters_deleted)));
 	return (Datum) 0;
-}
-
-Datum
-pd_rebuild(PG_FUNCTION_ARGS)
-{
-	Args args = args_of_command(fcinfo);
-	char *stream = args_text(&args, "stream");
-	Choice choice;
-
-	/* A look-up that has found no uuid must not stand for all streams. */
-	if (args_value(&args, "stream").type == UUIDOID)
-		(void) args_required(&args, "stream");
-	args_require_read_committed(&args);
-	choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_LOCK);
-	rebuild_start(&choice, stream);
-	PG_RETURN_VOID();
 }
 
 Datum

@@ -112,8 +112,27 @@ rebuild_progress(const ShardReport *report)
 	int64 done = of_tenants ? shard->replay_seq_id : shard->position;
 	int64 total = of_tenants ? shard->position : shard->replay_until;
 
+	if (report->rebuild != NULL)
+		return value_float8(report->rebuild->progress);
 	return value_if(report->rebuilding,
 					value_float8(Min((double) done / (double) Max(total, 1), 1.0)));
+}
+
+/* A rebuild that runs beside the shard is taken to go on as fast as it has so far. */
+static Value
+time_left(const ShardReport *report)
+{
+	const Rebuild *rebuild = report->rebuild;
+	double rate = report->shard->rate;
+	bool running = strcmp(report->status, STATUS_RUNNING) == 0;
+
+	if (rebuild != NULL)
+		return value_if(rebuild->progress > 0,
+						duration((double) Max(GetCurrentTimestamp() - rebuild->started_at, 0) /
+								 USECS_PER_SEC * Max(1 - rebuild->progress, 0) /
+								 Max(rebuild->progress, 1e-9)));
+	return value_if(report->problem == NULL && (report->remaining == 0 || (running && rate > 0)),
+					duration(rate > 0 ? (double) report->remaining / rate : 0));
 }
 
 static void
@@ -122,7 +141,6 @@ return_shard_as(const Projection *projection, const ShardReport *report, Functio
 	const Shard *shard = report->shard;
 	bool counts = projection == shard->projection;
 	bool known = report->problem == NULL;
-	bool running = strcmp(report->status, STATUS_RUNNING) == 0;
 
 	args_return_row(
 		fcinfo,
@@ -141,9 +159,7 @@ return_shard_as(const Projection *projection, const ShardReport *report, Functio
 			   value_text(report->waiting_for), value_int8(counts ? report->dead_letters : 0),
 			   value_int8(counts ? shard->events_total : 0),
 			   value_int8(counts ? shard->errors_total : 0),
-			   value_if(shard->rate > 0, value_float8(shard->rate)),
-			   value_if(known && (report->remaining == 0 || (running && shard->rate > 0)),
-						duration(shard->rate > 0 ? (double) report->remaining / shard->rate : 0)),
+			   value_if(shard->rate > 0, value_float8(shard->rate)), time_left(report),
 			   rebuild_progress(report), value_time(shard->conflict_at)));
 }
 

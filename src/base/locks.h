@@ -17,7 +17,8 @@ typedef enum LockKind
 	LOCK_PROJECTION,  /* shared for one shard, exclusive for all */
 	LOCK_SHARD,		  /* ExclusiveLock for a batch, AccessExclusiveLock for control */
 	LOCK_SHARED_KEYS, /* likewise; for shards that must run one at a time */
-	LOCK_MARK
+	LOCK_MARK,
+	LOCK_SLICE /* a slice of a rebuild, or the whole of it; only ever tried */
 } LockKind;
 
 extern void locks_take(LockKind kind, uint64 id, LOCKMODE mode);

@@ -27,6 +27,8 @@
 /* With more saved plans than this, the end of a transaction frees them all. */
 #define MAX_SAVED_PLANS 500
 
+#define ROWS_PER_FETCH 256
+
 typedef struct Statement
 {
 	Oid role;
@@ -44,6 +46,9 @@ typedef struct SavedPlan
 
 static MemoryContext plan_context = NULL;
 static HTAB *saved_plans = NULL;
+
+/* See sql_as_of(). */
+static Snapshot fixed_snapshot = InvalidSnapshot;
 
 static uint32
 hash_statement(const void *key, Size size)
@@ -178,6 +183,24 @@ plan_by_key(SPIPlanPtr plan)
 	(void) set_planner(saved);
 }
 
+static Snapshot
+own_snapshot(void)
+{
+	return fixed_snapshot != InvalidSnapshot ? fixed_snapshot : GetLatestSnapshot();
+}
+
+static void
+take_args(Statement *statement, const Value *args, Datum *datums, char *nulls)
+{
+	for (; args != NULL && OidIsValid(args->type); args++, statement->nargs++)
+	{
+		Assert(statement->nargs < SQL_MAX_ARGS);
+		statement->types[statement->nargs] = args->type;
+		datums[statement->nargs] = args->datum;
+		nulls[statement->nargs] = args->isnull ? 'n' : ' ';
+	}
+}
+
 /* Copies the rows into the caller's memory context. */
 static SqlResult
 run(Oid role, const char *sql, const Value *args, bool save)
@@ -191,14 +214,7 @@ run(Oid role, const char *sql, const Value *args, bool save)
 	SPIPlanPtr plan;
 	int status;
 
-	for (; args != NULL && OidIsValid(args->type); args++, statement.nargs++)
-	{
-		Assert(statement.nargs < SQL_MAX_ARGS);
-		statement.types[statement.nargs] = args->type;
-		datums[statement.nargs] = args->datum;
-		nulls[statement.nargs] = args->isnull ? 'n' : ' ';
-	}
-
+	take_args(&statement, args, datums, nulls);
 	if (role != SQL_AS_CALLER)
 		role_enter(&scope, role);
 	statement.role = GetUserId();
@@ -208,7 +224,7 @@ run(Oid role, const char *sql, const Value *args, bool save)
 	if (save)
 		plan_by_key(plan);
 	status = SPI_execute_snapshot(plan, datums, nulls,
-								  role != SQL_AS_CALLER ? GetLatestSnapshot() : InvalidSnapshot,
+								  role != SQL_AS_CALLER ? own_snapshot() : InvalidSnapshot,
 								  InvalidSnapshot, false, true, 0);
 	if (status < 0)
 		elog(ERROR, "could not run a statement: %s", SPI_result_code_string(status));
@@ -243,6 +259,70 @@ SqlResult
 sql_run_once(Oid role, const char *sql, const Value *args)
 {
 	return run(role, sql, args, false);
+}
+
+/* For a query whose rows need not fit into memory.  The visitor runs as the role too. */
+void
+sql_visit(Oid role, const char *sql, const Value *args, Snapshot snapshot, SqlVisitor visit,
+		  void *arg)
+{
+	Statement statement = {.guarded = role != SQL_AS_CALLER, .sql = sql};
+	Datum datums[SQL_MAX_ARGS];
+	char nulls[SQL_MAX_ARGS];
+	MemoryContext row_context;
+	RoleScope scope;
+	Portal cursor;
+
+	take_args(&statement, args, datums, nulls);
+	if (role != SQL_AS_CALLER)
+		role_enter(&scope, role);
+	SPI_connect();
+	row_context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon row",
+										ALLOCSET_DEFAULT_SIZES);
+	PushActiveSnapshot(snapshot != InvalidSnapshot ? snapshot : own_snapshot());
+	cursor =
+		SPI_cursor_open(NULL, prepare(&statement, CURSOR_OPT_CUSTOM_PLAN), datums, nulls, true);
+	for (SPI_cursor_fetch(cursor, true, ROWS_PER_FETCH); SPI_processed > 0;
+		 SPI_cursor_fetch(cursor, true, ROWS_PER_FETCH))
+	{
+		SPITupleTable *table = SPI_tuptable;
+		SqlResult rows = {.count = SPI_processed, .desc = table->tupdesc, .tuples = table->vals};
+
+		while (sql_next(&rows))
+		{
+			MemoryContext caller = MemoryContextSwitchTo(row_context);
+
+			visit(&rows, arg);
+			MemoryContextSwitchTo(caller);
+			MemoryContextReset(row_context);
+		}
+		SPI_freetuptable(table);
+	}
+	SPI_cursor_close(cursor);
+	PopActiveSnapshot();
+	SPI_finish();
+	if (role != SQL_AS_CALLER)
+		role_leave(&scope);
+}
+
+/*
+ * Calls a function whose statements all read under one registered snapshot.  It
+ * must not write, nor fill a cache.
+ */
+void
+sql_as_of(Snapshot snapshot, void (*function)(void *arg), void *arg)
+{
+	Assert(fixed_snapshot == InvalidSnapshot);
+	fixed_snapshot = snapshot;
+	PG_TRY();
+	{
+		function(arg);
+	}
+	PG_FINALLY();
+	{
+		fixed_snapshot = InvalidSnapshot;
+	}
+	PG_END_TRY();
 }
 
 bool

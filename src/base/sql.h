@@ -9,6 +9,7 @@
 #include "access/tupdesc.h"
 #include "catalog/pg_type_d.h"
 #include "utils/builtins.h"
+#include "utils/snapshot.h"
 #include "utils/timestamp.h"
 #include "utils/uuid.h"
 
@@ -40,6 +41,13 @@ typedef struct SqlResult
 
 extern SqlResult sql_run(Oid role, const char *sql, const Value *args);
 extern SqlResult sql_run_once(Oid role, const char *sql, const Value *args);
+
+/* Gets a result that stands on one row, in a memory context that is reset afterwards. */
+typedef void (*SqlVisitor)(SqlResult *row, void *arg);
+
+extern void sql_visit(Oid role, const char *sql, const Value *args, Snapshot snapshot,
+					  SqlVisitor visit, void *arg);
+extern void sql_as_of(Snapshot snapshot, void (*function)(void *arg), void *arg);
 
 /* sql_next() moves to the next row; each getter takes its next column. */
 extern bool sql_next(SqlResult *result);

@@ -20,7 +20,7 @@
 #include "control/catch_up.h"
 #include "control/choice.h"
 #include "daemon/wake.h"
-#include "store/scan.h"
+#include "recompute/rebuilder.h"
 
 #define PROGRESS_INTERVAL SECS(2)
 
@@ -32,6 +32,7 @@ typedef struct Goal
 	uint64 projection_id;
 	uint64 lane_id;
 	char *identity;
+	char *tenant;
 	int64 highest; /* committed when the call began */
 	int64 mark;	   /* -1 until it has been refreshed */
 	Refresh refresh;
@@ -167,6 +168,35 @@ pursue(CatchUp *state, Goal *goal)
 	return moved;
 }
 
+/* Takes the online rebuilds of the goal's projection to their end, beside any workers. */
+static void
+finish_rebuilds(const Goal *goal)
+{
+	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(
+		CurrentMemoryContext, "projection_daemon step", ALLOCSET_DEFAULT_SIZES));
+	TimestampTz started = GetCurrentTimestamp();
+	int64 current;
+	Rebuilder rebuilder;
+
+	do
+	{
+		MemoryContextReset(CurrentMemoryContext);
+		rebuilder = (Rebuilder){.transact = transact,
+								.wake = wake_shards,
+								.options.slices = 1,
+								.projection_id = goal->projection_id,
+								.tenant = goal->tenant,
+								.takes_online = true,
+								.current = &current};
+		rebuilder_run(&rebuilder);
+		rethrow(rebuilder.record_error);
+		rethrow(rebuilder.error);
+		if (rebuilder.pending && !rebuilder.worked)
+			clock_poll_pause(started);
+	} while (rebuilder.pending);
+	MemoryContextDelete(MemoryContextSwitchTo(caller));
+}
+
 /* A Goal for each shard, with what it needs after this transaction has ended. */
 static List *
 set_goals(List *choices)
@@ -191,6 +221,7 @@ set_goals(List *choices)
 				(Goal){.projection_id = choice->projection->id,
 					   .identity = names_with_tenant(choice->projection->identity, lane->tenant),
 					   .lane_id = lane->id,
+					   .tenant = choice->one_tenant ? pstrdup(lane->tenant) : NULL,
 					   .highest = scan_last_event(lane, PG_INT64_MAX, NULL),
 					   .mark = -1};
 			goals = lappend(goals, goal);
@@ -208,6 +239,8 @@ catch_up_shards(List *choices)
 {
 	CatchUp state = {.reported_at = GetCurrentTimestamp()};
 	List *goals = set_goals(choices);
+	List *all = list_copy(goals);
+	uint64 finished = 0;
 	const Failure *failure = &state.failure.failure;
 	bool moved = true;
 	ListCell *cell;
@@ -238,6 +271,12 @@ catch_up_shards(List *choices)
 				   failure->seq_id, failure->message),
 			failure->context != NULL ? (errcontext("%s", failure->context)) : 0,
 			errhint("Mend the projection and call catch_up() again, or call skip_event()."));
+	foreach_ptr(Goal, goal, all)
+	{
+		if (goal->projection_id != finished && goals == NIL)
+			finish_rebuilds(goal);
+		finished = goal->projection_id;
+	}
 	if (goals != NIL)
 		ereport(WARNING, errcode(ERRCODE_WARNING),
 				errmsg("shard \"%s\" has gone only as far as the projections that it runs after",

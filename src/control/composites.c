@@ -18,7 +18,9 @@
 #include "catalog/definitions.h"
 #include "catalog/holes.h"
 #include "catalog/losses.h"
+#include "catalog/rebuilds.h"
 #include "control/composites.h"
+#include "control/online.h"
 #include "control/rebuild.h"
 #include "control/rights.h"
 #include "control/validate.h"
@@ -181,6 +183,9 @@ composites_create(Projection *composite, bool rebuild)
 	}
 	foreach_ptr(Projection, member, composite->members)
 	{
+		if (!rebuild)
+			online_check_none(member);
+		rebuilds_forget(member, NULL);
 		tracker_forget_shards(member);
 		losses_move(member, composite);
 	}
@@ -189,7 +194,10 @@ composites_create(Projection *composite, bool rebuild)
 	choice.projection = cache_find_projection(cache_get(), composite->id);
 	choice.lanes = lane_list(choice.projection->store);
 	if (rebuild)
-		rebuild_start(&choice, NULL);
+	{
+		rebuild_check_history(&choice, NULL, false);
+		rebuild_start(&choice, NULL, false);
+	}
 	wake_shards(choice.projection, choice.lanes);
 }
 

@@ -153,8 +153,10 @@ check_lane(Subject subject, const LaneReport *lane)
 static char *
 start_over(const Subject *subject)
 {
-	return command(subject, subject->projection->tables != NIL ? SCALAR("rebuild") : ROWS("rewind"),
-				   "");
+	if (subject->projection->tables == NIL)
+		return command(subject, ROWS("rewind"), "");
+	return psprintf("%s -- with force => true, if rows whose events are gone may go too",
+					command(subject, SCALAR("rebuild"), ""));
 }
 
 /* The error's text can quote an event, so not everyone gets it. */
@@ -371,6 +373,22 @@ check_sight(const Subject *subject, const Catalog *catalog)
 }
 
 static void
+check_rebuilds(Subject subject)
+{
+	foreach_ptr(Rebuild, rebuild, rebuilds_list(subject.projection))
+	{
+		subject.tenant = rebuild->tenant;
+		if (rebuild->state == REBUILD_FAILED && rebuild->fill_upto == 0)
+			report(&subject, "warning", "rebuild_failed",
+				   psprintf("an online rebuild has failed with SQLSTATE %s: %s", rebuild->sqlstate,
+							rights_may_control(subject.projection) ? rebuild->message
+																   : "ask its owner"),
+				   psprintf("%s -- once the cause is mended; or cancel_rebuild()",
+							command(&subject, SCALAR("rebuild"), ", online => true")));
+	}
+}
+
+static void
 check_store(Subject subject, Store *store, List *projections)
 {
 	StoreReport *state = report_store(store);
@@ -405,6 +423,7 @@ check_store(Subject subject, Store *store, List *projections)
 			continue;
 		subject.has_applied = &has_applied;
 		report_each_shard(projection, state, check_shard, &subject);
+		check_rebuilds(subject);
 		if (has_applied)
 			check_tables(&subject);
 		if (!projection->stopped && store->ledger->is_claimed(store, projection->identity))

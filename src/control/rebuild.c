@@ -20,10 +20,13 @@
 #include "base/relations.h"
 #include "catalog/holes.h"
 #include "catalog/losses.h"
+#include "catalog/rebuilds.h"
 #include "catalog/skips.h"
 #include "control/rebuild.h"
 #include "fold/fold.h"
 #include "marten/row_security.h"
+#include "recompute/bystanders.h"
+#include "recompute/history.h"
 #include "store/reader.h"
 #include "store/source.h"
 
@@ -100,8 +103,9 @@ check_cleared(const Projection *projection, Relation table, List *tenants)
  * A table that shows one tenant at a time needs one for each.
  */
 static void
-clear_tables(const Projection *projection, List *tenants)
+clear_tables(const Projection *projection, List *tenants, bool force)
 {
+	List *bystanders;
 	List *tables = NIL;
 	List *together = NIL;
 	RoleScope scope;
@@ -110,6 +114,7 @@ clear_tables(const Projection *projection, List *tenants)
 
 	role_make_constraints_immediate();
 	role_enter_user_code(&scope, projection->owner, projection->settings);
+	bystanders = force ? NIL : bystanders_note(projection);
 	foreach(cell, projection->tables)
 	{
 		Relation table = target_open(lfirst(cell), ACL_DELETE, RowExclusiveLock);
@@ -131,6 +136,7 @@ clear_tables(const Projection *projection, List *tenants)
 		}
 	}
 	delete_rows(projection, together, tenants);
+	bystanders_check(projection, bystanders);
 	foreach(cell, tables)
 	{
 		check_cleared(projection, lfirst(cell), tenants);
@@ -141,12 +147,12 @@ clear_tables(const Projection *projection, List *tenants)
 
 /* Each member of a composite as its own owner, and the later ones first, which may refer to the earlier. */
 static void
-clear_parts(const Projection *projection, List *tenants)
+clear_parts(const Projection *projection, List *tenants, bool force)
 {
 	List *parts = projection_parts(projection);
 
 	for (int i = list_length(parts) - 1; i >= 0; i--)
-		clear_tables(list_nth(parts, i), tenants);
+		clear_tables(list_nth(parts, i), tenants, force);
 }
 
 /* A composite without a floor of its own has that of its members, who must agree. */
@@ -180,7 +186,7 @@ lasting_floor(const Shard *shard)
  * a second cursor goes over the tenant's events up to it.
  */
 static void
-rebuild_tenant(Projection *projection, Lane *lane, const char *tenant)
+rebuild_tenant(Projection *projection, Lane *lane, const char *tenant, bool force)
 {
 	Shard *shard = shard_read(projection, lane);
 	List *tenants = shard->replay_tenants;
@@ -194,9 +200,7 @@ rebuild_tenant(Projection *projection, Lane *lane, const char *tenant)
 		if (!projection_is_fold(part))
 			continue;
 		applier = consumer_open(part, NULL);
-		if (!fold_program(applier)->tenant_keyed)
-			refuse_tenant(projection,
-						  "The primary key has no column tenant_id that is filled from the event.");
+		scratch_check_tenant(fold_program(applier));
 		consumer_close(applier);
 	}
 
@@ -208,7 +212,8 @@ rebuild_tenant(Projection *projection, Lane *lane, const char *tenant)
 	/* Those that are under way start again, since they share the cursor. */
 	if (!names_contain(tenants, tenant))
 		tenants = lappend(tenants, pstrdup(tenant));
-	clear_parts(projection, tenants);
+	clear_parts(projection, tenants, force);
+	rebuilds_forget(projection, tenant);
 	foreach(cell, tenants)
 		dead_letters_delete(projection, dead_letters_of_tenant(letters, lfirst(cell)));
 
@@ -221,21 +226,24 @@ rebuild_tenant(Projection *projection, Lane *lane, const char *tenant)
 												  .replay_seq_id = lasting_floor(shard)});
 }
 
-static void
-check_stream_keyed(const Applier *applier, Value stream)
+/* Raises an error unless the stream has rows of its own.  The action is a verb. */
+void
+rebuild_check_stream(const Applier *applier, const char *action, const char *stream)
 {
 	const Projection *projection = applier->projection;
+	const Store *store = projection->store;
 	const Program *program = projection_is_fold(projection) ? fold_program(applier) : NULL;
 
-	if (program == NULL || !program->stream_keyed || projection->tenant_key != NULL)
+	if (program == NULL || scratch_stream_column(program) < 0)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("cannot rebuild one stream of \"%s\"", projection->name),
+			errmsg("cannot %s one stream of \"%s\"", action, projection->name),
 			errdetail(
 				"Only a table or document projection with the default key has a row per stream."),
-			errhint("Rebuild the whole projection, or one tenant."));
-	if (!program->tenant_keyed &&
-		list_length(projection->store->source->list_stream_tenants(projection->store, stream)) > 1)
+			errhint("%c%s the whole projection, or one tenant.", pg_ascii_toupper(action[0]),
+					action + 1));
+	if (!program->tenant_keyed && list_length(store->source->list_stream_tenants(
+									  store, store_parse_stream(store, stream))) > 1)
 		refuse_tenant(projection,
 					  "Several tenants have this stream, and tenant_id is not part of the key.");
 }
@@ -255,23 +263,59 @@ key_event(const Store *store, Value stream, const char *tenant)
 	return event;
 }
 
+/*
+ * Returns whether the stream had a row.  The events of a single-tenant store can
+ * name any tenants, and the stream has a row under each of those.
+ */
+static bool
+delete_stream(Applier *applier, Value stream, const char *tenant, List *numbers)
+{
+	Store *store = applier->lane->store;
+	List *tenants = list_make1(pstrdup(tenant));
+	bool found = false;
+
+	if (store->tenancy == TENANCY_SINGLE && fold_program(applier)->tenant_keyed)
+	{
+		Reader *reader = reader_open(
+			applier->lane, &(Selection){.include_archived = true, .fields = FIELD(EVENT_TENANT_ID)},
+			InvalidSnapshot);
+
+		foreach_ptr(SeqRange, number, numbers)
+		{
+			Event *event = reader_read_one(reader, number->first);
+			char *named = event != NULL ? event_text(event, EVENT_TENANT_ID) : NULL;
+
+			if (named != NULL && !names_contain(tenants, named))
+				tenants = lappend(tenants, named);
+		}
+		reader_close(reader);
+	}
+	foreach_ptr(char, each, tenants)
+	{
+		Event key = key_event(store, stream, each);
+
+		found |= fold_delete_stream(applier, &key);
+	}
+	return found;
+}
+
 /* Done at once, in the caller's transaction: an event that fails is the caller's error. */
 static void
-rebuild_stream(Shard *shard, const char *tenant, const char *stream_id)
+rebuild_stream(Shard *shard, const char *tenant, const char *stream_id, bool force)
 {
 	Store *store = shard->lane->store;
 	Applier *applier = consumer_open(shard->projection, shard->lane);
 	Value stream = store_parse_stream(store, stream_id);
 	List *numbers = store->source->list_stream_events(store, stream, tenant);
 	List *skips = skips_read(shard);
-	Event key = key_event(store, stream, tenant);
 	int64 floor = lasting_floor(shard);
 	int64 upto =
 		names_contain(shard->replay_tenants, tenant) ? shard->replay_seq_id : shard->position;
+	List *bystanders = force ? NIL : bystanders_note(shard->projection);
 	List *letters;
 	Reader *reader;
 
-	check_stream_keyed(applier, stream);
+	rebuild_check_stream(applier, "rebuild", stream_id);
 	if (applier->shared_keys)
 		claim_keys_for_control(shard->projection->id);
 	letters = dead_letters_of_tenant(dead_letters_read(shard->projection), shard->lane->tenant);
@@ -281,8 +325,9 @@ rebuild_stream(Shard *shard, const char *tenant, const char *stream_id)
 	applier->selection.excluded = event_merge_ranges(holes_read(shard), skips);
 	reader = reader_open(shard->lane, &applier->selection, InvalidSnapshot);
 	applier->begin(applier);
-	if (!fold_delete_stream(applier, &key) && numbers == NIL)
+	if (!delete_stream(applier, stream, tenant, numbers) && numbers == NIL)
 		store_report_unknown_stream(store, stream_id);
+	bystanders_check(shard->projection, bystanders);
 	foreach_ptr(SeqRange, number, numbers)
 	{
 		int64 seq_id = number->first;
@@ -296,11 +341,39 @@ rebuild_stream(Shard *shard, const char *tenant, const char *stream_id)
 	applier->finish(applier);
 	reader_close(reader);
 	consumer_close(applier);
+
+	/* The events of its dead letters have been applied. */
+	if (letters != NIL)
+		rebuilds_restart(shard->projection, tenant);
+}
+
+/* The rows that a call is about.  With a stream, the choice is narrowed to its lane. */
+Extent
+rebuild_extent(Choice *choice, const char *stream)
+{
+	const char *tenant = stream != NULL ? choice_stream_tenant(choice, stream) : choice->tenant;
+	Extent extent = scratch_extent(choice->projection, choice->lanes, tenant);
+
+	extent.stream = stream;
+	return extent;
+}
+
+/* This takes a while, so the caller has not locked the shards yet. */
+void
+rebuild_check_history(Choice *choice, const char *stream, bool force)
+{
+	Extent extent = rebuild_extent(choice, stream);
+
+	foreach_ptr(Projection, part, projection_parts(choice->projection))
+	{
+		extent.projection = part;
+		history_check(&extent, HISTORY_WARN | (force ? 0 : HISTORY_REFUSE));
+	}
 }
 
 /* Rebuilds the chosen shards or, if one is given, one stream's row. */
 void
-rebuild_start(Choice *choice, const char *stream)
+rebuild_start(Choice *choice, const char *stream, bool force)
 {
 	Projection *projection = choice->projection;
 
@@ -313,16 +386,17 @@ rebuild_start(Choice *choice, const char *stream)
 	{
 		const char *tenant = choice_stream_tenant(choice, stream);
 
-		rebuild_stream(shard_read(projection, linitial(choice->lanes)), tenant, stream);
+		rebuild_stream(shard_read(projection, linitial(choice->lanes)), tenant, stream, force);
 		return;
 	}
 	if (choice->tenant != NULL && projection->store->tenancy != TENANCY_SINGLE)
 	{
-		rebuild_tenant(projection, linitial(choice->lanes), choice->tenant);
+		rebuild_tenant(projection, linitial(choice->lanes), choice->tenant, force);
 		return;
 	}
 
-	clear_parts(projection, NIL);
+	clear_parts(projection, NIL, force);
+	rebuilds_forget(projection, NULL);
 	losses_forget(projection);
 	dead_letters_delete(projection, dead_letters_read(projection));
 	foreach_ptr(Lane, lane, choice->lanes)

@@ -19,6 +19,7 @@
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
 #include "catalog/losses.h"
+#include "catalog/rebuilds.h"
 #include "control/position.h"
 #include "control/register.h"
 #include "control/rights.h"
@@ -161,6 +162,7 @@ replace(Projection *projection)
 
 	validate_definition(projection);
 	definitions_save_projection(projection);
+	rebuilds_restart(projection, NULL);
 
 	/* Failed shards need not wait out their backoff. */
 	foreach_ptr(Lane, lane, lane_list(projection->store))
@@ -271,6 +273,7 @@ register_drop(Projection *projection, bool keep_progress)
 			dead_letters_delete(projection, dead_letters_read(projection));
 	}
 	tracker_forget_shards(projection);
+	rebuilds_forget(projection, NULL);
 	losses_forget(projection);
 	foreach_ptr(Projection, member, projection->members)
 		definitions_delete_projection(member);

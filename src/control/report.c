@@ -309,6 +309,7 @@ report_each_shard(Projection *projection, const StoreReport *store, ShardVisitor
 		AllocSetContextCreate(projection_context, "projection_daemon row", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(projection_context);
 	List *tallies = dead_letters_of_projection(store->tallies, projection);
+	List *rebuilds = rebuilds_list(projection);
 
 	MemoryContextSwitchTo(shard_context);
 	foreach_ptr(LaneReport, lane, store->lanes)
@@ -317,6 +318,11 @@ report_each_shard(Projection *projection, const StoreReport *store, ShardVisitor
 
 		foreach_ptr(Letter, letter, dead_letters_of_tenant(tallies, lane->lane->tenant))
 			report->dead_letters += letter->count;
+		foreach_ptr(Rebuild, rebuild, rebuilds)
+		{
+			if (rebuild->state == REBUILD_RUNNING && rebuilds_covers(rebuild, lane->lane->tenant))
+				report->rebuild = rebuild;
+		}
 		visit(report, arg);
 		MemoryContextReset(shard_context);
 	}

@@ -5,6 +5,7 @@
 #ifndef PD_REPORT_H
 #define PD_REPORT_H
 
+#include "catalog/rebuilds.h"
 #include "catalog/shard.h"
 
 typedef struct LaneReport
@@ -41,6 +42,7 @@ typedef struct ShardReport
 	pid_t pid;
 	const char *waiting_for;
 	int64 dead_letters;
+	const Rebuild *rebuild; /* that runs beside it, or NULL */
 } ShardReport;
 
 typedef void (*ShardVisitor)(const ShardReport *report, void *arg);

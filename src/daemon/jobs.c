@@ -21,6 +21,7 @@
 #include "base/settings.h"
 #include "daemon/jobs.h"
 #include "daemon/pool.h"
+#include "daemon/seats.h"
 #include "daemon/transaction.h"
 #include "store/watch.h"
 
@@ -276,6 +277,12 @@ should_yield(int64 elapsed)
 	return ConfigReloadPending || schedule_should_yield(my_slot, elapsed);
 }
 
+void
+jobs_run_seat(Job *job, Wakes *followers)
+{
+	seats_run(job, followers, transact, should_yield);
+}
+
 /* What becomes of a shard's task after its batch. */
 static void
 conclude(Job *job, const Driver *driver, Wakes *followers)
@@ -328,6 +335,7 @@ jobs_run_shards(Job *jobs, int count, Wakes *followers)
 		drivers[i] = (Driver){.transact = transact,
 							  .options = {.limit = PG_INT64_MAX,
 										  .should_yield = should_yield,
+										  .offer_backlog = seats_offer_backlog,
 										  .seq_id = &my_slot->seq_id},
 							  .projection_id = jobs[i].key.projection,
 							  .lane_id = jobs[i].key.lane,

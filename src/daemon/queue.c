@@ -27,6 +27,13 @@ queue_upkeep_key(Oid database)
 	return (TaskKey){.database = database};
 }
 
+/* It counts as a shard's task in how it waits its turn, and in being blamed for a crash. */
+TaskKey
+queue_seat_key(int seat)
+{
+	return (TaskKey){.database = MyDatabaseId, .projection = 1, .lane = seat};
+}
+
 TaskKey
 queue_mark_key(Oid relid)
 {

@@ -22,7 +22,7 @@
 /* Only shards and marks with work take an entry.  Beyond this, sweeps find the rest. */
 #define MAX_TASKS 65536
 
-/* Without a relation it is a database's upkeep; without a projection, a mark. */
+/* Without a relation it is a database's upkeep, or a seat; without a projection, a mark. */
 typedef struct TaskKey
 {
 	Oid database;

@@ -274,6 +274,15 @@ wake_shards(const Projection *projection, List *lanes)
 	}
 }
 
+void
+wake_seats(void)
+{
+	if (shared == NULL)
+		return;
+	add_wake(queue_seat_key(0), 0);
+	pending.control = true;
+}
+
 /* A full sweep. */
 void
 wake_database(void)

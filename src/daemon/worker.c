@@ -157,7 +157,9 @@ work(void)
 		{
 			Wakes followers = {0};
 
-			if (!OidIsValid(jobs[0].key.relid))
+			if (!OidIsValid(jobs[0].key.relid) && jobs[0].key.projection != 0)
+				jobs_run_seat(&jobs[0], &followers);
+			else if (!OidIsValid(jobs[0].key.relid))
 				upkeep_run(&jobs[0], &followers);
 			else if (jobs[0].key.projection == 0)
 				jobs_run_mark(&jobs[0], &followers);

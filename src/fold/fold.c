@@ -45,11 +45,13 @@ report_rule(void *arg)
 		errcontext("%s", fold->rule->label);
 }
 
-/* Writes and forgets the rows in memory.  The evaluator's per-tuple memory is current. */
-static void
-write_rows(Fold *fold)
+/* Makes each row in memory what the table would store. */
+void
+fold_pack_rows(Applier *applier)
 {
+	Fold *fold = (Fold *) applier;
 	const Document *document = fold->program->document;
+	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
 
 	foreach_ptr(Row, row, fold->rows->rows)
 	{
@@ -61,6 +63,14 @@ write_rows(Fold *fold)
 		document_row_pack(fold->program, fold->evaluator);
 		rows_store(fold->rows, row, fold->evaluator->values, fold->evaluator->nulls);
 	}
+	MemoryContextSwitchTo(caller);
+}
+
+/* Writes and forgets the rows in memory. */
+static void
+write_rows(Fold *fold)
+{
+	fold_pack_rows(&fold->base);
 	storage_write(fold->rows);
 	fold->must_write = false;
 }
@@ -112,6 +122,22 @@ apply_some(Fold *fold, const Event *events, int count)
 	return done;
 }
 
+/* One at a time, so that an error leaves the rows as the events before it have made them. */
+static int
+apply_in_memory(Fold *fold, const Event *events, int count)
+{
+	for (int i = 0; i < count; i++)
+	{
+		MemoryContextReset(fold->match_context);
+		step_match(fold, &events[i], &fold->match);
+		if (fold->match.nrows > 0)
+			step_apply(fold, &events[i], &fold->match);
+		fold->match.nrows = 0;
+		fold->done_seq_id = event_seq_id(&events[i]);
+	}
+	return count;
+}
+
 static void
 apply_all(Fold *fold, const Event *events, int count)
 {
@@ -121,8 +147,11 @@ apply_all(Fold *fold, const Event *events, int count)
 		CommandCounterIncrement();
 		PushActiveSnapshot(GetTransactionSnapshot());
 		MemoryContextReset(fold->match_context);
-		done +=
-			apply_some(fold, events + done, fold->program->per_event != NULL ? 1 : count - done);
+		if (fold->in_memory)
+			done += apply_in_memory(fold, events + done, count - done);
+		else
+			done += apply_some(fold, events + done,
+							   fold->program->per_event != NULL ? 1 : count - done);
 		PopActiveSnapshot();
 	}
 	applier_set_current(&fold->base, NULL, 0);

@@ -18,6 +18,7 @@ extern bool fold_preview_has_changed_rows(const Applier *applier);
 extern List *fold_enter_keys(Applier *applier, Event *event);
 extern void fold_note_keys(Applier *applier, Event *event);
 
+extern void fold_pack_rows(Applier *applier);
 extern bool fold_delete_stream(Applier *applier, Event *event);
 
 #endif

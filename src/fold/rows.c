@@ -93,6 +93,7 @@ rows_create(const Program *program, bool skip_loads)
 
 	set->program = program;
 	set->skip_loads = skip_loads;
+	set->last_hash = PG_UINT32_MAX;
 	set->replaced = palloc(program->environment.ncolumns * sizeof(void *));
 
 	/* Small blocks, so that the context's size follows its contents closely. */
@@ -108,6 +109,12 @@ rows_clear(RowSet *set)
 	MemoryContextReset(set->context);
 	set->hash = rowhash_create(set->context, 16, unconstify(Program *, set->program));
 	set->rows = set->unloaded = NIL;
+}
+
+uint32
+rows_hash(const RowSet *set, const Datum *key)
+{
+	return hash_key(set->program, key);
 }
 
 Row *
@@ -160,12 +167,15 @@ Row *
 rows_enter(RowSet *set, const Datum *key)
 {
 	uint32 hash = hash_key(set->program, key);
-	RowEntry *entry = rowhash_lookup_hash(set->hash, key, hash);
+	RowEntry *entry;
 	Row *row;
 	bool found;
 
-	if (entry != NULL)
-		return entry->row;
+	if (hash < set->first_hash || hash > set->last_hash)
+		return NULL;
+	entry = rowhash_lookup_hash(set->hash, key, hash);
+	if (entry != NULL || set->closed)
+		return entry != NULL ? entry->row : NULL;
 	row = make_row(set, key);
 	rowhash_insert_hash(set->hash, row->values, hash, &found)->row = row;
 	return row;

@@ -21,6 +21,8 @@ typedef struct Row
 	/* For retrying dead letters. */
 	int64 last_seq_id; /* see fold_note_keys() */
 	bool held;		   /* an earlier letter has not been applied */
+
+	Jsonb *fault; /* for verify(): the first event that has failed on it */
 } Row;
 
 typedef struct RowSet
@@ -32,9 +34,15 @@ typedef struct RowSet
 	List *unloaded;	 /* not looked up in the table yet */
 	bool skip_loads; /* the table is known to be empty, or is to be ignored */
 	void **replaced; /* work space of rows_store() */
+
+	/* For a slice.  rows_enter() gives NULL for a key that is not wanted. */
+	uint32 first_hash;
+	uint32 last_hash;
+	bool closed; /* to keys that it does not have yet */
 } RowSet;
 
 extern RowSet *rows_create(const Program *program, bool skip_loads);
+extern uint32 rows_hash(const RowSet *set, const Datum *key);
 extern Row *rows_find(RowSet *set, const Datum *key);
 extern Row *rows_enter(RowSet *set, const Datum *key);
 extern void rows_store(RowSet *set, Row *row, const Datum *values, const bool *nulls);

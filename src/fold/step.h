@@ -44,6 +44,11 @@ typedef struct Fold
 	int64 last_seq_id; /* of the events so far */
 	List *archived;	   /* the Archived events among them that had a document, as SeqRanges */
 	bool archiving;	   /* those are being carried out */
+
+	/* Of an attempt that keeps its rows in memory, and can go on after an error. */
+	bool in_memory;
+	Match match;	   /* of the event in hand */
+	int64 done_seq_id; /* of the last event that is done with */
 } Fold;
 
 extern void step_match(Fold *fold, const Event *event, Match *match);

@@ -8,6 +8,7 @@
 
 #include "base/relations.h"
 #include "marten/append.h"
+#include "marten/compaction.h"
 #include "marten/ddl.h"
 #include "marten/hot_cold.h"
 #include "marten/letters.h"
@@ -81,6 +82,8 @@ const SourceRoutine marten_source = {
 	.stream_has_type = streams_has_type,
 	.sample_stream_types = streams_sample_types,
 	.has_streams = streams_exist_for,
+	.count_history = compaction_count_history,
+	.visit_streams = compaction_visit_streams,
 	.append = append_event,
 };
 

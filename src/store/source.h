@@ -22,6 +22,26 @@ typedef struct NewEvent
 	int64 expected_version; /* -1: any */
 } NewEvent;
 
+/* What is left of a lane's events, at a glance. */
+typedef struct HistoryTotals
+{
+	int64 events;  /* rows, whether or not they are events */
+	bool has_lost; /* some stream may lack events that it has had */
+	bool has_archived;
+} HistoryTotals;
+
+typedef struct StreamHistory
+{
+	const char *tenant;
+	const char *id;
+	const char *type; /* may be NULL */
+	bool archived;
+	int64 lost;			  /* events that were deleted or compacted */
+	const char *snapshot; /* the type of an event that stands for all of those, or NULL */
+} StreamHistory;
+
+typedef void (*StreamVisitor)(const StreamHistory *stream, void *arg);
+
 /* Each callback does its own locking, and runs its SQL as the owner of the table. */
 typedef struct SourceRoutine
 {
@@ -51,6 +71,14 @@ typedef struct SourceRoutine
 	/* The types among so many of the tenant's streams.  The tenant is NULL for all. */
 	List *(*sample_stream_types)(const Store *store, const char *tenant, int count);
 	bool (*has_streams)(const Store *store, const char *tenant);
+
+	/*
+	 * Unset if the source keeps no record of its streams beside their events.  The
+	 * tenant and the stream may be NULL, for all.  Losses are counted only if asked for.
+	 */
+	HistoryTotals (*count_history)(const Store *store, const char *tenant);
+	void (*visit_streams)(const Store *store, const char *tenant, const char *stream,
+						  bool count_lost, StreamVisitor visit, void *arg);
 
 	/* With the caller's rights.  Returns the stream's new version. */
 	int64 (*append)(const Store *store, const NewEvent *event);

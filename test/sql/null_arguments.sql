@@ -21,7 +21,7 @@ INSERT INTO sound VALUES ('store', 'es'), ('tenant', 'a'), ('stream', '00000000-
 
 CREATE VIEW arguments AS
 	SELECT p.oid, proname, proargnames[n] AS argument, type::regtype, n,
-		n <= pronargs - pronargdefaults OR proargnames[n] IN ('shape', 'rules') AS required
+		n <= pronargs - pronargdefaults OR proargnames[n] IN ('shape', 'rules') AND proname <> 'verify' AS required
 	FROM pg_proc p, unnest(proargtypes::oid[]) WITH ORDINALITY a(type, n)
 	WHERE pronamespace = 'projection_daemon'::regnamespace AND prokind = 'f' AND proname !~ '^list_|_dotnet$';
 

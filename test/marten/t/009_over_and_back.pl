@@ -33,8 +33,13 @@ for my $tenancy (qw(single conjoined partitioned))
 	$writer->start_writers(writers => 2);
 	all_advance($writer, "$tenancy: Marten runs the projections");
 
-	$host->deploy(reads => \@moving, runs => []);
 	$writer->register($_, $existing) for @moving;
+	my $differences = q{SET client_min_messages = warning; SELECT * FROM projection_daemon.verify('%s')};
+	is($writer->sql(sprintf $differences, $_), q{}, "$tenancy: the SQL of $_ agrees with the C#, which still runs")
+	  for qw(Account Branch Ledger);
+
+	$host->deploy(reads => \@moving, runs => []);
+	$writer->sql("SELECT projection_daemon.resume('$_')") for @moving;
 	all_advance($writer, "$tenancy: the workers take over");
 
 	$writer->sql($drop =~ s/Account/$_/r) for @moving;
@@ -85,7 +90,7 @@ for my $case ([ single => undef ], [ partitioned => 'a' ])
 	$app->deploy(runs => [], reads => ['Account']);
 
 	my $documents = q{SELECT data->>'Owner', data->>'Balance' FROM mt_doc_account};
-	$app->register('Account', $existing);
+	$app->register('Account', q{start_from => 'existing'});
 	$app->sql(q{SELECT projection_daemon.rebuild('Account')});
 	$app->wait_for_workers;
 	is($app->sql($documents), 'after|2', "$tenancy: a rebuild starts at the floor");

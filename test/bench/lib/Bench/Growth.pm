@@ -89,7 +89,8 @@ sub random_order
 	report_cost(
 		$bench, $reference, $projection,
 		work => thousands($events / 2) . " streams in random order, a target of $size MB, `shared_buffers` $buffers MB",
-		@against);
+		@against,
+		at_most => 3);
 	return;
 }
 

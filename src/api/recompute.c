@@ -1,0 +1,96 @@
+/*
+ * recompute.c
+ *		SQL functions that compute rows again: to replace them, or to compare.
+ */
+#include "postgres.h"
+
+#include "funcapi.h"
+
+#include "agent/consumer.h"
+#include "api/choose.h"
+#include "control/findings.h"
+#include "control/online.h"
+#include "control/rebuild.h"
+#include "control/verify.h"
+
+PG_FUNCTION_INFO_V1(pd_rebuild);
+PG_FUNCTION_INFO_V1(pd_wait_for_rebuild);
+PG_FUNCTION_INFO_V1(pd_cancel_rebuild);
+PG_FUNCTION_INFO_V1(pd_verify);
+
+/* A look-up that has found no uuid must not stand for all streams. */
+static char *
+read_stream(const Args *args)
+{
+	if (args_value(args, "stream").type == UUIDOID)
+		(void) args_required(args, "stream");
+	return args_text(args, "stream");
+}
+
+Datum
+pd_rebuild(PG_FUNCTION_ARGS)
+{
+	Args args = args_of_command(fcinfo);
+	char *stream = read_stream(&args);
+	bool online = args_flag(&args, "online");
+	bool force = args_flag(&args, "force");
+	Choice choice;
+
+	args_require_read_committed(&args);
+	if (online && stream != NULL)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("cannot rebuild one stream online"),
+				errdetail("Its row is replaced at once, in this transaction."),
+				errhint("Leave out online."));
+	choice = choose_shards(&args, CHOOSE_ANY_TENANT);
+	rebuild_check_history(&choice, stream, force);
+
+	choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_LOCK);
+	if (online)
+		online_start(&choice, force);
+	else
+		rebuild_start(&choice, stream, force);
+	PG_RETURN_VOID();
+}
+
+Datum
+pd_wait_for_rebuild(PG_FUNCTION_ARGS)
+{
+	Args args = args_of(fcinfo);
+	int64 timeout = args_value(&args, "timeout").isnull ? -1 : args_duration(&args, "timeout");
+	Choice choice;
+
+	consumer_check_inactive();
+	args_require_read_committed(&args);
+	choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_TO_READ);
+	PG_RETURN_BOOL(online_wait(&choice, timeout));
+}
+
+Datum
+pd_cancel_rebuild(PG_FUNCTION_ARGS)
+{
+	Args args = args_of_command(fcinfo);
+	Choice choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_LOCK);
+
+	PG_RETURN_BOOL(online_cancel(&choice));
+}
+
+Datum
+pd_verify(PG_FUNCTION_ARGS)
+{
+	Args args = args_of(fcinfo);
+	char *stream = read_stream(&args);
+	int64 max_rows = args_number(&args, "max_rows", 0, PG_INT32_MAX, PG_INT32_MAX);
+	Choice choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_MEMBER);
+
+	if (args_value(&args, "rules").type == JSONBOID)
+		(void) args_required(&args, "rules");
+	InitMaterializedSRF(fcinfo, 0);
+	foreach_ptr(Difference, row, verify_rows(&choice, stream, args_text(&args, "rules"), max_rows))
+		args_return_row(fcinfo,
+						VALUES(value_text(row->tenant), value_text(row->key), value_text(row->kind),
+							   value_text_list(row->members),
+							   value_if(row->stored != 0, value_of(JSONBOID, row->stored)),
+							   value_if(row->computed != 0, value_of(JSONBOID, row->computed))));
+	return (Datum) 0;
+}

@@ -1,0 +1,37 @@
+/*
+ * findings.h
+ *		What verify() has found, as it is shown.
+ */
+#ifndef PD_FINDINGS_H
+#define PD_FINDINGS_H
+
+#include "recompute/replay.h"
+
+typedef struct Difference
+{
+	const char *tenant;
+	const char *key;
+	const char *kind; /* missing, extra, changed or failed */
+	List *members;
+	Datum stored; /* jsonb, or 0 */
+	Datum computed;
+} Difference;
+
+typedef struct Findings
+{
+	int64 max_rows;
+	MemoryContext context; /* of the differences */
+	List *differences;
+	int64 counts[4]; /* of each kind, listed or not */
+	int64 rows;		 /* stored */
+	int64 archived;	 /* rows that are extra because their streams are archived */
+	int64 unapplied; /* dead letters */
+} Findings;
+
+extern void findings_add_row(Findings *findings, const Scratch *scratch, const Row *stored,
+							 const Row *computed);
+extern void findings_add_fault(Findings *findings, const Replay *replay, const Cut *cut,
+							   int64 seq_id, const ErrorData *error);
+extern List *findings_conclude(Findings *findings, const Projection *projection);
+
+#endif

@@ -1,0 +1,225 @@
+/*
+ * online.c
+ *		Starting and cancelling an online rebuild, and waiting for a rebuild of either kind.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_trigger.h"
+#include "commands/trigger.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "base/clock.h"
+#include "base/names.h"
+#include "base/settings.h"
+#include "catalog/cache.h"
+#include "control/online.h"
+#include "control/rebuild.h"
+#include "control/rights.h"
+#include "daemon/wake.h"
+#include "recompute/work.h"
+
+/* The scratch rows never pass through it. */
+static void
+warn_of_trigger(const Scratch *scratch)
+{
+	const TriggerDesc *triggers = scratch->fold->table->trigdesc;
+
+	if (triggers != NULL && (triggers->trig_insert_before_row || triggers->trig_update_before_row))
+		ereport(
+			WARNING, errcode(ERRCODE_WARNING),
+			errmsg("table %s has a trigger that can change its rows",
+				   scratch->program->target.name),
+			errdetail("It fires once for each row that is merged, not for each event."),
+			errhint(
+				"If the rules read what it writes, call cancel_rebuild(), and rebuild() without online."));
+}
+
+/* Raises an error unless the workers will be able to do it. */
+static void
+check_possible(const Extent *extent)
+{
+	Scratch *scratch = scratch_open(extent);
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+
+	work_check_online(scratch);
+	cut_check_settled(cut_read(extent, snapshot));
+	warn_of_trigger(scratch);
+	UnregisterSnapshot(snapshot);
+	scratch_close(scratch);
+}
+
+/* The caller has locked the shards.  One that is under way for the same rows starts again. */
+void
+online_start(Choice *choice, bool force)
+{
+	Extent extent = rebuild_extent(choice, NULL);
+
+	check_possible(&extent);
+	foreach_ptr(Rebuild, other, rebuilds_list(extent.projection))
+	{
+		if (extent.tenant != NULL && other->tenant == NULL && other->state == REBUILD_RUNNING)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+					errmsg("all of \"%s\" is being rebuilt", extent.projection->name),
+					errhint("Call wait_for_rebuild() or cancel_rebuild() first."));
+	}
+	rebuilds_forget(extent.projection, extent.tenant);
+	rebuilds_add(extent.projection, extent.tenant, 0, force);
+	wake_seats();
+	if (!settings_preloaded || !settings_enabled)
+		ereport(NOTICE, errmsg("no worker runs, so the rebuild waits for catch_up()"));
+}
+
+/* For a change that an online rebuild would not survive. */
+void
+online_check_none(const Projection *projection)
+{
+	foreach_ptr(Rebuild, rebuild, rebuilds_list(projection))
+	{
+		if (rebuild->fill_upto == 0 && rebuild->state == REBUILD_RUNNING)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+					errmsg("\"%s\" is being rebuilt online", projection->name),
+					errhint("Call wait_for_rebuild() or cancel_rebuild() first."));
+	}
+}
+
+static const char *
+tenant_of(const Choice *choice)
+{
+	return scratch_extent(choice->projection, NIL, choice->tenant).tenant;
+}
+
+static bool
+is_rebuilding_in_place(const Shard *shard, const char *tenant)
+{
+	return shard->rebuilding || (tenant != NULL ? names_contain(shard->replay_tenants, tenant)
+												: shard->replay_tenants != NIL);
+}
+
+/* The caller has locked the shards.  Also dismisses a failure.  Returns whether one was running. */
+bool
+online_cancel(const Choice *choice)
+{
+	const char *tenant = tenant_of(choice);
+	bool cancelled = false;
+
+	foreach_ptr(Rebuild, rebuild, rebuilds_list(choice->projection))
+	{
+		if (rebuild->fill_upto > 0 || !rebuilds_covers(rebuild, tenant))
+			continue;
+		if (tenant != NULL && rebuild->tenant == NULL && rebuild->state == REBUILD_RUNNING)
+			ereport(
+				ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("all of \"%s\" is being rebuilt, not one tenant", choice->projection->name),
+				errhint("Leave out tenant."));
+		cancelled |= rebuild->state == REBUILD_RUNNING;
+		rebuilds_end(rebuild->id, REBUILD_CANCELLED, NULL, NULL);
+	}
+	foreach_ptr(Lane, lane, choice->lanes)
+	{
+		if (!cancelled && is_rebuilding_in_place(shard_read_own(choice->projection, lane), tenant))
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("cannot cancel the rebuild of \"%s\"", choice->projection->name),
+					errdetail("It is not online, and has cleared the rows already."),
+					errhint("Let it finish, or call pause()."));
+	}
+	wake_seats();
+	return cancelled;
+}
+
+COMPAT_NORETURN static void
+report_failure(const Projection *projection, const char *sqlstate, const char *message,
+			   const char *hint)
+{
+	ereport(ERROR,
+			errcode(MAKE_SQLSTATE(sqlstate[0], sqlstate[1], sqlstate[2], sqlstate[3], sqlstate[4])),
+			errmsg("the rebuild of \"%s\" has failed", projection->name),
+			rights_may_control(projection) ? errdetail("%s", message) : 0, errhint("%s", hint));
+}
+
+COMPAT_NORETURN static void
+refuse_wait(const char *reason, const char *hint)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot wait for the rebuild: %s", reason), errhint("%s", hint));
+}
+
+/* Is a rebuild in place still under way?  Raises an error where it will not end by itself. */
+static bool
+has_shard_to_wait_for(Projection *projection, const char *tenant)
+{
+	foreach_ptr(Lane, lane, lane_list(projection->store))
+	{
+		const Shard *shard;
+
+		if (tenant != NULL && lane->tenant != NULL && strcmp(lane->tenant, tenant) != 0)
+			continue;
+		shard = shard_read_own(projection, lane);
+		if (!is_rebuilding_in_place(shard, tenant))
+			continue;
+		if (shard->state == SHARD_STOPPED)
+			refuse_wait(psprintf("shard \"%s\" is stopped", shard->identity),
+						"Call resume() or catch_up().");
+		if (shard->failure.kind == FAILURE_EVENT && shard->next_retry_at != 0)
+			report_failure(projection, shard->failure.sqlstate, shard->failure.message,
+						   "Mend the projection, or call skip_event(). The rebuild then goes on.");
+		return true;
+	}
+	return false;
+}
+
+/* Is it over?  If so, *completed says whether it got to its end. */
+static bool
+has_ended(uint64 projection_id, const char *tenant, bool *completed)
+{
+	Projection *projection = cache_find_projection(cache_get(), projection_id);
+	bool running = false;
+
+	*completed = projection != NULL;
+	if (projection == NULL)
+		return true;
+	foreach_ptr(Rebuild, rebuild, rebuilds_list(projection))
+	{
+		if (rebuild->fill_upto > 0 || !rebuilds_covers(rebuild, tenant))
+			continue;
+		if (rebuild->state == REBUILD_FAILED)
+			report_failure(
+				projection, rebuild->sqlstate, rebuild->message,
+				"The live rows are untouched. Mend the cause, and call rebuild() again.");
+		running |= rebuild->state == REBUILD_RUNNING;
+		*completed &= rebuild->state != REBUILD_CANCELLED;
+	}
+	running = running || has_shard_to_wait_for(projection, tenant);
+	if (running && projection->store->restored)
+		refuse_wait("the database was restored", "Call resume_after_restore().");
+	return !running;
+}
+
+/* Without a timeout, which is -1, for as long as it takes.  False if the rebuild was cancelled. */
+bool
+online_wait(const Choice *choice, int64 timeout)
+{
+	uint64 projection_id = choice->projection->id;
+	const char *tenant = tenant_of(choice);
+	TimestampTz started = GetCurrentTimestamp();
+	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(
+		CurrentMemoryContext, "projection_daemon wait", ALLOCSET_DEFAULT_SIZES));
+	bool completed;
+
+	while (!has_ended(projection_id, tenant, &completed))
+	{
+		if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+			refuse_wait("this transaction has written",
+						"Commit first: the workers cannot see its changes.");
+		if (timeout >= 0 && GetCurrentTimestamp() - started >= timeout)
+			ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
+					errmsg("timed out waiting for the rebuild of \"%s\"", choice->projection->name),
+					errhint("It goes on. See progress and eta in projection_daemon.shards."));
+		clock_poll_pause(started);
+		MemoryContextReset(CurrentMemoryContext);
+	}
+	MemoryContextDelete(MemoryContextSwitchTo(caller));
+	return completed;
+}

@@ -1,0 +1,15 @@
+/*
+ * history.h
+ *		Keeps a rebuild from replacing rows whose events are gone.
+ */
+#ifndef PD_HISTORY_H
+#define PD_HISTORY_H
+
+#include "recompute/scratch.h"
+
+#define HISTORY_REFUSE 0x01 /* to replace rows whose events are gone */
+#define HISTORY_WARN 0x02	/* of archived streams */
+
+extern void history_check(const Extent *extent, int flags);
+
+#endif

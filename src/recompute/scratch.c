@@ -1,0 +1,353 @@
+/*
+ * scratch.c
+ *		A fold's rows, computed in memory beside its table.
+ *
+ * The fold is the live shard's, with a program of its own.  It neither reads nor
+ * writes the table, so nothing that its rules depend on may be in there.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "common/hashfn.h"
+#include "nodes/makefuncs.h"
+#include "optimizer/optimizer.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rls.h"
+
+#include "agent/consumer.h"
+#include "base/names.h"
+#include "base/relations.h"
+#include "base/settings.h"
+#include "fold/fold.h"
+#include "catalog/upcasters.h"
+#include "marten/row_security.h"
+#include "recompute/scratch.h"
+#include "rules/document.h"
+
+/* Less would not hold the blocks that a set of rows begins with. */
+#define MIN_MEMORY ((Size) 1024 * 1024)
+
+typedef struct StoredScan
+{
+	Scratch *scratch;
+	StoredVisitor visit;
+	void *arg;
+	Datum *values;
+	bool *nulls;
+} StoredScan;
+
+/* The one tenant of a single-tenant store stands for all rows. */
+Extent
+scratch_extent(Projection *projection, List *lanes, const char *tenant)
+{
+	return (Extent){projection, lanes, projection->store->tenancy != TENANCY_SINGLE ? tenant : NULL,
+					NULL};
+}
+
+void
+scratch_refuse(const Projection *projection, const char *reason)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg("cannot compute \"%s\" beside its live rows", projection->name),
+		errdetail("%s", reason),
+		errhint("Register a new version with tables of its own, and compare or switch to those. "
+				"Or call rebuild() without online."));
+}
+
+static Bitmapset *
+add_reads(Bitmapset *reads, List *assignments)
+{
+	foreach_ptr(Assignment, assignment, assignments)
+		reads = bms_add_members(reads, assignment->value->columns);
+	return reads;
+}
+
+/* Adds the columns that an event type's rules read to the scratch's inputs. */
+static void
+inspect_rules(Scratch *scratch, const RuleList *list)
+{
+	const Key *conditional = NULL;
+
+	foreach_ptr(Rule, rule, list->rules)
+	{
+		scratch->independent &= conditional == NULL || conditional == rule->key;
+		scratch->fans_out |= rule->key->fan_out >= 0;
+		scratch->inputs = add_reads(scratch->inputs, rule->set);
+		if (rule->where != NULL && rule->where->columns != NULL)
+		{
+			conditional = rule->key;
+			scratch->inputs = bms_add_members(scratch->inputs, rule->where->columns);
+		}
+	}
+}
+
+/* Of what a document's table has besides the JSON, only a flag says something about the document. */
+static bool
+is_bookkeeping(const Program *program, int index)
+{
+	const Column *column = &program->environment.columns[index];
+
+	return program->document != NULL && index != program->document->data &&
+		   column->read_only != NULL && column->type != BOOLOID;
+}
+
+/* A row that is only compared must draw no number from a sequence. */
+static void
+put_off_default(Scratch *scratch, int index)
+{
+	Environment *environment = unconstify(Environment *, &scratch->program->environment);
+	Column *column = &environment->columns[index];
+
+	if (column->initial == NULL || !contain_volatile_functions(column->default_expr) ||
+		(column->type != INT2OID && column->type != INT4OID && column->type != INT8OID))
+		return;
+	scratch->serials = lappend(scratch->serials, expression_assignment(index, column->initial));
+	column->initial = expression_plan(
+		environment, (Node *) makeConst(column->type, -1, InvalidOid, column->length,
+										Int64GetDatum(1), false, true));
+}
+
+static void
+inspect_program(Scratch *scratch)
+{
+	const Program *program = scratch->program;
+	Bitmapset *reads;
+
+	scratch->independent = true;
+	foreach_ptr(RuleList, list, program->rule_lists)
+		inspect_rules(scratch, list);
+	if (program->other_types != NULL)
+		inspect_rules(scratch, program->other_types);
+	reads =
+		add_reads(scratch->inputs, program->document != NULL ? program->document->derived : NIL);
+
+	scratch->inputs = NULL;
+	for (int i = 0; i < program->target.desc->natts; i++)
+	{
+		const Column *column = &program->environment.columns[i];
+
+		if (column->name == NULL || column->is_key || column->generated != NULL ||
+			is_bookkeeping(program, i))
+			continue;
+		if (column->assigned)
+			scratch->compared = bms_add_member(scratch->compared, i);
+		else if (bms_is_member(i, reads))
+			scratch->inputs = bms_add_member(scratch->inputs, i);
+		else
+			put_off_default(scratch, i);
+	}
+}
+
+/* From here to scratch_close(), the caller is the projection's owner. */
+Scratch *
+scratch_open(const Extent *extent)
+{
+	Scratch *scratch = palloc0(sizeof(Scratch));
+	Projection *projection =
+		memcpy(palloc(sizeof(Projection)), extent->projection, sizeof(Projection));
+	Applier *applier;
+
+	if (projection->kind == KIND_COMPOSITE)
+		scratch_refuse(projection,
+					   "The members of a composite see each other's rows as of each event. "
+					   "Only one that reads none of those can be verified, under its own name.");
+	if (!projection_is_fold(projection))
+		scratch_refuse(projection,
+					   "A handler writes its own tables, and cannot be told to write elsewhere.");
+
+	/* As a definition that is not stored, it shares its program with no batch. */
+	projection->generation = 0;
+	applier = consumer_open(projection, extent->lanes != NIL ? linitial(extent->lanes) : NULL);
+	applier->replaying = true;
+	scratch->extent = *extent;
+	scratch->fold = (Fold *) applier;
+	scratch->program = fold_program(applier);
+	scratch->memory = Max(settings_batch_bytes() / 4 * 3, MIN_MEMORY);
+	inspect_program(scratch);
+	foreach_ptr(char, name, projection_runner(projection)->tables)
+	{
+		Oid relid = names_find_relation(name, true);
+
+		if (OidIsValid(relid))
+			scratch->live = list_concat_unique_oid(lappend_oid(scratch->live, relid),
+												   relations_list_leaves(relid));
+	}
+
+	fold_begin_detached(applier);
+	scratch->fold->in_memory = true;
+	scratch->rows = scratch->fold->rows;
+	return scratch;
+}
+
+void
+scratch_check_tenant(const Program *program)
+{
+	if (!program->tenant_keyed)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot tell one tenant's rows of \"%s\" from another's",
+					   program->projection->name),
+				errdetail("The primary key has no column tenant_id that is filled from the event."),
+				errhint("Rebuild or verify the whole projection."));
+}
+
+/* Raises an error for what the definition alone shows.  A function is watched as it runs. */
+void
+scratch_check_recomputable(const Scratch *scratch)
+{
+	const Program *program = scratch->program;
+	ListCell *cell;
+
+	foreach(cell, scratch->live)
+	{
+		if (list_member_oid(program->environment.relations, lfirst_oid(cell)))
+			scratch_refuse(program->projection,
+						   psprintf("A rule reads table %s, where it would find the live rows.",
+									names_of_relation(lfirst_oid(cell))));
+	}
+	if (scratch->extent.tenant != NULL && scratch->extent.stream == NULL)
+		scratch_check_tenant(program);
+}
+
+void
+scratch_close(Scratch *scratch)
+{
+	expression_end(scratch->fold->evaluator);
+	if (scratch->fold->checks != NULL)
+		FreeExecutorState(scratch->fold->checks_state);
+	MemoryContextDelete(scratch->rows->context);
+	consumer_close(&scratch->fold->base);
+	MemoryContextDelete(scratch->program->context);
+}
+
+/* The column that holds the stream's id, or -1 unless each stream has a row of its own. */
+int
+scratch_stream_column(const Program *program)
+{
+	const Target *target = &program->target;
+
+	if (!program->stream_keyed || program->projection->tenant_key != NULL)
+		return -1;
+	return target->keys[target->keys[0].column == target_find_column(target, "tenant_id")].column;
+}
+
+/* NULL for NULL, and for column -1. */
+char *
+scratch_text(const Scratch *scratch, const Datum *values, const bool *nulls, int column)
+{
+	Oid output;
+	bool varlena;
+
+	if (column < 0 || nulls[column])
+		return NULL;
+	getTypeOutputInfo(scratch->program->environment.columns[column].type, &output, &varlena);
+	return OidOutputFunctionCall(output, values[column]);
+}
+
+static void
+visit_row(SqlResult *row, void *arg)
+{
+	StoredScan *scan = arg;
+	const Program *program = scan->scratch->program;
+
+	for (int i = 0; i < program->target.desc->natts; i++)
+	{
+		if (program->environment.columns[i].name != NULL)
+		{
+			Value value = sql_value(row);
+
+			scan->values[i] = value.datum;
+			scan->nulls[i] = value.isnull;
+		}
+	}
+	scan->visit(scan->scratch, scan->values, scan->nulls, scan->arg);
+}
+
+static char *
+match_parameter(const Program *program, int index, int parameter)
+{
+	const Column *column = &program->environment.columns[index];
+
+	return psprintf(" AND %s = $%d::%s", quote_identifier(column->name), parameter,
+					format_type_extended(column->type, column->typmod,
+										 FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
+}
+
+static void
+visit_tenant(StoredScan *scan, const char *tenant, Snapshot snapshot)
+{
+	const Program *program = scan->scratch->program;
+	const char *stream = scan->scratch->extent.stream;
+	int tenant_column = target_find_column(&program->target, "tenant_id");
+
+	if (tenant != NULL && program->target.tenant_setting != NULL)
+		row_security_set_tenant(program->target.tenant_setting, tenant);
+	sql_visit(
+		SQL_AS_CALLER,
+		psprintf("SELECT * FROM %s%s WHERE true%s%s", program->target.partitioned ? "" : "ONLY ",
+				 program->target.name,
+				 tenant != NULL ? match_parameter(program, tenant_column, 1) : "",
+				 stream != NULL ? match_parameter(program, scratch_stream_column(program), 2) : ""),
+		VALUES(value_text(tenant), value_text(stream)), snapshot, visit_row, scan);
+}
+
+/* Goes over the extent's rows in the table.  Without a snapshot it takes a new one. */
+void
+scratch_visit_stored(Scratch *scratch, Snapshot snapshot, StoredVisitor visit, void *arg)
+{
+	const Program *program = scratch->program;
+	int ncolumns = program->environment.ncolumns;
+	const char *tenant = program->tenant_keyed ? scratch->extent.tenant : NULL;
+	StoredScan scan = {scratch, visit, arg, palloc0(ncolumns * sizeof(Datum)),
+					   memset(palloc(ncolumns * sizeof(bool)), true, ncolumns * sizeof(bool))};
+
+	if (tenant != NULL || program->target.tenant_setting == NULL ||
+		check_enable_rls(program->target.relid, InvalidOid, true) != RLS_ENABLED)
+		visit_tenant(&scan, tenant, snapshot);
+	else
+	{
+		foreach_ptr(char, each, relations_list_values(program->target.relid, "tenant_id"))
+			visit_tenant(&scan, each, snapshot);
+	}
+}
+
+/*
+ * Changes, and is never 0, when rows that were saved no longer fit the table,
+ * or when those that were found equal may have been truncated, or when the
+ * events are upcast differently.
+ */
+int64
+scratch_layout(const Scratch *scratch)
+{
+	const Program *program = scratch->program;
+	uint64 layout = 0;
+	ListCell *cell;
+
+	for (int i = 0; i < program->target.desc->natts; i++)
+	{
+		const Column *column = &program->environment.columns[i];
+		int64 facts[] = {column->type, column->typmod, column->collation, column->is_key,
+						 column->assigned};
+
+		layout = hash_bytes_extended((const unsigned char *) facts, sizeof(facts), layout);
+	}
+	foreach(cell, program->target.relids)
+	{
+		Relation part = try_table_open(lfirst_oid(cell), AccessShareLock);
+
+		if (part == NULL)
+			continue;
+		layout = hash_bytes_uint32_extended(part->rd_rel->relfilenode, layout);
+		table_close(part, NoLock);
+	}
+	foreach_ptr(Upcaster, upcaster, program->projection->store->upcasters)
+	{
+		const char *texts[] = {upcaster->event_type, upcaster->to_type, upcaster->data,
+							   upcaster->final_type};
+
+		for (size_t i = 0; i < lengthof(texts); i++)
+			layout = names_hash(texts[i] != NULL ? texts[i] : "", layout);
+	}
+	return (int64) (layout | 1);
+}
