@@ -61,6 +61,7 @@ CREATE TABLE ledger_letter (
 	message text,
 	context text,
 	failed_at timestamptz,
+	stream text,
 	PRIMARY KEY (store, id)
 );
 COMMENT ON TABLE ledger_letter IS 'private: dead letters of mapped tables and replicas';

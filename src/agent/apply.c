@@ -174,7 +174,8 @@ settle_fault(ApplyState *state, const Cursor *cursor, int64 seq_id, const ErrorD
 {
 	const Shard *shard = state->plan->shard;
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	Event *event = reader_fetch(shard->lane, seq_id, FIELD(EVENT_TYPE) | FIELD(EVENT_TENANT_ID));
+	Event *event = reader_fetch(
+		shard->lane, seq_id, FIELD(EVENT_TYPE) | FIELD(EVENT_TENANT_ID) | FIELD(EVENT_STREAM_ID));
 	const char *tenant = event != NULL ? event_text(event, EVENT_TENANT_ID) : shard->lane->tenant;
 	Letter *letter;
 
@@ -191,6 +192,7 @@ settle_fault(ApplyState *state, const Cursor *cursor, int64 seq_id, const ErrorD
 
 	letter =
 		letter_new(state->applier->stage->name, state->applier->stage->version, tenant, seq_id);
+	letter->stream = event != NULL ? event_text(event, EVENT_STREAM_ID) : NULL;
 	letter_set_error(letter, error);
 	ledger_write_letter(shard->lane->store, letter, false);
 	MemoryContextSwitchTo(caller);

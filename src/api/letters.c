@@ -89,7 +89,8 @@ return_letter(FunctionCallInfo fcinfo, Store *store, List *projections, const Le
 			   value_nonzero(owner != NULL ? owner->version : letter->version),
 			   value_text(letter->tenant), value_int8(letter->seq_id),
 			   value_text(event != NULL ? event_text(event, EVENT_TYPE) : NULL),
-			   value_text(event != NULL && controls ? event_text(event, EVENT_STREAM_ID) : NULL),
+			   value_if(controls, value_text(event != NULL ? event_text(event, EVENT_STREAM_ID)
+														   : letter->stream)),
 			   value_text(letter->sqlstate), value_text(controls ? letter->message : NULL),
 			   value_text(controls ? letter->context : NULL), value_time(letter->failed_at)));
 }

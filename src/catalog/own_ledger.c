@@ -106,11 +106,11 @@ encode_letter(const Store *store, const Letter *letter)
 {
 	SqlResult row = tables_run(
 		"SELECT jsonb_build_object('projection', $1, 'version', $2, 'tenant', $3, 'seq_id', $4,"
-		" 'sqlstate', $5, 'message', $6, 'context', $7, 'failed_at', $8)",
+		" 'sqlstate', $5, 'message', $6, 'context', $7, 'failed_at', $8, 'stream', $9)",
 		VALUES(value_text(letter->projection), value_int4(letter->version),
 			   value_text(letter->tenant), value_int8(letter->seq_id), value_text(letter->sqlstate),
 			   value_text(letter->message), value_text(letter->context),
-			   value_time(letter->failed_at)));
+			   value_time(letter->failed_at), value_text(letter->stream)));
 
 	(void) sql_next(&row);
 	return sql_value(&row);
@@ -120,7 +120,7 @@ static void
 write_letter(const Store *store, const pg_uuid_t *id, Value encoded, bool replace)
 {
 	tables_run("INSERT INTO " LETTERS " SELECT $1, $2, projection, version, tenant, seq_id,"
-			   " sqlstate, message, context, failed_at"
+			   " sqlstate, message, context, failed_at, stream"
 			   " FROM jsonb_populate_record(NULL::" LETTERS ", $3)"
 			   " ON CONFLICT (store, id) DO UPDATE SET (sqlstate, message, context, failed_at) ="
 			   " (excluded.sqlstate, excluded.message, excluded.context, excluded.failed_at)"
@@ -145,7 +145,7 @@ read_letters(const Store *store, const char *projection)
 {
 	List *letters = NIL;
 	SqlResult rows = tables_run(
-		"SELECT projection, version, tenant, id, seq_id, sqlstate, message, context, failed_at"
+		"SELECT projection, version, tenant, id, seq_id, sqlstate, message, context, failed_at, stream"
 		" FROM " LETTERS " WHERE store = $1 AND ($2 IS NULL OR lower(projection) = lower($2))"
 		" ORDER BY seq_id, id",
 		VALUES(value_text(store->name), value_text(projection)));
@@ -160,6 +160,7 @@ read_letters(const Store *store, const char *projection)
 		letter->message = sql_text(&rows);
 		letter->context = sql_text(&rows);
 		letter->failed_at = sql_time(&rows);
+		letter->stream = sql_text(&rows);
 		letters = lappend(letters, letter);
 	}
 	return letters;

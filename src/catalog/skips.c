@@ -4,7 +4,10 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
+
 #include "catalog/skips.h"
+#include "catalog/tables.h"
 
 /* As SeqRanges of one, ascending. */
 List *
@@ -69,6 +72,35 @@ skips_copy(const Shard *from, const Shard *to)
 		"INSERT INTO projection_daemon.shard_skip SELECT $1, $2, $4, seq_id, letter_id, letter"
 		" FROM projection_daemon.shard_skip WHERE " SHARD_KEY " ON CONFLICT DO NOTHING",
 		VALUES(value_text(to->projection->identity)));
+}
+
+/* Of these discarded letters, the copies that skips keep lose all that could quote a payload. */
+void
+skips_blank_letters(const Store *store, List *letters)
+{
+	SqlResult rows =
+		tables_run("SELECT DISTINCT letter_id FROM projection_daemon.shard_skip WHERE store = $1",
+				   VALUES(value_text(store->name)));
+
+	while (sql_next(&rows))
+	{
+		const pg_uuid_t *id = DatumGetUUIDP(sql_value(&rows).datum);
+
+		foreach_ptr(Letter, letter, letters)
+		{
+			Letter blank = *letter;
+
+			CHECK_FOR_INTERRUPTS();
+			if (memcmp(&letter->id, id, sizeof(pg_uuid_t)) != 0)
+				continue;
+			blank.message = "the event was skipped, and its dead letter discarded";
+			blank.context = blank.stream = NULL;
+			tables_run(
+				"UPDATE projection_daemon.shard_skip SET letter = $3 WHERE store = $1 AND letter_id = $2",
+				VALUES(value_text(store->name), value_uuid(id),
+					   store->ledger->encode_letter(store, &blank)));
+		}
+	}
 }
 
 void

@@ -11,6 +11,7 @@ extern List *skips_read(const Shard *shard);
 extern void skips_add(const Shard *shard, const Letter *letter);
 extern void skips_restore_letters(const Shard *shard, int64 after, int64 upto, List *skips);
 extern void skips_copy(const Shard *from, const Shard *to);
+extern void skips_blank_letters(const Store *store, List *letters);
 extern void skips_remove(const Shard *shard, int64 seq_id);
 
 #endif

@@ -14,6 +14,7 @@
 #include "catalog/definitions.h"
 #include "catalog/losses.h"
 #include "control/operate.h"
+#include "store/reader.h"
 
 /* Unless one tenant is chosen, this is also what tenants that are added later inherit. */
 void
@@ -65,6 +66,7 @@ operate_skip_event(const Choice *choice, int64 seq_id)
 	Projection *projection = choice->projection;
 	const Failure *failure;
 	Letter *letter;
+	Event *event;
 	Shard *shard;
 
 	choice_check_one_lane(
@@ -85,6 +87,9 @@ operate_skip_event(const Choice *choice, int64 seq_id)
 
 	letter = letter_new(projection->name, projection->version,
 						failure->tenant != NULL ? failure->tenant : shard->lane->tenant, seq_id);
+	event = shard->lane->problem == NULL ? reader_fetch(shard->lane, seq_id, FIELD(EVENT_STREAM_ID))
+										 : NULL;
+	letter->stream = event != NULL ? event_text(event, EVENT_STREAM_ID) : NULL;
 	letter->sqlstate = failure->sqlstate;
 	letter->message = failure->message;
 	letter->context = failure->context;

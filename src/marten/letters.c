@@ -62,6 +62,7 @@ letters_to_json(const Store *store, const Letter *letter)
 				  letter->context != NULL
 					  ? psprintf("%s" CONTEXT_PREFIX "%s", letter->message, letter->context)
 					  : letter->message);
+	append_string(&json, store, "Stream", letter->stream);
 	append_key(&json, store, "EventSequence");
 	appendStringInfo(&json, INT64_FORMAT, letter->seq_id);
 	append_key(&json, store, "ProjectionVersion");
@@ -171,6 +172,7 @@ read_letter(SqlResult *rows)
 
 	letter->id = *DatumGetUUIDP(sql_value(rows).datum);
 	letter->seq_id = sql_int8(rows);
+	letter->stream = sql_text(rows);
 	type = sql_text(rows);
 	letter->message = message = sql_text(rows);
 	letter->failed_at = sql_time(rows);
@@ -205,10 +207,10 @@ letters_read(const Store *store, const char *projection)
 	rows = sql_run_once(
 		table.owner,
 		psprintf(
-			"SELECT %s, id::uuid, %s AS seq_id, %s, %s, %s::timestamptz, %s FROM %s"
+			"SELECT %s, id::uuid, %s AS seq_id, %s, %s, %s, %s::timestamptz, %s FROM %s"
 			" WHERE id IS NOT NULL AND ($1 IS NULL OR lower(%s) = lower($1)) ORDER BY seq_id, id",
-			address_columns(), number_member("EventSequence", 18), member("ExceptionType"),
-			member("ExceptionMessage"),
+			address_columns(), number_member("EventSequence", 18), member("Stream"),
+			member("ExceptionType"), member("ExceptionMessage"),
 			has_column(&table, "mt_last_modified") ? "mt_last_modified" : "NULL",
 			member("Timestamp"), table.name, member("ProjectionName")),
 		VALUES(value_text(projection)));

@@ -16,7 +16,8 @@ typedef struct Letter
 	bool of_part;		/* another daemon has sharded the projection further */
 	const char *tenant; /* NULL where it could not read the event */
 	int64 seq_id;
-	const char *sqlstate; /* likewise NULL */
+	const char *stream;	  /* kept for when the event is gone; NULL in other daemons' letters */
+	const char *sqlstate; /* NULL like the tenant */
 	const char *message;
 	const char *context;
 	TimestampTz failed_at;
