@@ -42,8 +42,10 @@ BEGIN
 	EXECUTE format('DELETE FROM parted.%I', lower(name));
 END $$;
 
+-- The rows of a removed tenant have no history.
 CREATE FUNCTION rebuild_all() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT rebuild(pick('{Balances,Buckets,Shares,Totals,Account,Tag}'::text[]), store => pick_store()) $$;
+	SELECT rebuild(pick('{Balances,Buckets,Shares,Totals,Account,Tag}'::text[]), store => store, force => store = 'parted')
+	FROM pick_store() store $$;
 
 CREATE FUNCTION rebuild_tenant() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
 	SELECT rebuild(pick('{Balances,Shares,Totals,Account,Tag}'::text[]), pick_tenant(store), store => store)
@@ -100,7 +102,7 @@ DECLARE
 	model text;
 BEGIN
 	IF EXISTS (TABLE departed) THEN
-		PERFORM rebuild('Buckets', store => 'parted');
+		PERFORM rebuild('Buckets', store => 'parted', force => true);
 		FOREACH model IN ARRAY '{audit,flaky,balances,shares,totals,mt_doc_account,mt_doc_tag}'::text[] LOOP
 			EXECUTE format('DELETE FROM parted.%I WHERE tenant_id IN (TABLE departed)', model);
 		END LOOP;
