@@ -25,11 +25,13 @@ apply_unblamed(Applier *applier, Event *event)
 	{
 		applier->apply(applier, event, 1);
 	}
-	PG_FINALLY();
+	PG_CATCH();
 	{
 		applier_set_current(applier, NULL, 0);
+		PG_RE_THROW();
 	}
 	PG_END_TRY();
+	applier_set_current(applier, NULL, 0);
 }
 
 static void
