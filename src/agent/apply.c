@@ -129,6 +129,7 @@ run_attempt(void *arg)
 	reader_seek(reader, cursor->position, attempt->upto);
 
 	applier->replaying = cursor->kind == CURSOR_TENANTS || cursor->kind == CURSOR_REPLAY;
+	applier->late = cursor->kind == CURSOR_HOLE;
 	applier_set_current(applier, NULL, 0);
 	applier->begin(applier);
 	while (reader->position < attempt->upto && attempt->count < attempt->limit && !state->over)
@@ -240,6 +241,7 @@ try_attempt(ApplyState *state, Cursor *cursor, int64 upto, MemoryContext scratch
 		state->since_fault += attempt.count;
 		state->bytes += attempt.reader->bytes_read;
 		state->subtransactions++;
+		state->over |= applier->ran_ahead;
 		state->suspects = Max(state->suspects - attempt.count, 0);
 		state->attempt_limit = state->suspects > 0
 								   ? Max(state->suspects / 2, 1)

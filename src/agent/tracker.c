@@ -307,6 +307,10 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 			shard->next_retry_at = 0;
 			shard->attempts = 0;
 			break;
+		case ON_MERGE:
+			if (shard->has_entry)
+				publish(shard, LEDGER_SWAP, shard->position);
+			return;
 		case ON_SKIP:
 			skips_add(shard, transition->letter);
 			clear_failure(shard, true);
@@ -385,6 +389,7 @@ tracker_forget_lane(Lane *lane, List *projections)
 		return;
 	foreach_ptr(Projection, projection, projections)
 	{
+		rebuilds_restart(projection, lane->tenant);
 		publish(shard_read(projection, lane), LEDGER_SET, 0);
 		if (dead_letters_of_tenant(dead_letters_read(projection), lane->tenant) == NIL)
 			shard_delete(store, projection, lane->tenant);

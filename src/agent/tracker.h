@@ -13,6 +13,7 @@ typedef enum TransitionKind
 	ON_TAKE_OVER, /* from a composite or its members: position, replay_until, stop, holes_added, predecessors */
 	ON_BATCH,	/* takes all that follows "position" in a Transition */
 	ON_PASS,	/* the same for a live shard that had nothing to apply */
+	ON_MERGE,	/* holds the position against another writer, or fails if one has moved it */
 	ON_FAILURE, /* a batch has been rolled back; the shard comes from shard_read_own() */
 	ON_MOVED,	/* a batch has found that another writer, or a reset, has moved the position */
 	ON_SWITCH,	/* an operator stops or starts it, as "stop" says */

@@ -48,6 +48,8 @@ struct Applier
 	bool buffers;	  /* keeps rows until the attempt ends, and bounds that memory itself */
 	bool shared_keys; /* other tenants' shards can meet this one on a row */
 	bool retrying;	  /* dead letters, which count even if they have been archived since */
+	bool late;		  /* the events are from a hole, so later ones may have been applied */
+	bool ran_ahead;	  /* it has archived events that the batch's snapshot would still give it */
 	bool replaying;	  /* what is_replay() returns */
 
 	/* The events in hand.  Unless there is exactly one, an error cannot be put down to any. */

@@ -45,7 +45,7 @@ check_possible(const Extent *extent)
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
 
 	work_check_online(scratch);
-	cut_check_settled(cut_read(extent, snapshot));
+	cut_check_mergeable(cut_read(extent, snapshot));
 	warn_of_trigger(scratch);
 	UnregisterSnapshot(snapshot);
 	scratch_close(scratch);

@@ -9,11 +9,16 @@
 #include "miscadmin.h"
 
 #include "agent/batch.h"
+#include "agent/claim.h"
 #include "agent/tracker.h"
+#include "base/attempt.h"
 #include "base/names.h"
+#include "catalog/cache.h"
 #include "catalog/definitions.h"
 #include "catalog/losses.h"
+#include "catalog/rebuilds.h"
 #include "control/operate.h"
+#include "daemon/wake.h"
 #include "store/reader.h"
 
 /* Unless one tenant is chosen, this is also what tenants that are added later inherit. */
@@ -95,4 +100,37 @@ operate_skip_event(const Choice *choice, int64 seq_id)
 	letter->context = failure->context;
 	ledger_write_letter(projection->store, letter, false);
 	tracker_change_shard(shard, &(Transition){.kind = ON_SKIP, .letter = letter});
+}
+
+static void
+settle_shards(void *arg)
+{
+	foreach_ptr(Projection, projection, (List *) arg)
+	{
+		foreach_ptr(Lane, lane, lane_list(projection->store))
+		{
+			CHECK_FOR_INTERRUPTS();
+			batch_settle(projection, lane);
+		}
+	}
+}
+
+/*
+ * Before a change to how a store's events appear to its projections.  It claims them
+ * all, so that none goes on under the old view, and records the positions in effect.
+ */
+void
+operate_quiesce_store(const Store *store)
+{
+	List *projections = cache_list_projections(cache_get(), store);
+
+	foreach_ptr(Projection, projection, projections)
+		claim_for_control(projection->id, NULL);
+
+	/* If the store cannot be read, no position is in effect, and the change may be the remedy. */
+	projections = cache_list_projections(cache_get(), store);
+	attempt_rethrow_cancel(attempt_run(settle_shards, projections));
+	foreach_ptr(Projection, projection, projections)
+		rebuilds_restart(projection, NULL);
+	wake_database();
 }

@@ -8,6 +8,7 @@
 #include "control/choice.h"
 
 extern void operate_set_stopped(const Choice *choice, bool stopped);
+extern void operate_quiesce_store(const Store *store);
 extern void operate_skip_event(const Choice *choice, int64 seq_id);
 
 #endif

@@ -17,8 +17,10 @@
 #include "base/attempt.h"
 #include "base/names.h"
 #include "catalog/holes.h"
+#include "catalog/rebuilds.h"
 #include "catalog/skips.h"
 #include "control/retry.h"
+#include "daemon/wake.h"
 #include "fold/fold.h"
 #include "fold/rows.h"
 #include "store/reader.h"
@@ -406,5 +408,13 @@ retry_discard(Choice *choice, const pg_uuid_t *id, const char *stream)
 		(void) choice_find_tenant(store, choice->tenant);
 	letters = with_id(letters, id);
 	skips_blank_letters(store, letters);
+
+	/* Some slices of an online rebuild may have left these events out already. */
+	if (letters != NIL)
+	{
+		rebuilds_restart(choice->projection,
+						 store->tenancy != TENANCY_SINGLE ? choice->tenant : NULL);
+		wake_shards(choice->projection, choice->lanes);
+	}
 	return dead_letters_delete(choice->projection, letters);
 }

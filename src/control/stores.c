@@ -16,10 +16,11 @@
 #include "base/names.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
-#include "catalog/upcasters.h"
 #include "catalog/losses.h"
 #include "catalog/sources.h"
+#include "catalog/upcasters.h"
 #include "control/choice.h"
+#include "control/operate.h"
 #include "control/register.h"
 #include "control/replica.h"
 #include "control/rights.h"
@@ -140,6 +141,8 @@ stores_attach(Store *store)
 			!has_privs_of_role(GetUserId(), attached->map->owner))
 			rights_check_store_owner(attached);
 		check_same_numbers(attached, store);
+		if (attached->map != NULL)
+			operate_quiesce_store(attached);
 	}
 	replica_prepare(store);
 	store->source->prepare(store);

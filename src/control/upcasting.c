@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "control/operate.h"
 #include "control/upcasting.h"
 #include "rules/upcast.h"
 
@@ -54,6 +55,7 @@ upcasting_create(const Store *store, Upcaster *upcaster, bool replace)
 	upcaster->owner = store->events.owner;
 	upcaster->settings = role_capture_settings();
 	upcast_check(store, upcaster);
+	operate_quiesce_store(store);
 	upcasters_save(store, upcaster);
 }
 
@@ -64,5 +66,6 @@ upcasting_drop(const Store *store, const char *event_type)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("store \"%s\" has no upcaster for type \"%s\"", store->name, event_type),
 				errhint("The view upcasters lists them."));
+	operate_quiesce_store(store);
 	upcasters_delete(store, event_type);
 }

@@ -168,17 +168,6 @@ verify_slice(Verification *verification)
 	set_aside(verification, replay->slice);
 }
 
-/*
- * Until it has applied an event, a paused projection that is to take over from an
- * inline one has rows which are written together with their events.
- */
-static bool
-is_still_inline(const Shard *shard)
-{
-	return shard->projection->start_from == START_INLINE_TO_ASYNC &&
-		   shard->state == SHARD_STOPPED && shard->events_total == 0 && !shard->rebuilding;
-}
-
 /* A stream's events are all that the slice has not had. */
 static void
 keep_to_stream(const Extent *extent, const Cut *cut, Place *place)
@@ -221,7 +210,7 @@ run(void *arg)
 	cut_check_settled(replay->cuts);
 	foreach_ptr(Cut, cut, replay->cuts)
 	{
-		if (is_still_inline(cut->shard) && cut->shard->lane->problem == NULL)
+		if (cut_is_still_inline(cut->shard) && cut->shard->lane->problem == NULL)
 			cut->upto = Max(cut->upto, scan_last_event(cut->shard->lane, PG_INT64_MAX, NULL));
 		verification->findings.unapplied += list_length(cut->letters);
 	}

@@ -5,7 +5,8 @@
  * That happens when the attempt ends.  It hides the stream's later events, if
  * any were appended meanwhile, so those are applied first.  Otherwise it would
  * depend on the batch's end whether the document has them.  A composite's stage
- * cannot run ahead of the others, so it leaves such a stream as it is.
+ * cannot run ahead of the others, nor does a retry or a late event know which of
+ * them have been applied.  So these leave such a stream as it is.
  */
 #include "postgres.h"
 
@@ -70,10 +71,14 @@ archive_stream(Fold *fold, int64 seq_id, int64 last_applied)
 
 	numbers = store->source->list_stream_events(store, stream, tenant);
 	last = numbers != NIL ? ((SeqRange *) llast(numbers))->first : 0;
-	if (fold->base.projection->composite != NULL && last > seq_id)
+	if ((fold->base.projection->composite != NULL || fold->base.retrying || fold->base.late) &&
+		last > seq_id)
 		return;
 	if (!fold->base.selection.include_archived && last > last_applied)
+	{
 		apply_later_events(&fold->base, numbers, last_applied);
+		fold->base.ran_ahead = true;
+	}
 	documents_archive_stream(store, stream, tenant);
 }
 

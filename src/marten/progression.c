@@ -16,8 +16,10 @@
 
 #include "access/xact.h"
 
+#include "base/clock.h"
 #include "base/hints.h"
 #include "base/names.h"
+#include "base/settings.h"
 #include "marten/marten.h"
 #include "marten/progression.h"
 
@@ -209,12 +211,16 @@ progression_raise_mark(const Store *store, const char *name, int64 mark, bool re
 /*
  * Writes heartbeat and node on many rows, passing over those that are locked.
  * Returns false if it had to.  Marten's health check reads the age of a mark
- * from last_updated.
+ * from last_updated.  A shard's row that a batch has just stamped needs none.
  */
 static bool
 beat_rows(const Store *store, List *names, bool are_marks, const Telemetry *telemetry)
 {
 	const char *table = marten_of(store)->progression.name;
+	const char *due =
+		are_marks
+			? "name = ANY ($1)"
+			: "name = ANY ($1) AND (heartbeat > $4 AND running_on_node IS NOT DISTINCT FROM $2) IS NOT TRUE";
 	SqlResult row;
 
 	if (names == NIL || (!store->has_telemetry && !are_marks))
@@ -222,15 +228,16 @@ beat_rows(const Store *store, List *names, bool are_marks, const Telemetry *tele
 	row = sql_run(
 		marten_of(store)->progression.owner,
 		psprintf("WITH beaten AS (UPDATE %s SET last_updated = %s%s WHERE ctid = ANY (ARRAY("
-				 "  SELECT ctid FROM %s WHERE name = ANY ($1) FOR NO KEY UPDATE SKIP LOCKED))"
+				 "  SELECT ctid FROM %s WHERE %s FOR NO KEY UPDATE SKIP LOCKED))"
 				 "  RETURNING 1)"
 				 " SELECT count(*) = cardinality($1)"
-				 " OR count(*) >= (SELECT count(*) FROM %s WHERE name = ANY ($1)) FROM beaten",
+				 " OR count(*) >= (SELECT count(*) FROM %s WHERE %s) FROM beaten",
 				 table, are_marks ? "now()" : "last_updated",
-				 store->has_telemetry ? ", running_on_node = $2, heartbeat = $3" : "", table,
-				 table),
+				 store->has_telemetry ? ", running_on_node = $2, heartbeat = $3" : "", table, due,
+				 table, due),
 		VALUES(value_text_list(names), value_nonzero(telemetry->node),
-			   value_time(telemetry->heartbeat)));
+			   value_time(telemetry->heartbeat),
+			   value_time(telemetry->heartbeat - MSECS(settings_heartbeat_interval) / 2)));
 	return sql_next(&row) && sql_bool(&row);
 }
 

@@ -82,6 +82,36 @@ cut_check_settled(List *cuts)
 }
 
 /*
+ * Until it has applied an event, a paused projection that is to take over from an
+ * inline one has rows which are written together with their events.
+ */
+bool
+cut_is_still_inline(const Shard *shard)
+{
+	return shard->projection->start_from == START_INLINE_TO_ASYNC &&
+		   shard->state == SHARD_STOPPED && shard->events_total == 0 && !shard->rebuilding;
+}
+
+/* Also raises an error where someone else writes the rows, whose changes a merge would undo. */
+void
+cut_check_mergeable(List *cuts)
+{
+	cut_check_settled(cuts);
+	foreach_ptr(Cut, cut, cuts)
+	{
+		const Shard *shard = cut->shard;
+
+		if (cut_is_still_inline(shard) || (shard->stored && shard->position != shard->published))
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("shard \"%s\" has not been taken over", shard->identity),
+					cut_is_still_inline(shard)
+						? errdetail("An inline projection may still write its rows.")
+						: errdetail("Another writer has moved its position."),
+					errhint("Stop the other writer, and let the shard catch up first."));
+	}
+}
+
+/*
  * Gives the slice a place for each cut, in their order, which is that of the
  * tenants.  False if it has had events that no shard has: it must start again.
  */

@@ -21,7 +21,9 @@ typedef struct Cut
 } Cut;
 
 extern List *cut_read(const Extent *extent, Snapshot snapshot);
+extern bool cut_is_still_inline(const Shard *shard);
 extern void cut_check_settled(List *cuts);
+extern void cut_check_mergeable(List *cuts);
 extern bool cut_align(List *cuts, Slice *slice);
 extern List *cut_list_excluded(const Cut *cut, const Slice *slice);
 extern char *cut_letter_id(const Letter *letter);

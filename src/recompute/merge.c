@@ -153,6 +153,9 @@ merge_online(Work *work)
 	Size portion = work->scratch->memory / 3;
 	List *bystanders = work->rebuild->force ? NIL : bystanders_note(projection);
 
+	foreach_ptr(Cut, cut, work->replay.cuts)
+		tracker_change_shard(cut->shard, &(Transition){.kind = ON_MERGE});
+
 	/* A row that goes may hold a unique value that a row of another portion needs. */
 	if (work->scratch->program->target.per_event != NULL)
 		(void) for_each_portion(work, portion, merge_deletions);

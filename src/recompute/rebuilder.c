@@ -198,6 +198,15 @@ find_work(void *arg)
 	}
 }
 
+/* Has it only been in someone's way? */
+static bool
+will_pass(const ErrorData *error)
+{
+	return error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
+		   error->sqlerrcode == ERRCODE_OBJECT_IN_USE ||
+		   ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_TRANSACTION_ROLLBACK;
+}
+
 /* The second transaction.  A fill's shard goes on with ordinary batches, which deal with the cause. */
 static void
 record_failure(void *arg)
@@ -213,6 +222,11 @@ record_failure(void *arg)
 	if (rebuild == NULL ||
 		(error == NULL && rebuild->fill_upto == 0 && rebuilds_count_exit(rebuild->id) < MAX_EXITS))
 		return;
+
+	/* A fill keeps its shard waiting, so it gives way only a few times. */
+	if (error != NULL && will_pass(error) &&
+		(rebuild->fill_upto == 0 || rebuilds_count_exit(rebuild->id) < MAX_EXITS))
+		return;
 	message = error != NULL ? attempt_error_text(error) : "workers keep exiting while at it";
 	if (error != NULL && error->hint != NULL)
 		message = psprintf("%s %s", message, error->hint);
@@ -224,15 +238,6 @@ record_failure(void *arg)
 			errhidestmt(true));
 	if (find_extent(rebuild, &extent))
 		rebuilder->wake(extent.projection, extent.lanes);
-}
-
-/* Has it only been in someone's way? */
-static bool
-will_pass(const ErrorData *error)
-{
-	return error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
-		   error->sqlerrcode == ERRCODE_OBJECT_IN_USE ||
-		   ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_TRANSACTION_ROLLBACK;
 }
 
 /* Takes one step and, if an error ends it, records that in a second transaction. */
@@ -250,7 +255,7 @@ rebuilder_run(Rebuilder *rebuilder)
 		rebuilder->worked = false;
 		put_off = *rebuilder->current;
 		rebuilder->gave_way = will_pass(error);
-		if (rebuilder->gave_way)
+		if (rebuilder->gave_way && *rebuilder->current == 0)
 			return;
 		if (*rebuilder->current == 0)
 		{
@@ -261,7 +266,7 @@ rebuilder_run(Rebuilder *rebuilder)
 	}
 	rebuilder->record_error = rebuilder->transact(record_failure, rebuilder);
 	rebuilder->pending = true;
-	rebuilder->worked = rebuilder->record_error == NULL;
+	rebuilder->worked = rebuilder->record_error == NULL && !rebuilder->gave_way;
 }
 
 /* Would slices give what batches give?  Their rows are computed from nothing, and inserted once. */

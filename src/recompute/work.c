@@ -119,7 +119,7 @@ work_open(Work *work)
 	else
 	{
 		work_check_online(work->scratch);
-		cut_check_settled(work->replay.cuts);
+		cut_check_mergeable(work->replay.cuts);
 	}
 }
 

@@ -71,4 +71,28 @@ SELECT rebuild('Routed', 'a', 'x', online => true) :refused
 SELECT rebuild('Routed');
 SELECT cancel_rebuild('Routed') :refused
 SELECT wait_for_rebuild('Routed') :refused
+
+-- Nor does it merge into rows that someone else writes.
+CREATE TABLE es.mt_doc_inline (tenant_id varchar, id varchar, data jsonb NOT NULL, mt_version bigint, PRIMARY KEY (tenant_id, id));
+SELECT create_document_projection('Inline', members => '"N" int DEFAULT 0', rules => '{"paid": "N = N + 1"}',
+	start_from => 'inline_to_async', paused => true);
+SELECT rebuild('Inline', online => true) :refused
+TRUNCATE accounts CASCADE;
+SELECT define('1 / (e.version - 2)');
+CALL catch_up('Accounts');
+BEGIN;
+UPDATE es.mt_event_progression SET last_seq_id = last_seq_id + 1 WHERE name = 'Accounts:All';
+SELECT rebuild('Accounts', online => true) :refused
+ROLLBACK;
+
+-- It starts again, under a new id, after whatever its slices may have seen differently.
+BEGIN;
+SELECT rebuild('Accounts', online => true);
+CREATE TABLE ids AS SELECT id FROM rebuild_state;
+SELECT discard_dead_letters('Accounts');
+INSERT INTO ids SELECT id FROM rebuild_state;
+SELECT create_upcaster('old', 'paid'), drop_upcaster('old');
+INSERT INTO ids SELECT id FROM rebuild_state;
+SELECT count(DISTINCT id) FROM ids;
+ROLLBACK;
 \i :top/sql/include/teardown.psql

@@ -87,6 +87,15 @@ scenario 'a changed definition starts from the position in effect' => sub {
 	becomes(delivered('rare'), '3', 'what a wait called applied is not applied later');
 };
 
+scenario 'so does a new upcaster' => sub {
+	new_store();
+	subscribe('Rare', q{event_types => '{other}'});
+	append_events(2);
+	sql(q{SELECT wait_for_non_stale(); SELECT create_upcaster('noted', 'other')});
+	append_events(1);
+	becomes(delivered('rare'), '3', 'it applies to the events after it');
+};
+
 scenario 'another writer is still told from a lazy position' => sub {
 	new_store();
 	subscribe('Rare', q{event_types => '{other}'});

@@ -59,7 +59,9 @@ sub measure_costs
 	append_for($bench, 'warm-up', 100, $bench->{store}{tenants} ? 25 : 3);
 
 	my @before = $bench->{server}->session->row($COUNTERS);
-	my $events = append_for($bench, 'live', 100, 10);
+
+	# With many shards the heartbeat comes every 21 s, and must fall into the measurement.
+	my $events = append_for($bench, 'live', 100, $bench->{store}{tenants} ? 20 : 10);
 	my @after = $bench->{server}->session->row($COUNTERS);
 	my %found = (wal => ($after[0] - $before[0]) / $events, xids => ($after[1] - $before[1]) / $events);
 
