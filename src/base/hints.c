@@ -21,7 +21,8 @@
 #include "base/hints.h"
 #include "base/json.h"
 
-#define HINT_SLOTS 1024
+#define HINT_SETS 512
+#define HINTS_PER_SET 8
 
 typedef struct Hint
 {
@@ -29,7 +30,24 @@ typedef struct Hint
 	ItemPointerData place;
 } Hint;
 
-static Hint hints[HINT_SLOTS];
+static Hint hints[HINT_SETS][HINTS_PER_SET];
+
+/* The row's hint, or else a free one, or else one to replace.  Two busy rows must not evict each other. */
+static Hint *
+find_hint(uint64 row)
+{
+	Hint *set = hints[row % HINT_SETS];
+	Hint *spare = &set[row / HINT_SETS % HINTS_PER_SET];
+
+	for (int i = 0; i < HINTS_PER_SET; i++)
+	{
+		if (set[i].row == row)
+			return &set[i];
+		if (set[i].row == 0)
+			spare = &set[i];
+	}
+	return spare;
+}
 
 /* Follows the updates that others have made since.  False if the place is gone. */
 static bool
@@ -85,7 +103,7 @@ hints_run(Oid role, Oid relid, uint64 row, const char *sql, const Value *args)
 	bool isnull;
 
 	row = hash_combine64(row, relid);
-	hint = &hints[row % HINT_SLOTS];
+	hint = find_hint(row);
 	if (hint->row == row && follow_updates(relid, &hint->place))
 		result = run_at(role, sql, args, &hint->place);
 	if (result.count == 0)
