@@ -23,6 +23,7 @@
 #include "fold/archive.h"
 #include "fold/document_row.h"
 #include "fold/fold.h"
+#include "fold/member_row.h"
 #include "fold/step.h"
 #include "fold/storage.h"
 #include "marten/documents.h"
@@ -61,6 +62,7 @@ fold_pack_rows(Applier *applier)
 		ResetExprContext(fold->evaluator->context);
 		step_check_out(fold, row);
 		document_row_pack(fold->program, fold->evaluator);
+		member_row_forget(document, fold->evaluator);
 		rows_store(fold->rows, row, fold->evaluator->values, fold->evaluator->nulls);
 	}
 	MemoryContextSwitchTo(caller);

@@ -23,6 +23,14 @@ typedef enum MemberState
 	MEMBER_IN_COLUMN /* the JSON is out of date */
 } MemberState;
 
+/* Members that are written together, so that the document is copied once. */
+typedef struct Changes
+{
+	JsonbPair *pairs; /* NULL until there is one */
+	int count;
+	int room;
+} Changes;
+
 /* A state's column is NULL in a row that has just been loaded or deleted. */
 static inline MemberState
 get_state(const Members *members, const Evaluator *evaluator, int column)
@@ -90,15 +98,27 @@ member_row_read(const Document *document, Evaluator *evaluator, const Expression
 	}
 }
 
-/* The member's column has a new value.  "source" is the JSON that it was read from, or NULL. */
+static inline void
+apply_changes(const Document *document, Evaluator *evaluator, const Changes *changes)
+{
+	if (changes->count > 0)
+		expression_set(evaluator, document->data,
+					   JsonbPGetDatum(json_set_members(get_json(document, evaluator),
+													   changes->pairs, changes->count)));
+}
+
+/*
+ * The member's column has a new value.  "source" is the JSON that it was read
+ * from, or NULL.  The caller applies the changes before any member is read.
+ */
 static void
 write_member(const Document *document, Evaluator *evaluator, int index, const JsonbValue *source,
-			 bool from_itself)
+			 bool from_itself, Changes *changes)
 {
 	const Members *members = document->members;
 	const Column *column = &evaluator->environment->columns[index];
 	NullableDatum value = {evaluator->values[index], evaluator->nulls[index]};
-	Origin origin = {source, false};
+	Origin origin = {.json = source};
 	JsonbValue stored;
 	JsonbPair pair;
 
@@ -109,13 +129,15 @@ write_member(const Document *document, Evaluator *evaluator, int index, const Js
 	}
 
 	if (source == NULL && from_itself && get_state(members, evaluator, index) == MEMBER_IN_BOTH)
-		origin = (Origin){json_member(get_json(document, evaluator), column->name, &stored), true};
+		origin =
+			(Origin){json_member(get_json(document, evaluator), column->name, &stored), true, NULL};
 	evaluator->column = column;
 	pair = (JsonbPair){json_text(column->name),
 					   dotnet_write(value, column->type, column->typmod, origin), 0};
 	evaluator->column = NULL;
-	expression_set(evaluator, document->data,
-				   JsonbPGetDatum(json_set_members(get_json(document, evaluator), &pair, 1)));
+	if (changes->pairs == NULL)
+		changes->pairs = palloc(changes->room * sizeof(JsonbPair));
+	changes->pairs[changes->count++] = pair;
 	evaluator->nulls[index] = pair.value.type == jbvNull;
 	set_state(members, evaluator, index, MEMBER_IN_JSON);
 }
@@ -128,6 +150,7 @@ void
 member_row_start(const Document *document, Evaluator *evaluator, bool is_new)
 {
 	const Members *members = document->members;
+	Changes changes = {.room = members->range.end - members->range.first};
 
 	for (int i = members->range.first; i < members->range.end; i++)
 	{
@@ -144,13 +167,16 @@ member_row_start(const Document *document, Evaluator *evaluator, bool is_new)
 				continue;
 			expression_assign(evaluator, i, column->initial);
 		}
-		write_member(document, evaluator, i, NULL, false);
+		write_member(document, evaluator, i, NULL, false, &changes);
 	}
+	apply_changes(document, evaluator, &changes);
 }
 
 void
 member_row_assign(const Document *document, Evaluator *evaluator, List *assignments)
 {
+	Changes changes = {.room = list_length(assignments)};
+
 	foreach_ptr(Assignment, assignment, assignments)
 		member_row_read(document, evaluator, assignment->value);
 	expression_assign_all(evaluator, assignments);
@@ -163,8 +189,9 @@ member_row_assign(const Document *document, Evaluator *evaluator, List *assignme
 		if (assignment->from_json)
 			source = document_read_assigned(evaluator, column);
 		write_member(document, evaluator, column, assignment->from_json ? &source : NULL,
-					 bms_is_member(column, assignment->value->columns));
+					 bms_is_member(column, assignment->value->columns), &changes);
 	}
+	apply_changes(document, evaluator, &changes);
 }
 
 static void
@@ -224,8 +251,18 @@ member_row_pack(const Document *document, Evaluator *evaluator)
 			dotnet_write(value, get_member(members, i)->base_type, -1, NO_ORIGIN);
 		set_state(members, evaluator, i, MEMBER_IN_BOTH);
 	}
-	if (count > 0)
-		expression_set(
-			evaluator, document->data,
-			JsonbPGetDatum(json_set_members(get_json(document, evaluator), pairs, count)));
+	apply_changes(document, evaluator, &(Changes){pairs, count, count});
+}
+
+/* Empties the columns of a row that is packed, which would otherwise hold each member twice. */
+void
+member_row_forget(const Document *document, Evaluator *evaluator)
+{
+	const Members *members = document->members;
+
+	for (int i = members->range.first; i < members->range.end; i++)
+	{
+		evaluator->nulls[i] = true;
+		set_state(members, evaluator, i, MEMBER_IN_JSON);
+	}
 }

@@ -15,5 +15,6 @@ extern void member_row_assign(const Document *document, Evaluator *evaluator, Li
 extern void member_row_check(const Document *document, Evaluator *evaluator, List *assignments,
 							 bool is_new);
 extern void member_row_pack(const Document *document, Evaluator *evaluator);
+extern void member_row_forget(const Document *document, Evaluator *evaluator);
 
 #endif

@@ -10,11 +10,12 @@
 /* The JSON that a value was made from.  What is still the same keeps its spelling. */
 typedef struct Origin
 {
-	const JsonbValue *json; /* NULL if there is none */
-	bool stored;			/* in the document; else only .NET's own spellings are kept */
+	const JsonbValue *json;	   /* NULL if there is none */
+	bool stored;			   /* in the document; else only .NET's own spellings are kept */
+	const NullableDatum *read; /* what dotnet_read() makes of it, if that is at hand */
 } Origin;
 
-#define NO_ORIGIN ((Origin){NULL, false})
+#define NO_ORIGIN ((Origin){NULL, false, NULL})
 
 /* dotnet_read.c */
 extern JsonbContainer *dotnet_list(const JsonbValue *json);

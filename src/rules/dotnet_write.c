@@ -20,7 +20,6 @@
 #include "parser/parse_coerce.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
-#include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
@@ -30,6 +29,7 @@
 #include "base/settings.h"
 #include "rules/dotnet.h"
 #include "rules/dotnet_time.h"
+#include "rules/matching.h"
 
 #define DECIMAL_MAX "79228162514264337593543950335"
 #define DECIMAL_DIGITS 29
@@ -107,53 +107,56 @@ write_bytes(Datum value)
 	return json_text(text);
 }
 
-static bool
-is_same(NullableDatum a, NullableDatum b, Oid type)
+/* An array's elements or, if it has several dimensions, its slices. */
+static int
+take_apart(Datum value, NullableDatum **elements)
 {
-	int16 length;
-	bool by_value;
+	ArrayType *array = DatumGetArrayTypeP(value);
+	int count = ARR_NDIM(array) > 0 ? ARR_DIMS(array)[0] : 0;
+	ArrayIterator iterator = array_create_iterator(array, Max(ARR_NDIM(array) - 1, 0), NULL);
 
-	if (a.isnull || b.isnull)
-		return a.isnull == b.isnull;
-	get_typlenbyval(type, &length, &by_value);
-	return datum_image_eq(a.value, b.value, by_value, length);
-}
-
-/*
- * For each element, the item of the origin that it was read from, or NULL.  An
- * element that has changed has the item in its place, if the length is the same.
- */
-static const JsonbValue **
-match_items(const NullableDatum *elements, int count, Oid type, int32 typmod, JsonbContainer *list)
-{
-	const JsonbValue **matches = palloc0(count * sizeof(JsonbValue *));
-	JsonbValue *items;
-	int nitems = json_items(list, 0, &items);
-	NullableDatum *read = palloc(nitems * sizeof(NullableDatum));
-	bool *taken = palloc0(nitems * sizeof(bool));
-	int next = 0;
-
-	for (int i = 0; i < nitems; i++)
-		read[i] = dotnet_read(&items[i], type, typmod);
+	*elements = palloc(count * sizeof(NullableDatum));
 	for (int i = 0; i < count; i++)
 	{
-		for (int tried = 0; tried < nitems && matches[i] == NULL; tried++)
-		{
-			CHECK_FOR_INTERRUPTS();
-			if (!taken[next] && is_same(elements[i], read[next], type))
-			{
-				matches[i] = &items[next];
-				taken[next] = true;
-			}
-			next = (next + 1) % nitems;
-		}
+		CHECK_FOR_INTERRUPTS();
+		(void) array_iterate(iterator, &(*elements)[i].value, &(*elements)[i].isnull);
 	}
-	for (int i = 0; i < count && count == nitems; i++)
+	return count;
+}
+
+/* The origin of each element of an array, or of each slice. */
+static Origin *
+find_origins(const NullableDatum *elements, int count, Oid type, int32 typmod, Origin origin,
+			 bool nested)
+{
+	Origin *origins = palloc0(count * sizeof(Origin));
+	JsonbContainer *list = dotnet_list(origin.json);
+	JsonbValue *items;
+	NullableDatum *read;
+	int nitems;
+	int *matches;
+
+	/* An origin with other dimensions has no items of this type. */
+	if (list == NULL || nested != json_is_array(getIthJsonbValueFromContainer(list, 0)))
+		return origins;
+	nitems = json_items(list, 0, &items);
+
+	/* To a jsonb[], a list of lists has one dimension. */
+	if (origin.read == NULL || nested != (ARR_NDIM(DatumGetArrayTypeP(origin.read->value)) > 1) ||
+		take_apart(origin.read->value, &read) != nitems)
 	{
-		if (matches[i] == NULL && !taken[i])
-			matches[i] = &items[i];
+		read = palloc(nitems * sizeof(NullableDatum));
+		for (int i = 0; i < nitems; i++)
+			read[i] = dotnet_read(&items[i], type, typmod);
 	}
-	return matches;
+
+	matches = matching_find(elements, count, read, nitems, type);
+	for (int i = 0; i < count; i++)
+	{
+		if (matches[i] >= 0)
+			origins[i] = (Origin){&items[matches[i]], origin.stored, &read[matches[i]]};
+	}
+	return origins;
 }
 
 static JsonbValue
@@ -162,33 +165,42 @@ write_array(Datum value, Oid type, int32 typmod, Origin origin)
 	ArrayType *array = DatumGetArrayTypeP(value);
 	bool nested = ARR_NDIM(array) > 1;
 	Oid item_type = nested ? type : ARR_ELEMTYPE(array);
-	int count = ARR_NDIM(array) > 0 ? ARR_DIMS(array)[0] : 0;
-	ArrayIterator iterator = array_create_iterator(array, nested ? ARR_NDIM(array) - 1 : 0, NULL);
-	NullableDatum *elements = palloc(count * sizeof(NullableDatum));
+	NullableDatum *elements;
+	int count = take_apart(PointerGetDatum(array), &elements);
+	Origin *origins = find_origins(elements, count, item_type, typmod, origin, nested);
 	JsonbValue *items = palloc(count * sizeof(JsonbValue));
-	JsonbContainer *list = dotnet_list(origin.json);
-	const JsonbValue **matches;
 
-	/* An origin with other dimensions has no items of this type. */
-	if (list != NULL && nested != json_is_array(getIthJsonbValueFromContainer(list, 0)))
-		list = NULL;
 	for (int i = 0; i < count; i++)
-		(void) array_iterate(iterator, &elements[i].value, &elements[i].isnull);
-	matches = match_items(elements, count, item_type, typmod, list);
-	for (int i = 0; i < count; i++)
-		items[i] =
-			dotnet_write(elements[i], item_type, typmod, (Origin){matches[i], origin.stored});
+		items[i] = dotnet_write(elements[i], item_type, typmod, origins[i]);
 	return json_root(json_make_array(items, count));
+}
+
+/* A row's fields. */
+static NullableDatum *
+deform(Datum value, TupleDesc desc)
+{
+	HeapTupleHeader row = DatumGetHeapTupleHeader(value);
+	HeapTupleData tuple = {.t_len = HeapTupleHeaderGetDatumLength(row), .t_data = row};
+	NullableDatum *fields = palloc(desc->natts * sizeof(NullableDatum));
+	Datum *values = palloc(desc->natts * sizeof(Datum));
+	bool *nulls = palloc(desc->natts * sizeof(bool));
+
+	heap_deform_tuple(&tuple, desc, values, nulls);
+	for (int i = 0; i < desc->natts; i++)
+		fields[i] = (NullableDatum){values[i], nulls[i]};
+	return fields;
 }
 
 static JsonbValue
 write_composite(Datum value, Origin origin)
 {
 	HeapTupleHeader row = DatumGetHeapTupleHeader(value);
-	HeapTupleData tuple = {.t_len = HeapTupleHeaderGetDatumLength(row), .t_data = row};
 	TupleDesc desc =
 		lookup_rowtype_tupdesc_copy(HeapTupleHeaderGetTypeId(row), HeapTupleHeaderGetTypMod(row));
 	JsonbContainer *object = json_is_object(origin.json) ? origin.json->val.binary.data : NULL;
+	NullableDatum *fields = deform(PointerGetDatum(row), desc);
+	NullableDatum *read =
+		object != NULL && origin.read != NULL ? deform(origin.read->value, desc) : NULL;
 	JsonbPair *pairs = palloc(desc->natts * sizeof(JsonbPair));
 	Jsonb *result;
 	int count = 0;
@@ -198,13 +210,10 @@ write_composite(Datum value, Origin origin)
 		Form_pg_attribute field = TupleDescAttr(desc, i);
 		const char *name = NameStr(field->attname);
 		JsonbValue buffer;
-		Origin part = {object != NULL ? json_member(object, name, &buffer) : NULL, origin.stored};
-		NullableDatum datum;
+		Origin part = {object != NULL ? json_member(object, name, &buffer) : NULL, origin.stored,
+					   read != NULL ? &read[i] : NULL};
 
-		if (field->attisdropped)
-			continue;
-		datum.value = heap_getattr(&tuple, i + 1, desc, &datum.isnull);
-		if (datum.isnull && object != NULL && part.json == NULL)
+		if (field->attisdropped || (fields[i].isnull && object != NULL && part.json == NULL))
 			continue;
 		for (int other = 0; other < count && desc->tdtypeid == RECORDOID; other++)
 		{
@@ -213,7 +222,7 @@ write_composite(Datum value, Origin origin)
 						errmsg("the row has two columns named \"%s\"", name));
 		}
 		pairs[count].key = json_text(name);
-		pairs[count++].value = dotnet_write(datum, field->atttypid, field->atttypmod, part);
+		pairs[count++].value = dotnet_write(fields[i], field->atttypid, field->atttypmod, part);
 	}
 	result = json_set_members(object, pairs, count);
 	return json_root(result);
@@ -248,6 +257,7 @@ is_dotnet_spelling(const JsonbValue *json, Oid type)
 JsonbValue
 dotnet_write(NullableDatum value, Oid type, int32 typmod, Origin origin)
 {
+	NullableDatum read;
 	Oid base;
 	Oid output;
 	bool is_varlena;
@@ -257,9 +267,14 @@ dotnet_write(NullableDatum value, Oid type, int32 typmod, Origin origin)
 	if (value.isnull)
 		return (JsonbValue){.type = jbvNull};
 	base = type < FirstGenbkiObjectId ? type : getBaseTypeAndTypmod(type, &typmod);
-	if (origin.json != NULL && (origin.stored || is_dotnet_spelling(origin.json, base)) &&
-		is_same(value, dotnet_read(origin.json, base, typmod), base))
-		return *origin.json;
+	if (origin.json != NULL && (origin.stored || is_dotnet_spelling(origin.json, base)))
+	{
+		/* It is handed down, or each level of a nested value would read all below it again. */
+		read = origin.read != NULL ? *origin.read : dotnet_read(origin.json, base, typmod);
+		origin.read = &read;
+		if (matching_is_same(value, read, base))
+			return *origin.json;
+	}
 
 	switch (base)
 	{

@@ -5,7 +5,8 @@
  * The type that an event ends up with is known without running anything, so the
  * reader selects by that.  The payloads change just before a chunk is applied,
  * where an error is put down to its event like a rule's.  Each upcaster takes all
- * its events of the chunk in one go, since changing the role is what costs most.
+ * its events of the chunk in one go, since changing the role and compiling cost
+ * most.  So the events that are furthest from the end of their chain go first.
  */
 #include "postgres.h"
 
@@ -81,14 +82,32 @@ report_upcaster(void *label)
 	errcontext("%s", (char *) label);
 }
 
+/* Frees what an earlier upcaster made, so that a chain needs no more memory than one link. */
+static void
+replace_payload(Upcast *upcast, int index, Datum data)
+{
+	MemoryContext caller = MemoryContextSwitchTo(upcast->context);
+	Event *event = &upcast->events[index];
+	Datum former = event->values[EVENT_DATA];
+
+	event->values[EVENT_DATA] = PointerGetDatum(PG_DETOAST_DATUM_COPY(data));
+	event->nulls[EVENT_DATA] = false;
+	if (former != upcast->stored[index].values[EVENT_DATA])
+		pfree(DatumGetPointer(former));
+	MemoryContextSwitchTo(caller);
+}
+
 static void
 change_payloads(Applier *applier, Upcast *upcast, const Upcaster *upcaster,
 				const Upcaster **pending)
 {
 	ErrorContextCallback callback = {error_context_stack, report_upcaster, NULL};
+	MemoryContext context = AllocSetContextCreate(upcast->context, "projection_daemon upcaster",
+												  ALLOCSET_DEFAULT_SIZES);
 	Evaluator *evaluator;
 	Run run;
 
+	MemoryContextSwitchTo(context);
 	enter(&run, applier->projection->store, upcaster);
 	callback.arg = run.label;
 	error_context_stack = &callback;
@@ -112,12 +131,33 @@ change_payloads(Applier *applier, Upcast *upcast, const Upcaster *upcaster,
 				errmsg("the upcaster's data is NULL"),
 				errhint(
 					"jsonb_set() and || give NULL if an argument is NULL, as a missing key is."));
-		event->values[EVENT_DATA] = PointerGetDatum(PG_DETOAST_DATUM_COPY(data));
-		event->nulls[EVENT_DATA] = false;
+		replace_payload(upcast, i, data);
 	}
 	expression_end(evaluator);
 	error_context_stack = callback.previous;
 	role_leave(&run.role);
+	MemoryContextSwitchTo(upcast->context);
+	MemoryContextDelete(context);
+}
+
+/* Takes the events that wait for the same upcaster as the first one a step further. */
+static void
+run_upcaster(Applier *applier, Upcast *upcast, const Upcaster **pending, int *steps, int first)
+{
+	const Upcaster *upcaster = pending[first];
+	Datum type = CStringGetTextDatum(upcaster->to_type);
+
+	applier_set_current(applier, &upcast->events[first], 1);
+	if (upcaster->data != NULL)
+		change_payloads(applier, upcast, upcaster, pending);
+	for (int i = first; i < upcast->count; i++)
+	{
+		if (pending[i] != upcaster)
+			continue;
+		upcast->events[i].values[EVENT_TYPE] = type;
+		pending[i] = upcaster->next;
+		steps[i]--;
+	}
 }
 
 /*
@@ -129,6 +169,8 @@ upcast_begin(Applier *applier, Event *events, int count)
 {
 	const Store *store = applier->projection->store;
 	const Upcaster **pending;
+	int *steps; /* that each event has yet to take */
+	int most = 0;
 	MemoryContext caller;
 	Upcast *upcast;
 
@@ -141,31 +183,25 @@ upcast_begin(Applier *applier, Event *events, int count)
 	memcpy(upcast->stored, events, count * sizeof(Event));
 
 	pending = palloc(count * sizeof(Upcaster *));
+	steps = palloc0(count * sizeof(int));
 	for (int i = 0; i < count; i++)
 	{
 		text *type = DatumGetTextPP(events[i].values[EVENT_TYPE]);
 
+		CHECK_FOR_INTERRUPTS();
 		pending[i] = upcasters_find(store, VARDATA_ANY(type), VARSIZE_ANY_EXHDR(type));
+		for (const Upcaster *step = pending[i]; step != NULL; step = step->next)
+			steps[i]++;
+		most = Max(most, steps[i]);
 	}
 
-	for (int first = 0; first < count; first++)
+	for (; most > 0; most--)
 	{
-		while (pending[first] != NULL)
+		for (int first = 0; first < count; first++)
 		{
-			const Upcaster *upcaster = pending[first];
-			Datum type = CStringGetTextDatum(upcaster->to_type);
-
 			CHECK_FOR_INTERRUPTS();
-			applier_set_current(applier, &events[first], 1);
-			if (upcaster->data != NULL)
-				change_payloads(applier, upcast, upcaster, pending);
-			for (int i = first; i < count; i++)
-			{
-				if (pending[i] != upcaster)
-					continue;
-				events[i].values[EVENT_TYPE] = type;
-				pending[i] = upcaster->next;
-			}
+			if (steps[first] == most)
+				run_upcaster(applier, upcast, pending, steps, first);
 		}
 	}
 	applier_set_current(applier, NULL, 0);

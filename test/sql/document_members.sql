@@ -61,6 +61,14 @@ SELECT create_document_projection('Bytes', members => '"B" bytea, "N" int', paus
 SELECT append('bytes', 'sent', '{"B": "AP8="}');
 SELECT "row" FROM preview('Bytes', 'bytes');
 
+-- Equal elements keep their own spellings: each takes the next after the previous match, or else the first.
+SELECT create_document_projection('Twins', members => '"T" time[], "J" jsonb[]', paused => true, rules => $${
+	"sent": "T = e.data->'T', J = e.data->'J'",
+	"moved": "T = ARRAY[T[2], T[1], T[1], T[1], T[1]], J = ARRAY[ARRAY[J[2], J[1]], ARRAY[J[1], J[1]]]"}$$);
+SELECT append('twins', 'sent', '{"T": ["01:00:00.0000001", "02:00:00", "01:00:00.0000002", "01:00:00.0000003"], "J": [[1], [2]]}');
+SELECT append('twins', 'moved', '{}');
+SELECT "row" FROM preview('Twins', 'twins');
+
 -- The list can be replaced.  A name that differs from the stored one only by case is reported.
 SELECT create_document_projection('Trip', members => '"Paid" boolean DEFAULT false, Nights int', rules => '{"paid": "nights = 1"}') :refused
 SELECT create_document_projection('Trip', members => '"Paid" boolean DEFAULT false, Nights int', rules => '{"paid": "nights = 1"}',

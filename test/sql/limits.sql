@@ -49,6 +49,59 @@ SELECT count(*) FROM es.mt_doc_fan;
 TABLE letters;
 SELECT discard_dead_letters('Fan');
 
+-- Members: their number and length, and the names and types that go with them.
+CREATE FUNCTION members(n integer) RETURNS text LANGUAGE sql
+RETURN (SELECT string_agg(format('m%s date DEFAULT ''2020-01-01''', i), ',') FROM generate_series(1, n) i);
+SELECT create_document_projection('Wide', members => members(1600), rules => '{"wide": "m1600 = m1 + 1"}',
+								  id_member => repeat('é', 250), version_member => repeat('v', 500), paused => true);
+SELECT append('w', 'wide', '{}', 'a');
+CALL catch_up('Wide');
+SELECT data->'m1600', data->repeat('é', 250), (SELECT count(*) FROM jsonb_object_keys(data)) FROM es.mt_doc_wide;
+SELECT create_document_projection('Over', members => members(1601), rules => '{"a": "m1 = m1"}') :refused
+SELECT create_document_projection('Over', members => rpad('a int', 1024 * 1024 + 1), rules => '{"a": "a = 1"}') :refused
+SELECT create_document_projection('Over', 'empty', id_member => repeat('é', 250) || 'x') :refused
+SELECT create_document_projection('Over', 'empty', version_member => repeat('v', 501)) :refused
+SELECT create_document_projection('Ends', 'empty', delete_on => types(1000), paused => true);
+SELECT create_document_projection('Over', 'empty', delete_on => types(1001)) :refused
+SELECT verify('Wide', rules => rpad('{"a": "m1 = m1"}', 1024 * 1024 + 1)) :refused
+
+-- A value is nested as deeply as the stack allows, and an array has six dimensions.
+\set VERBOSITY terse
+SELECT from_dotnet('[[[[[[1]]]]]]', NULL::int[]);
+SELECT from_dotnet('[[[[[[[1]]]]]]]', NULL::int[]) :refused
+SELECT (repeat('[', 2000) || repeat(']', 2000))::jsonb AS deep INTO nested;
+SELECT length(list_upsert('[]', 'K', jsonb_build_object('K', 1, 'Deep', deep))::text) FROM nested;
+SET max_stack_depth = '100kB';
+SELECT from_dotnet(deep, NULL::int[]) FROM nested :refused
+RESET max_stack_depth;
+\set VERBOSITY default
+
+-- Composites and mapped tables.
+SELECT create_composite('Over', types(1001)) :refused
+SELECT create_composite(repeat('é', 100) || 'x', '{Wide}') :refused
+CREATE TABLE outbox (id serial PRIMARY KEY);
+SELECT attach_table('outbox', rpad('seq_id = id', 9997), 'true') :refused
+SELECT attach_table('outbox', 'seq_id = id', name => repeat('n', 64)) :refused
+SELECT attach_table('outbox', rpad('seq_id = id', 9996), 'true', name => repeat('n', 63));
+SELECT detach_store(repeat('n', 63));
+
+-- Upcasters.  Events enter the longest chain at different links, and each link counts once.
+CALL quick_store('chain');
+SELECT create_upcaster(repeat('é', 501), 'b', store => 'chain') :refused
+SELECT create_upcaster('a', repeat('é', 501), store => 'chain') :refused
+SELECT create_upcaster('a', 'b', rpad('e.data', 1024 * 1024 + 1), store => 'chain') :refused
+SELECT create_upcaster('v999', repeat('é', 500), rpad('e.data', 1024 * 1024), store => 'chain');
+SELECT count(create_upcaster('v' || i - 1, 'v' || i, 'to_jsonb(e.data::int + 1)', store => 'chain'))
+FROM generate_series(1, 999) i;
+SELECT create_upcaster('a', 'b', store => 'chain') :refused
+CREATE TABLE links (id text PRIMARY KEY, n integer);
+SELECT create_table_projection('Links', 'links', jsonb_build_object(repeat('é', 500), 'n = e.data::int'),
+							   store => 'chain', paused => true);
+SELECT count(append(type, type, '0', store => 'chain')) FROM unnest('{v999,v500,v0,v998}'::text[]) type;
+CALL catch_up('Links', store => 'chain');
+TABLE links ORDER BY n;
+SELECT detach_store('chain');
+
 -- A large payload is applied.  The error text that is kept of it is cut short.
 CREATE TABLE sizes (id text PRIMARY KEY, n integer);
 SELECT create_table_projection('Sizes', 'sizes', paused => true,
