@@ -25,6 +25,20 @@ FROM projection_definition d, unnest(d.tables) owned, to_regclass(owned) root,
 	JOIN pg_class c ON c.oid = parts.relid JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind = 'p' OR pg_relation_size(c.oid) > 0;
 
+CREATE TABLE shard_parked (
+	store text COLLATE "C",
+	tenant text COLLATE "C",
+	projection text COLLATE "C",
+	behind bigint,
+	seq_id bigint,
+	event_tenant text,
+	keys bigint[],
+	PRIMARY KEY (store, tenant, projection, behind, seq_id)
+);
+CREATE INDEX shard_parked_holders ON shard_parked (store, tenant, projection) WHERE keys IS NOT NULL;
+COMMENT ON TABLE shard_parked IS 'private: dead letters that hold keys, and the events that wait behind them';
+SELECT pg_catalog.pg_extension_config_dump('shard_parked', '');
+
 CREATE TABLE store_source (
 	store text COLLATE "C" PRIMARY KEY,
 	replica boolean NOT NULL,
@@ -295,5 +309,10 @@ GRANT SELECT ON upcasters TO PUBLIC;
 
 CALL extend_functions('^list_stores$', NULL, 'kind text, events text, columns text, filter text, replica boolean');
 CREATE OR REPLACE VIEW stores AS SELECT * FROM list_stores();
+
+CALL extend_functions('^list_shards$', NULL, 'parked bigint');
+CREATE OR REPLACE VIEW shards AS SELECT * FROM list_shards();
+CALL extend_functions('^list_dead_letters$', NULL, 'waiting bigint');
+CREATE OR REPLACE VIEW dead_letters AS SELECT * FROM list_dead_letters();
 
 DROP PROCEDURE extend_functions;

@@ -181,6 +181,20 @@ SELECT pg_catalog.pg_extension_config_dump('shard_hole', '');
 SELECT pg_catalog.pg_extension_config_dump('shard_skip', '');
 SELECT pg_catalog.pg_extension_config_dump('table_note', 'WHERE lost');
 
+CREATE TABLE shard_parked (
+	store text COLLATE "C",
+	tenant text COLLATE "C",
+	projection text COLLATE "C",
+	behind bigint,
+	seq_id bigint,
+	event_tenant text,
+	keys bigint[],
+	PRIMARY KEY (store, tenant, projection, behind, seq_id)
+);
+CREATE INDEX shard_parked_holders ON shard_parked (store, tenant, projection) WHERE keys IS NOT NULL;
+COMMENT ON TABLE shard_parked IS 'private: dead letters that hold keys, and the events that wait behind them';
+SELECT pg_catalog.pg_extension_config_dump('shard_parked', '');
+
 CREATE TABLE store_source (
 	store text COLLATE "C" PRIMARY KEY,
 	replica boolean NOT NULL,
@@ -684,7 +698,7 @@ RETURNS TABLE (
 	running_on_node integer, heartbeat timestamptz, pid integer, pause_reason text,
 	failed_seq_id bigint, sqlstate text, next_retry_at timestamptz, waiting_for text,
 	dead_letters bigint, events_total bigint, errors_total bigint, rate float8, eta interval,
-	progress float8, last_conflict_at timestamptz)
+	progress float8, last_conflict_at timestamptz, parked bigint)
 LANGUAGE c AS 'MODULE_PATHNAME', 'pd_list_shards';
 COMMENT ON FUNCTION list_shards IS 'private: rows of the shards view';
 
@@ -704,7 +718,8 @@ COMMENT ON VIEW high_water IS 'each high-water mark, and what holds it';
 CREATE FUNCTION list_dead_letters()
 RETURNS TABLE (
 	id uuid, store text, projection text, version integer, tenant text, seq_id bigint,
-	event_type text, stream_id text, sqlstate text, message text, context text, failed_at timestamptz)
+	event_type text, stream_id text, sqlstate text, message text, context text, failed_at timestamptz,
+	waiting bigint)
 LANGUAGE c AS 'MODULE_PATHNAME', 'pd_list_dead_letters';
 COMMENT ON FUNCTION list_dead_letters IS 'private: rows of the dead_letters view';
 

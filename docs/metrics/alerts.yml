@@ -31,6 +31,15 @@ groups:
           summary: '{{ $labels.projection }} has {{ $value }} dead letters'
           description: Read projection_daemon.dead_letters, then retry or discard them.
 
+      - alert: ProjectionEventsParked
+        expr: sql_projection_daemon_parking{col="waiting"} > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $value }} events of {{ $labels.projection }} wait behind dead letters'
+          description: Their rows are out of date until the letters are retried or discarded.
+
       - alert: ProjectionMarkHeld
         expr: sql_projection_daemon_high_water{col="blocked_seconds"} > 60
         for: 1m

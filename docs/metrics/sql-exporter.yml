@@ -28,6 +28,7 @@ jobs:
           - stopped
           - rebuilding
           - dead_letters
+          - parked
           - events_total
           - errors_total
           - node
@@ -43,10 +44,23 @@ jobs:
                  (agent_status = 'Stopped' IS TRUE)::int::float8 AS stopped,
                  (mode = 'rebuilding' IS TRUE)::int::float8 AS rebuilding,
                  coalesce(dead_letters, 0)::float8 AS dead_letters,
+                 coalesce(parked, 0)::float8 AS parked,
                  coalesce(events_total, 0)::float8 AS events_total,
                  coalesce(errors_total, 0)::float8 AS errors_total,
                  coalesce(running_on_node, 0)::float8 AS node
           FROM (SELECT) AS one_row LEFT JOIN projection_daemon.shards ON true
+
+      - name: projection_daemon_parking
+        help: The events that wait behind each projection's dead letters.
+        labels: [store, projection, version]
+        values: [waiting]
+        query: |
+          SELECT coalesce(store, '') AS store,
+                 coalesce(projection, '') AS projection,
+                 coalesce(version::text, '') AS version,
+                 coalesce(sum(waiting), 0)::float8 AS waiting
+          FROM (SELECT) AS one_row LEFT JOIN projection_daemon.dead_letters ON true
+          GROUP BY 1, 2, 3
 
       - name: projection_daemon_high_water
         help: Each high-water mark, and for how long it has been held.

@@ -24,6 +24,7 @@
 #include "catalog/losses.h"
 #include "catalog/skips.h"
 #include "store/reader.h"
+#include "agent/parking.h"
 
 #define MAX_BATCH_EVENTS 1000000
 #define BATCH_DURATION MSECS(500)
@@ -51,6 +52,7 @@ typedef struct ApplyState
 	BatchPlan *plan;
 	const BatchOptions *options;
 	Applier *applier;
+	Parking *parking; /* NULL unless the projection parks */
 	Applied result;
 	bool over; /* the batch is to end */
 
@@ -73,7 +75,8 @@ typedef struct Attempt
 	Reader *reader;
 	const Event *chunk;
 	int64 before_chunk; /* events of earlier chunks */
-	int64 count;		/* events handed to the applier */
+	int64 count;		/* events read */
+	int64 parked;		/* those of them that have to wait */
 	int64 first_seq_id;
 } Attempt;
 
@@ -109,6 +112,40 @@ is_time_up(ApplyState *state, TimestampTz now)
 	return state->options->should_yield != NULL && state->options->should_yield(elapsed);
 }
 
+/* Reads on, or from the next of the released events. */
+static int
+read_chunk(Attempt *attempt, Event **events)
+{
+	const ApplyState *state = attempt->state;
+	Reader *reader = attempt->reader;
+
+	if (attempt->cursor->kind == CURSOR_RELEASE)
+	{
+		SeqRange run = parking_next_released(state->parking, reader->position);
+
+		reader_seek(reader, run.first - 1, run.last);
+	}
+	return reader_read(reader, (int) Min(state->chunk, attempt->limit - attempt->count), events);
+}
+
+static void
+apply_chunk(Attempt *attempt, Event *events, int count)
+{
+	const ApplyState *state = attempt->state;
+	int kept = count;
+
+	if (attempt->count == 0)
+		attempt->first_seq_id = event_seq_id(&events[0]);
+	attempt->chunk = events;
+	attempt->before_chunk = attempt->count;
+	attempt->count += count;
+	if (state->parking != NULL)
+		kept = parking_sift(state->parking, &events, count);
+	attempt->parked += count - kept;
+	if (kept > 0)
+		state->applier->apply(state->applier, events, kept);
+}
+
 /* Reads and applies an attempt's events, a chunk at a time.  Runs in its subtransaction. */
 static void
 run_attempt(void *arg)
@@ -123,6 +160,8 @@ run_attempt(void *arg)
 
 	selection.tenants = cursor->tenants;
 	selection.excluded = cursor->excluded;
+	if (state->parking != NULL)
+		selection.fields |= parking_fields(state->parking);
 	reader = attempt->reader = reader_open(applier->lane, &selection, state->plan->snapshot);
 	reader->gap_step = cursor->notes_gaps ? state->plan->increment : 0;
 	reader->gaps_after = cursor->gaps_after;
@@ -136,18 +175,10 @@ run_attempt(void *arg)
 	{
 		TimestampTz chunk_started = now;
 		Event *events;
-		int count =
-			reader_read(reader, (int) Min(state->chunk, attempt->limit - attempt->count), &events);
+		int count = read_chunk(attempt, &events);
 
 		if (count > 0)
-		{
-			if (attempt->count == 0)
-				attempt->first_seq_id = event_seq_id(&events[0]);
-			attempt->chunk = events;
-			attempt->before_chunk = attempt->count;
-			attempt->count += count;
-			applier->apply(applier, events, count);
-		}
+			apply_chunk(attempt, events, count);
 
 		now = GetCurrentTimestamp();
 		if (now - chunk_started < CHUNK_DURATION && count == state->chunk)
@@ -168,6 +199,16 @@ run_attempt(void *arg)
 	reader_close(reader);
 }
 
+/* False if the shard is to pause instead.  It may change the letter's message to say why. */
+static bool
+make_letter(ApplyState *state, Letter *letter)
+{
+	if (state->parking != NULL)
+		return parking_settle(state->parking, letter);
+	ledger_write_letter(state->applier->lane->store, letter, false);
+	return true;
+}
+
 /* Pauses before an event that has failed, or makes a dead letter of it.  True for the latter. */
 static bool
 settle_fault(ApplyState *state, const Cursor *cursor, int64 seq_id, const ErrorData *error,
@@ -178,29 +219,42 @@ settle_fault(ApplyState *state, const Cursor *cursor, int64 seq_id, const ErrorD
 	Event *event = reader_fetch(
 		shard->lane, seq_id, FIELD(EVENT_TYPE) | FIELD(EVENT_TENANT_ID) | FIELD(EVENT_STREAM_ID));
 	const char *tenant = event != NULL ? event_text(event, EVENT_TENANT_ID) : shard->lane->tenant;
-	Letter *letter;
+	Letter *letter =
+		letter_new(state->applier->stage->name, state->applier->stage->version, tenant, seq_id);
+	bool goes_on;
 
 	*state->options->seq_id = 0;
-	if (cursor->pause_on_fault || kind != FAILURE_EVENT)
+	letter->stream = event != NULL ? event_text(event, EVENT_STREAM_ID) : NULL;
+	letter_set_error(letter, error);
+	goes_on = !cursor->pause_on_fault && kind == FAILURE_EVENT && make_letter(state, letter);
+	MemoryContextSwitchTo(caller);
+	*state->options->seq_id = 0;
+
+	if (!goes_on)
 	{
-		MemoryContextSwitchTo(caller);
 		state->result.fault = failure_from_error(error, kind, seq_id);
+		state->result.fault.message = pstrdup(letter->message);
 		state->result.fault.event_type = event != NULL ? event_text(event, EVENT_TYPE) : NULL;
 		state->result.fault.tenant = tenant != NULL ? pstrdup(tenant) : NULL;
 		state->over = true;
 		return false;
 	}
-
-	letter =
-		letter_new(state->applier->stage->name, state->applier->stage->version, tenant, seq_id);
-	letter->stream = event != NULL ? event_text(event, EVENT_STREAM_ID) : NULL;
-	letter_set_error(letter, error);
-	ledger_write_letter(shard->lane->store, letter, false);
-	MemoryContextSwitchTo(caller);
 	state->result.letters++;
 	state->attempt_limit = Max(state->since_fault, 1);
 	state->since_fault = 0;
 	return true;
+}
+
+/* The place among an attempt's events of the one in hand, which may be a copy, or -1. */
+static int64
+find_culprit(const Attempt *attempt, const Event *current)
+{
+	for (int64 i = 0; i < attempt->count - attempt->before_chunk; i++)
+	{
+		if (event_seq_id(&attempt->chunk[i]) == event_seq_id(current))
+			return attempt->before_chunk + i;
+	}
+	return -1;
 }
 
 /* If the error came from making an event of a row, counts that as handed over, and as the last. */
@@ -237,7 +291,7 @@ try_attempt(ApplyState *state, Cursor *cursor, int64 upto, MemoryContext scratch
 	if (error == NULL)
 	{
 		plan_move_cursor(cursor, attempt.reader->position, attempt.reader->gaps);
-		state->result.events += attempt.count;
+		state->result.events += attempt.count - attempt.parked;
 		state->since_fault += attempt.count;
 		state->bytes += attempt.reader->bytes_read;
 		state->subtransactions++;
@@ -260,8 +314,8 @@ try_attempt(ApplyState *state, Cursor *cursor, int64 upto, MemoryContext scratch
 	state->over = false;
 	if (unreadable)
 		culprit = attempt.count - 1;
-	else if (applier->ncurrent == 1)
-		culprit = attempt.before_chunk + (applier->current - attempt.chunk);
+	else if (applier->ncurrent == 1 && culprit != 0)
+		culprit = find_culprit(&attempt, applier->current);
 	if (culprit != 0)
 	{
 		state->suspects = culprit > 0 ? culprit + 1 : attempt.count;
@@ -287,7 +341,7 @@ apply_cursor(ApplyState *state, Cursor *cursor)
 												  ALLOCSET_DEFAULT_SIZES);
 
 	/* Commit what precedes an event that ended a whole batch, in case it does so again. */
-	if (failed_before - 1 > start && failed_before <= upto)
+	if (failed_before - 1 > start && failed_before <= upto && cursor->kind != CURSOR_RELEASE)
 	{
 		upto = failed_before - 1;
 		state->result.short_of_retry = true;
@@ -330,6 +384,10 @@ apply_cursors(void *arg)
 	{
 		applier->seq_id = state->options->seq_id;
 		state->chunk = start_small ? 1 : applier->first_chunk;
+		if (shard->projection->on_error == ON_ERROR_PARK && state->plan->cursors != NIL)
+			state->parking = parking_open(shard, applier, state->plan->released);
+		if (state->plan->released != NIL)
+			applier->selection.include_archived = applier->retrying = true;
 		losses_watch(shard->projection, true);
 		state->result.started = GetCurrentTimestamp();
 		foreach_ptr(Cursor, cursor, state->plan->cursors)

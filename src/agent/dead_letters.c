@@ -142,6 +142,20 @@ dead_letters_in_ranges(List *letters, List *ranges)
 	return found;
 }
 
+/* All of the letters or, given an id, that one. */
+List *
+dead_letters_with_id(List *letters, const pg_uuid_t *id)
+{
+	if (id == NULL)
+		return letters;
+	foreach_ptr(Letter, letter, letters)
+	{
+		if (memcmp(&letter->id, id, sizeof(pg_uuid_t)) == 0)
+			return list_make1(letter);
+	}
+	return NIL;
+}
+
 /* Returns how many of them were still there. */
 int64
 dead_letters_delete(const Projection *projection, List *letters)

@@ -21,6 +21,7 @@
 #include "catalog/losses.h"
 #include "catalog/skips.h"
 #include "store/reader.h"
+#include "catalog/parked.h"
 
 /* How long one call of an applier may keep the others waiting. */
 #define LIVE_PATIENCE MSECS(25)
@@ -227,7 +228,9 @@ choose_takers(BatchGroup *group, List *planned)
 		if (batch->passed || batch->plan.cursors == NIL)
 			continue;
 		if (member->projection->batch_size > 0 || member->projection->kind == KIND_COMPOSITE ||
-			cursor_of(member)->kind < CURSOR_REPLAY)
+			cursor_of(member)->kind < CURSOR_REPLAY ||
+			(member->projection->on_error == ON_ERROR_PARK &&
+			 parked_any(member->projection, group->lane)))
 			member->batch.outcome = BATCH_ALONE;
 		else if (batch->mark.value - cursor_of(member)->position > CAUGHT_UP)
 			behind = lappend(behind, member);

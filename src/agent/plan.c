@@ -122,11 +122,16 @@ static Cursor *
 add_cursor(BatchPlan *plan, CursorKind kind, int64 position, int64 upto)
 {
 	const Shard *shard = plan->shard;
+	OnError on_error = shard->projection->on_error;
 	Cursor *cursor = palloc(sizeof(Cursor));
 
 	*cursor = (Cursor){.kind = kind, .position = position, .upto = upto, .excluded = plan->skips};
-	cursor->pause_on_fault = shard->projection->on_error == ON_ERROR_PAUSE ||
-							 kind == CURSOR_TENANTS || (kind == CURSOR_REPLAY && shard->rebuilding);
+
+	/* A rebuild makes no letter that later events would be applied past. */
+	cursor->pause_on_fault =
+		on_error == ON_ERROR_PAUSE ||
+		(on_error == ON_ERROR_DEAD_LETTER &&
+		 (kind == CURSOR_TENANTS || (kind == CURSOR_REPLAY && shard->rebuilding)));
 	if (kind == CURSOR_REPLAY || kind == CURSOR_LIVE)
 	{
 		/* Where tenants share a sequence, most gaps are the others' events. */

@@ -7,12 +7,13 @@
 
 #include "catalog/shard.h"
 
-/* In the order in which a batch takes them. */
 /* A shard that is no further behind than this many numbers counts as caught up. */
 #define CAUGHT_UP 20000
 
+/* In the order in which a batch takes them. */
 typedef enum CursorKind
 {
+	CURSOR_RELEASE, /* over the plan's released events alone; no batch has one */
 	CURSOR_TENANTS, /* over the events of tenants that are rebuilt, while the position stands */
 	CURSOR_HOLE,	/* over a hole in which a late event has landed */
 	CURSOR_REPLAY,	/* from the position, over events that have been applied before */
@@ -44,6 +45,7 @@ typedef struct BatchPlan
 		snapshot; /* one for all, or a late event could be missed while its successor is seen */
 	List *holes;
 	List *skips;
+	List *released; /* see parking.h */
 	List *cursors;	/* each starts only once those before it have ended */
 	bool held_back; /* by a projection that it runs after */
 } BatchPlan;

@@ -20,6 +20,7 @@
 #include "catalog/marks.h"
 #include "catalog/rebuilds.h"
 #include "catalog/skips.h"
+#include "catalog/parked.h"
 
 static void
 log_failure(const Shard *shard, const Failure *failure)
@@ -139,13 +140,21 @@ publish_failure(void *arg)
 			0);
 }
 
+/* What lies above a new floor will be read again. */
+static void
+forget_above(const Shard *shard, int64 floor)
+{
+	holes_forget_above(shard, floor);
+	parked_forget(shard, list_make1(event_range(floor + 1, PG_INT64_MAX)));
+}
+
 /* An operator's new position, from which the shard goes on as if nothing had failed. */
 static void
 set_position(Shard *shard, int64 floor)
 {
 	clear_failure(shard, false);
 	shard_revalidate(shard);
-	holes_forget_above(shard, floor);
+	forget_above(shard, floor);
 	shard->replay_seq_id = Min(shard->replay_seq_id, floor);
 	shard->conflict_at = 0;
 	publish(shard, LEDGER_SET, floor);
@@ -160,7 +169,7 @@ follow_move(Shard *shard)
 
 	if (shard->position != shard->published && shard->has_entry)
 		shard->conflict_at = GetCurrentTimestamp();
-	holes_forget_above(shard, position);
+	forget_above(shard, position);
 	shard->replay_until = Min(shard->replay_until, shard->valid_until);
 	shard->replay_seq_id = Min(shard->replay_seq_id, position);
 	shard_revalidate(shard);
@@ -286,6 +295,7 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 				Min(Max(shard->replay_until, shard_applied_upto(shard)), shard->valid_until);
 			shard->rebuilding = shard->replay_until > transition->position;
 			shard->replay_tenants = NIL;
+			parked_forget(shard, list_make1(event_range(0, transition->position)));
 			set_position(shard, transition->position);
 			return;
 		case ON_HAND_BACK:
@@ -322,6 +332,7 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 		case ON_REBUILD_TENANTS:
 			shard->replay_tenants = transition->replay_tenants;
 			shard->replay_seq_id = transition->replay_seq_id;
+			parked_forget_tenants(shard, shard->replay_tenants);
 			clear_failure(shard, false);
 			break;
 	}

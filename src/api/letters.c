@@ -14,6 +14,8 @@
 #include "control/rights.h"
 #include "store/ledger.h"
 #include "store/reader.h"
+#include "control/discard.h"
+#include "catalog/parked.h"
 
 PG_FUNCTION_INFO_V1(pd_retry_dead_letters);
 PG_FUNCTION_INFO_V1(pd_discard_dead_letters);
@@ -53,21 +55,18 @@ pd_discard_dead_letters(PG_FUNCTION_ARGS)
 	Choice choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_LOCK |
 											 (stream == NULL ? CHOOSE_PAST_TENANT : 0));
 
-	PG_RETURN_INT64(retry_discard(&choice, args_uuid(&args, "id"), stream));
+	/* It applies the events that waited. */
+	if (choice.projection->on_error == ON_ERROR_PARK)
+		args_require_read_committed(&args);
+	PG_RETURN_INT64(discard_letters(&choice, args_uuid(&args, "id"), stream));
 }
 
-static Event *
-fetch_event(Store *store, const Letter *letter)
+static Lane *
+find_lane(Store *store, const Letter *letter)
 {
-	Lane *lane = NULL;
-
 	if (!store_is_partitioned(store))
-		lane = lane_find(store, NULL);
-	else if (letter->tenant != NULL)
-		lane = lane_find(store, letter->tenant);
-	if (lane == NULL || lane->problem != NULL)
-		return NULL;
-	return reader_fetch(lane, letter->seq_id, FIELD(EVENT_TYPE) | FIELD(EVENT_STREAM_ID));
+		return lane_find(store, NULL);
+	return letter->tenant != NULL ? lane_find(store, letter->tenant) : NULL;
 }
 
 /* A monitor sees that there is a letter, but nothing that could hold an event's data. */
@@ -77,11 +76,17 @@ return_letter(FunctionCallInfo fcinfo, Store *store, List *projections, const Le
 	Projection *owner = dead_letters_owner(projections, letter);
 	bool controls =
 		owner != NULL ? rights_may_control(owner) : store_is_owned_by(store, GetUserId());
-	Event *event;
+	Event *event = NULL;
+	int64 waiting = 0;
+	Lane *lane;
 
 	if (!controls && !rights_may_monitor())
 		return;
-	event = fetch_event(store, letter);
+	lane = find_lane(store, letter);
+	if (lane != NULL && lane->problem == NULL)
+		event = reader_fetch(lane, letter->seq_id, FIELD(EVENT_TYPE) | FIELD(EVENT_STREAM_ID));
+	if (lane != NULL && owner != NULL)
+		waiting = parked_count_behind(projection_runner(owner), lane, letter->seq_id);
 	args_return_row(
 		fcinfo,
 		VALUES(value_uuid(&letter->id), value_text(store->name),
@@ -92,7 +97,8 @@ return_letter(FunctionCallInfo fcinfo, Store *store, List *projections, const Le
 			   value_if(controls, value_text(event != NULL ? event_text(event, EVENT_STREAM_ID)
 														   : letter->stream)),
 			   value_text(letter->sqlstate), value_text(controls ? letter->message : NULL),
-			   value_text(controls ? letter->context : NULL), value_time(letter->failed_at)));
+			   value_text(controls ? letter->context : NULL), value_time(letter->failed_at),
+			   value_int8(waiting)));
 }
 
 Datum

@@ -160,7 +160,8 @@ return_shard_as(const Projection *projection, const ShardReport *report, Functio
 			   value_int8(counts ? shard->events_total : 0),
 			   value_int8(counts ? shard->errors_total : 0),
 			   value_if(shard->rate > 0, value_float8(shard->rate)), time_left(report),
-			   rebuild_progress(report), value_time(shard->conflict_at)));
+			   rebuild_progress(report), value_time(shard->conflict_at),
+			   value_int8(counts ? report->parked : 0)));
 }
 
 /* A composite's members show its state and position.  What is counted stands once, in its own row. */

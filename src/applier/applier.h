@@ -8,6 +8,7 @@
 #include "catalog/projection.h"
 #include "store/ledger.h"
 #include "store/selection.h"
+#include "applier/keys.h"
 
 /*
  * For an applier that writes after each event.  The versions of a row that one
@@ -16,6 +17,13 @@
 #define MAX_SINGLY_WRITTEN_EVENTS 256
 
 typedef struct Applier Applier;
+
+typedef struct KeyVisitor
+{
+	KeyList *list;
+	void (*event_done)(void *arg); /* called once an event's keys are in the list; may be unset */
+	void *arg;
+} KeyVisitor;
 
 /*
  * An attempt is begin, apply for each chunk, and finish, all as the projection's
@@ -38,6 +46,10 @@ struct Applier
 
 	/* A second opinion on an error whose SQLSTATE puts it down to the event. */
 	FailureKind (*blame)(const Applier *self, const ErrorData *error);
+
+	/* What each event concerns, which may raise an error.  Unset where that is its stream. */
+	void (*list_keys)(Applier *self, const Event *events, int count, const KeyVisitor *visitor);
+	bool merges_tenants; /* the streams of one name are one key */
 
 	const Projection *projection;
 	Lane *lane;

@@ -13,6 +13,7 @@
 
 #include "applier/composite.h"
 #include "store/reader.h"
+#include "base/attempt.h"
 
 typedef struct Stage
 {
@@ -140,6 +141,58 @@ blame(const Applier *applier, const ErrorData *error)
 	return stage->blame != NULL ? stage->blame(stage, error) : FAILURE_EVENT;
 }
 
+typedef struct StageKeys
+{
+	Composite *composite;
+	Applier *stage;
+	int64 seq_id;
+	KeyList *list;
+} StageKeys;
+
+static void
+list_stage_keys(void *arg)
+{
+	StageKeys *keys = arg;
+	Applier *stage = keys->stage;
+	Selection selection = stage->selection;
+	Reader *reader;
+	Event *event;
+
+	selection.include_archived = true;
+	keys->composite->access->enter(stage);
+	reader = reader_open(stage->lane, &selection, InvalidSnapshot);
+	event = reader_read_one(reader, keys->seq_id);
+	if (event != NULL)
+		stage->list_keys(stage, event, 1, &(KeyVisitor){.list = keys->list});
+	reader_close(reader);
+	keys->composite->access->leave(stage);
+}
+
+/*
+ * The stream, and the rows of each stage.  A key that looks into an earlier stage's
+ * table may fail until that stage has had the event, so errors are left to apply().
+ */
+static void
+list_keys(Applier *applier, const Event *events, int count, const KeyVisitor *visitor)
+{
+	Composite *composite = (Composite *) applier;
+
+	for (int e = 0; e < count; e++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		keys_add_stream(visitor->list, applier->lane->store, &events[e], !applier->merges_tenants);
+		for (int i = 0; i < composite->nstages; i++)
+		{
+			StageKeys keys = {composite, composite->stages[i].applier, event_seq_id(&events[e]),
+							  visitor->list};
+
+			if (keys.stage->list_keys != NULL)
+				attempt_rethrow_cancel(attempt_run(list_stage_keys, &keys));
+		}
+		visitor->event_done(visitor->arg);
+	}
+}
+
 /* The caller is the composite's owner.  Each stage runs as its own. */
 Applier *
 composite_open(const Projection *projection, Lane *lane, const StageAccess *access)
@@ -156,6 +209,7 @@ composite_open(const Projection *projection, Lane *lane, const StageAccess *acce
 								.close = close_stages,
 								.classify = classify,
 								.blame = blame,
+								.list_keys = list_keys,
 								.first_chunk = 1,
 								.max_events = MAX_SINGLY_WRITTEN_EVENTS};
 	composite->access = access;
@@ -165,6 +219,7 @@ composite_open(const Projection *projection, Lane *lane, const StageAccess *acce
 			access->open(member, lane);
 
 		composite->base.shared_keys |= stage->shared_keys;
+		composite->base.merges_tenants |= stage->merges_tenants;
 		access->leave(stage);
 	}
 	return &composite->base;

@@ -9,7 +9,7 @@
 
 const char *const projection_kind_words[] = {"subscription", "projection", "table",
 											 "document",	 "composite",  NULL};
-const char *const projection_on_error_words[] = {"dead_letter", "pause", NULL};
+const char *const projection_on_error_words[] = {"dead_letter", "pause", "park", NULL};
 const char *const projection_start_words[] = {
 	"beginning", "present", "inline_to_async", "existing", "existing_or_beginning", NULL};
 
@@ -43,8 +43,8 @@ projection_add_member(Projection *composite, Projection *member)
 	if (member->batch_size > 0 &&
 		(composite->batch_size == 0 || member->batch_size < composite->batch_size))
 		composite->batch_size = member->batch_size;
-	if (member->on_error == ON_ERROR_PAUSE)
-		composite->on_error = ON_ERROR_PAUSE;
+	if (member->on_error != ON_ERROR_DEAD_LETTER && composite->on_error != ON_ERROR_PAUSE)
+		composite->on_error = member->on_error;
 	foreach_ptr(char, identity, member->after)
 	{
 		if (!names_contain(composite->stages, identity) &&

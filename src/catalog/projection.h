@@ -21,7 +21,8 @@ typedef enum ProjectionKind
 typedef enum OnError
 {
 	ON_ERROR_DEAD_LETTER,
-	ON_ERROR_PAUSE
+	ON_ERROR_PAUSE,
+	ON_ERROR_PARK
 } OnError;
 
 typedef enum StartFrom

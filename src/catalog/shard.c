@@ -261,6 +261,8 @@ shard_invalidate(const Lane *lane, int64 valid_until)
 		"WITH holes AS (DELETE FROM projection_daemon.shard_hole"
 		"  WHERE store = $1 AND tenant = $2 AND first_seq_id > $3),"
 		" skips AS (DELETE FROM projection_daemon.shard_skip"
+		"  WHERE store = $1 AND tenant = $2 AND seq_id > $3),"
+		" parked AS (DELETE FROM projection_daemon.shard_parked"
 		"  WHERE store = $1 AND tenant = $2 AND seq_id > $3)"
 		" UPDATE projection_daemon.shard_state SET valid_until = least(valid_until, $3)"
 		" WHERE store = $1 AND tenant = $2",
@@ -282,7 +284,7 @@ shard_revalidate(Shard *shard)
 void
 shard_delete(const Store *store, const Projection *projection, const char *tenant)
 {
-	static const char *const tables[] = {"shard_state", "shard_hole", "shard_skip"};
+	static const char *const tables[] = {"shard_state", "shard_hole", "shard_skip", "shard_parked"};
 
 	for (size_t i = 0; i < lengthof(tables); i++)
 		tables_run(psprintf("DELETE FROM projection_daemon.%s WHERE store = $1%s%s", tables[i],

@@ -25,6 +25,7 @@
 #include "control/rights.h"
 #include "control/validate.h"
 #include "daemon/wake.h"
+#include "catalog/parked.h"
 
 static Projection *
 find_member(const Projection *composite, const char *identity)
@@ -173,7 +174,9 @@ composites_create(Projection *composite, bool rebuild)
 	validate_composite(composite);
 	foreach_ptr(char, identity, composite->stages)
 	{
-		if (dead_letters_read(find_member(composite, identity)) != NIL)
+		Projection *member = find_member(composite, identity);
+
+		if (dead_letters_read(member) != NIL || parked_any(member, NULL))
 			with_letters = lappend(with_letters, identity);
 	}
 	foreach_ptr(Lane, lane, lane_list(composite->store))
@@ -224,7 +227,7 @@ composites_drop(Projection *composite)
 	}
 
 	/* Such an event is missing from every member, and the letter names one. */
-	if (dead_letters_read(composite) != NIL)
+	if (dead_letters_read(composite) != NIL || parked_any(composite, NULL))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("composite \"%s\" has dead letters", composite->name),
 				errhint("Retry or discard them first."));

@@ -226,7 +226,8 @@ findings_conclude(Findings *findings, const Projection *projection)
 				   projection->name, findings->rows, counts[MISSING], counts[EXTRA],
 				   counts[CHANGED], counts[FAILED]),
 			findings->unapplied > 0
-				? errdetail("Dead letters, whose events are left out: " INT64_FORMAT ".",
+				? errdetail("Events that are left out, as dead letters or behind one: " INT64_FORMAT
+							".",
 							findings->unapplied)
 				: 0,
 			total > findings->max_rows ? errhint("Only " INT64_FORMAT " of the " INT64_FORMAT

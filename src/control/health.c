@@ -24,6 +24,7 @@
 #include "daemon/pool.h"
 #include "store/lineage.h"
 #include "store/reader.h"
+#include "catalog/parked.h"
 
 #define LONG_HOLD SECS(1)
 #define LONG_LAG_SECONDS 60
@@ -239,6 +240,12 @@ check_shard(const ShardReport *state, void *arg)
 	if (state->dead_letters > 0)
 		report(&subject, "warning", "dead_letters",
 			   psprintf("dead letters waiting: " INT64_FORMAT, state->dead_letters),
+			   command(&subject, ROWS("retry_dead_letters"), ""));
+	if (state->parked > 0)
+		report(&subject, "warning", "keys_parked",
+			   psprintf("keys that are parked: " INT64_FORMAT
+						"; events that wait behind their dead letters: " INT64_FORMAT,
+						state->parked, parked_count_waiting(shard->projection, shard->lane)),
 			   command(&subject, ROWS("retry_dead_letters"), ""));
 	if (state->has_rival && !stopped)
 		report_rival(&subject, "another writer, probably a .NET daemon, has moved the position");

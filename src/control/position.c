@@ -17,6 +17,7 @@
 #include "catalog/cache.h"
 #include "control/position.h"
 #include "store/scan.h"
+#include "catalog/parked.h"
 
 /*
  * The floor just below the first event at or after a time.  It is never above
@@ -181,12 +182,15 @@ delete_letters(const Shard *shard, List *letters, int64 floor, const Rewind *rew
 		list_make1(event_range(rewind->has_time ? floor + 1 : floor, PG_INT64_MAX)));
 
 	if (floor > 0 && doomed != NIL && ((Letter *) linitial(doomed))->seq_id == floor)
+	{
+		parked_forget(shard, list_make1(event_range(floor, floor)));
 		ereport(WARNING, errcode(ERRCODE_WARNING),
 				errmsg("the dead letter of event " INT64_FORMAT
 					   " was deleted, but that event will not be delivered again",
 					   floor),
 				errdetail("A floor is exclusive."),
 				errhint("Rewind to " INT64_FORMAT " to deliver it.", floor - 1));
+	}
 	return dead_letters_delete(shard->projection, doomed);
 }
 

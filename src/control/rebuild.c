@@ -29,6 +29,7 @@
 #include "recompute/history.h"
 #include "store/reader.h"
 #include "store/source.h"
+#include "catalog/parked.h"
 
 COMPAT_NORETURN static void
 refuse_tenant(const Projection *projection, const char *reason)
@@ -320,6 +321,7 @@ rebuild_stream(Shard *shard, const char *tenant, const char *stream_id, bool for
 		claim_keys_for_control(shard->projection->id);
 	letters = dead_letters_of_tenant(dead_letters_read(shard->projection), shard->lane->tenant);
 	dead_letters_delete(shard->projection, dead_letters_in_ranges(letters, numbers));
+	parked_forget(shard, numbers);
 
 	applier->replaying = true;
 	applier->selection.excluded = event_merge_ranges(holes_read(shard), skips);
@@ -342,8 +344,8 @@ rebuild_stream(Shard *shard, const char *tenant, const char *stream_id, bool for
 	reader_close(reader);
 	consumer_close(applier);
 
-	/* The events of its dead letters have been applied. */
-	if (letters != NIL)
+	/* The events of its dead letters have been applied, and those that waited. */
+	if (letters != NIL || shard->projection->on_error == ON_ERROR_PARK)
 		rebuilds_restart(shard->projection, tenant);
 }
 

@@ -28,6 +28,7 @@
 #include "marten/ddl.h"
 #include "marten/documents.h"
 #include "rules/key.h"
+#include "catalog/parked.h"
 
 /* An unqualified name means the store's schema, unless only the search path has such a table. */
 static RangeVar *
@@ -144,6 +145,19 @@ choose_owner(const Projection *existing)
 	return existing->owner;
 }
 
+/* Under any other on_error, later events would overtake those that are parked. */
+static void
+check_still_parks(uint64 id)
+{
+	Projection *runner = projection_runner(cache_find_projection(cache_get(), id));
+
+	if (runner->on_error != ON_ERROR_PARK && parked_any(runner, NULL))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot change on_error while \"%s\" has parked events", runner->name),
+			errhint("Pass on_error => 'park' again, or first retry or discard its dead letters."));
+}
+
 /* The positions stay, and so does everything that the start has decided. */
 static void
 replace(Projection *projection)
@@ -174,6 +188,7 @@ replace(Projection *projection)
 		if (shard->failure.kind != FAILURE_NONE)
 			tracker_change_shard(shard, &(Transition){.kind = ON_RETRY});
 	}
+	check_still_parks(projection->id);
 }
 
 /* False if the call is to do nothing. */
@@ -252,11 +267,29 @@ register_check_droppable(const Projection *projection)
 	}
 }
 
+/* Another daemon would go on from the position, and never apply them. */
+static void
+check_none_waits(const Projection *projection)
+{
+	int64 waiting = parked_count_waiting(projection, NULL);
+
+	if (waiting > 0)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot keep the progress of \"%s\" while events wait behind its dead letters",
+				   projection->name),
+			errdetail("Events that another daemon would never apply: " INT64_FORMAT ".", waiting),
+			errhint(
+				"Retry or discard the dead letters first, or drop it with keep_progress => false."));
+}
+
 /* The caller has locked its shards too.  The store may be broken. */
 void
 register_drop(Projection *projection, bool keep_progress)
 {
 	Assert(locks_hold(LOCK_DEFINITIONS, 0, ExclusiveLock));
+	if (keep_progress)
+		check_none_waits(projection);
 	if (projection->store->problem == NULL)
 	{
 		foreach_ptr(Lane, lane, lane_list(projection->store))

@@ -24,6 +24,7 @@
 #include "daemon/pool.h"
 #include "store/holders.h"
 #include "store/reader.h"
+#include "catalog/parked.h"
 
 /* For this long after another writer has moved a position, it counts as a rival. */
 #define RIVAL_MEMORY SECS(300)
@@ -318,6 +319,7 @@ report_each_shard(Projection *projection, const StoreReport *store, ShardVisitor
 
 		foreach_ptr(Letter, letter, dead_letters_of_tenant(tallies, lane->lane->tenant))
 			report->dead_letters += letter->count;
+		report->parked = parked_count_keys(report->shard);
 		foreach_ptr(Rebuild, rebuild, rebuilds)
 		{
 			if (rebuild->state == REBUILD_RUNNING && rebuilds_covers(rebuild, lane->lane->tenant))

@@ -42,6 +42,7 @@ typedef struct ShardReport
 	pid_t pid;
 	const char *waiting_for;
 	int64 dead_letters;
+	int64 parked;			/* keys */
 	const Rebuild *rebuild; /* that runs beside it, or NULL */
 } ShardReport;
 

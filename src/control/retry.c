@@ -1,6 +1,6 @@
 /*
  * retry.c
- *		Applying dead letters after all, or giving them up.
+ *		Applying dead letters after all, and the events that are parked behind them.
  *
  * A letter is deleted in the transaction that applies its event, under the
  * shard's lock, so it applies once.  The position is not involved.
@@ -17,14 +17,16 @@
 #include "base/attempt.h"
 #include "base/names.h"
 #include "catalog/holes.h"
-#include "catalog/rebuilds.h"
 #include "catalog/skips.h"
 #include "control/retry.h"
 #include "daemon/wake.h"
-#include "fold/fold.h"
 #include "fold/rows.h"
 #include "store/reader.h"
-#include "store/source.h"
+#include "control/release.h"
+#include "catalog/parked.h"
+
+#define BEHIND_EARLIER "an earlier dead letter of the same key is still waiting"
+#define GONE "the event is gone, or the projection no longer takes it"
 
 typedef struct Retries
 {
@@ -35,122 +37,31 @@ typedef struct Retries
 	int next;  /* the first of those that no retry has passed */
 	List *holes;
 	List *skips;
+	List *parked; /* SeqRanges, as they were before the call */
 	bool out_of_order;
 	Transition outcome;
 
-	/* Arguments and results of the functions that attempt_run() calls. */
+	/* The argument and the result of apply_letter(). */
 	Retry *retry;
-	Event *event;
-	int count;
 	bool found;
 } Retries;
 
-static ErrorData *
-try_step(AttemptFunction step, Retries *retries)
+/* The events below the position that no row has had, as SeqRanges. */
+static List *
+list_unapplied(const Retries *retries)
 {
-	ErrorData *error = attempt_run(step, retries);
-
-	attempt_rethrow_cancel(error);
-	return error;
-}
-
-static void
-enter_keys(void *arg)
-{
-	Retries *retries = arg;
-
-	retries->retry->rows = fold_enter_keys(retries->applier, retries->event);
-}
-
-static void
-note_keys(void *arg)
-{
-	Retries *retries = arg;
-
-	for (; retries->count > 0; retries->count--, retries->event++)
-		fold_note_keys(retries->applier, retries->event);
-}
-
-/* An event whose key cannot be computed has changed no row. */
-static void
-note_range(Retries *retries, Reader *reader, int64 after, int64 upto)
-{
-	reader_seek(reader, after, upto);
-	while (reader->position < upto)
-	{
-		retries->count = reader_read(reader, MAX_CHUNK_EVENTS, &retries->event);
-		while (retries->count > 0 && try_step(note_keys, retries) != NULL)
-		{
-			retries->count--;
-			retries->event++;
-		}
-	}
-}
-
-/* Notes the keys of the later events of this event's stream. */
-static void
-note_stream(Retries *retries, Reader *reader, const Event *event)
-{
-	const Shard *shard = retries->shard;
-	int64 seq_id = event_seq_id(event);
-	Value stream = value_of(shard->lane->store->text_streams ? TEXTOID : UUIDOID,
-							event->values[EVENT_STREAM_KEY]);
-
-	foreach_ptr(SeqRange, range,
-				shard->lane->store->source->list_stream_events(shard->lane->store, stream,
-															   event_text(event, EVENT_TENANT_ID)))
-	{
-		int64 later = range->first;
-
-		if (later > seq_id && later <= shard->position)
-			note_range(retries, reader, later - 1, later);
-	}
-}
-
-/* Finds, for each letter's rows, the last event that has been applied to them. */
-static void
-survey_keys(Retries *retries)
-{
-	Shard *shard = retries->shard;
-	Applier *applier = retries->applier;
-	bool by_stream = fold_program(applier)->stream_keyed;
-	Selection letters = applier->selection;
-	Selection applied = applier->selection;
-	Reader *letter_reader;
-	Reader *applied_reader;
-	List *unapplied = NIL;
+	List *letters = NIL;
 
 	foreach_ptr(Letter, letter, retries->all)
-		unapplied = lappend(unapplied, event_range(letter->seq_id, letter->seq_id));
-	applied.excluded =
-		event_merge_ranges(event_merge_ranges(retries->holes, retries->skips), unapplied);
-	letters.fields |= FIELD(EVENT_STREAM_KEY) | FIELD(EVENT_TENANT_ID);
-	letters.lenient = applied.lenient = true;
-	letter_reader = reader_open(shard->lane, &letters, InvalidSnapshot);
-	applied_reader = reader_open(shard->lane, &applied, InvalidSnapshot);
-
-	fold_begin_detached(applier);
-	foreach_ptr(Retry, retry, retries->retries)
-	{
-		Event *event = reader_read_one(letter_reader, retry->letter->seq_id);
-
-		retries->retry = retry;
-		retries->event = event;
-		if (event != NULL && try_step(enter_keys, retries) == NULL && by_stream &&
-			!event->nulls[EVENT_STREAM_KEY])
-			note_stream(retries, applied_reader, event);
-	}
-	if (!by_stream)
-		note_range(retries, applied_reader, ((Retry *) linitial(retries->retries))->letter->seq_id,
-				   shard->position);
-	reader_close(applied_reader);
-	reader_close(letter_reader);
+		letters = lappend(letters, event_range(letter->seq_id, letter->seq_id));
+	return event_merge_ranges(event_merge_ranges(retries->holes, retries->skips),
+							  list_concat(letters, retries->parked));
 }
 
 static bool
 is_among(Letter *letter, List *ranges)
 {
-	return dead_letters_in_ranges(list_make1(letter), ranges) != NIL;
+	return letter != NULL && dead_letters_in_ranges(list_make1(letter), ranges) != NIL;
 }
 
 /* Why the letter may not be applied now, or NULL. */
@@ -159,28 +70,29 @@ find_refusal(const Retries *retries, const Retry *retry)
 {
 	const Shard *shard = retries->shard;
 	const Letter *letter = retry->letter;
-	bool replaying = letter->tenant != NULL && names_contain(shard->replay_tenants, letter->tenant);
+	bool replaying = letter != NULL && letter->tenant != NULL &&
+					 names_contain(shard->replay_tenants, letter->tenant);
 
-	if (letter->seq_id > (replaying ? shard->replay_seq_id : shard->position) ||
+	if (retry->seq_id > (replaying ? shard->replay_seq_id : shard->position) ||
 		is_among(retry->letter, retries->holes))
 		return "the shard has not passed this event yet";
 	if (shard->position > shard->valid_until)
 		return "the store has been reset";
-	if (shard->projection->kind == KIND_COMPOSITE && !retries->out_of_order &&
-		letter->seq_id < shard->position)
+	if (shard->projection->kind == KIND_COMPOSITE && !retries->out_of_order && !retry->parked &&
+		retry->seq_id < shard->position)
 		return "the stages of a composite would see later events; call rebuild(), or pass out_of_order => true";
 
 	foreach_ptr(Row, row, retry->rows)
 	{
-		if (row->last_seq_id > letter->seq_id)
+		if (row->last_seq_id > retry->seq_id)
 			return psprintf(
 				"event " INT64_FORMAT " has been applied to the same key since; %s",
 				row->last_seq_id,
 				is_among(retry->letter, retries->skips)
 					? "a rebuild skips this one too, so pass out_of_order => true and then call rebuild()"
 					: "call rebuild() with the stream, or pass out_of_order => true");
-		if (row->held)
-			return "an earlier dead letter of the same key is still waiting";
+		if (row->held || (row->released && !retry->parked))
+			return BEHIND_EARLIER;
 	}
 	return NULL;
 }
@@ -234,10 +146,11 @@ retry_one(Retries *retries, Retry *retry, MemoryContext scratch)
 	retries->retry = retry;
 	if (message != NULL)
 		retry->outcome = "refused";
-	else if ((error = try_step(apply_letter, retries)) != NULL)
+	else if ((error = attempt_run(apply_letter, retries)) != NULL)
 	{
 		Letter updated = *retry->letter;
 
+		attempt_rethrow_cancel(error);
 		updated.projection = retries->applier->stage->name;
 		updated.version = retries->applier->stage->version;
 		letter_set_error(&updated, error);
@@ -249,7 +162,7 @@ retry_one(Retries *retries, Retry *retry, MemoryContext scratch)
 	else if (!retries->found)
 	{
 		retry->outcome = "missing";
-		message = "the event is gone, or the projection no longer takes it";
+		message = GONE;
 	}
 	else
 	{
@@ -262,159 +175,280 @@ retry_one(Retries *retries, Retry *retry, MemoryContext scratch)
 	MemoryContextReset(scratch);
 }
 
-/* Both lists are of the locked shard's letters, by number.  Returns a Retry for each chosen one. */
+static Retry *
+new_retry(int64 seq_id, Letter *letter, bool parked)
+{
+	Retry *retry = palloc(sizeof(Retry));
+
+	*retry = (Retry){.seq_id = seq_id, .letter = letter, .parked = parked};
+	return retry;
+}
+
+static int
+compare_retries(const ListCell *left, const ListCell *right)
+{
+	int64 a = ((Retry *) lfirst(left))->seq_id;
+	int64 b = ((Retry *) lfirst(right))->seq_id;
+
+	return (a > b) - (a < b);
+}
+
+/* One for each event, though another daemon can leave several letters for it. */
+static List *
+list_retries(List *letters, List *parked)
+{
+	List *parked_letters = dead_letters_in_ranges(letters, parked);
+	List *retries = NIL;
+	int next = 0;
+
+	foreach_ptr(Letter, letter, letters)
+	{
+		bool is_parked =
+			next < list_length(parked_letters) && list_nth(parked_letters, next) == letter;
+
+		next += is_parked;
+		if (retries == NIL || ((Retry *) llast(retries))->seq_id != letter->seq_id)
+			retries = lappend(retries, new_retry(letter->seq_id, letter, is_parked));
+	}
+	return retries;
+}
+
+/* The parked events whose letters are gone, whoever has deleted them. */
+static List *
+list_given_up(const Shard *shard, List *letters)
+{
+	List *given_up = NIL;
+	int next = 0;
+
+	foreach_ptr(SeqRange, event, parked_read_letters(shard))
+	{
+		while (next < list_length(letters) &&
+			   ((Letter *) list_nth(letters, next))->seq_id < event->first)
+			next++;
+		if (next == list_length(letters) ||
+			((Letter *) list_nth(letters, next))->seq_id != event->first)
+			given_up = lappend(given_up, event);
+	}
+	return given_up;
+}
+
+/* Adds the events that may have waited long enough.  A letter whose event is gone still holds. */
+static void
+add_waiting(Retries *retries, List *given_up)
+{
+	Selection selection = retries->applier->selection;
+	List *letters = NIL;
+	Reader *reader;
+
+	selection.lenient = true;
+	reader = reader_open(retries->shard->lane, &selection, InvalidSnapshot);
+	foreach_ptr(Retry, retry, retries->retries)
+	{
+		if (retry->parked && reader_read_one(reader, retry->seq_id) != NULL)
+			letters = lappend(letters, event_range(retry->seq_id, retry->seq_id));
+		else if (retry->parked)
+			*retry = (Retry){retry->seq_id, retry->letter, true, "missing", GONE, NIL};
+	}
+	reader_close(reader);
+	letters = event_merge_ranges(letters, given_up);
+	if (letters == NIL)
+		return;
+
+	/* With several keys to an event, one letter's can be entangled with any other's. */
+	foreach_ptr(SeqRange, event,
+				parked_take_waiting(retries->shard, letters, retries->applier->list_keys != NULL))
+		retries->retries = lappend(retries->retries, new_retry(event->first, NULL, true));
+	list_sort(retries->retries, compare_retries);
+}
+
+/* Applies the letters that hold nothing, and returns the Retries that a release has to decide. */
+static List *
+retry_in_order(Retries *retries)
+{
+	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon retry",
+												  ALLOCSET_DEFAULT_SIZES);
+	List *parked = NIL;
+
+	foreach_ptr(Retry, retry, retries->retries)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (retry->outcome != NULL)
+			continue;
+		if (!retry->parked)
+			retry_one(retries, retry, scratch);
+		else if ((retry->message = find_refusal(retries, retry)) != NULL && retry->letter != NULL)
+			retry->outcome = "refused";
+		else
+			parked = lappend(parked, retry);
+
+		if (retry->message == NULL && !retry->parked)
+			retries->outcome.settled =
+				lappend(retries->outcome.settled, event_range(retry->seq_id, retry->seq_id));
+		foreach_ptr(Row, row, retry->rows)
+		{
+			row->held |= retry->message != NULL;
+			row->released |= retry->parked;
+		}
+	}
+	MemoryContextDelete(scratch);
+	return parked;
+}
+
+/* Gives the parked Retries their outcomes.  Returns those that have become letters. */
+static List *
+release(Retries *retries, List *parked)
+{
+	List *released = NIL;
+	List *letters = NIL;
+	List *failed = NIL;
+
+	foreach_ptr(Retry, retry, parked)
+	{
+		Released *event = palloc(sizeof(Released));
+
+		*event = (Released){retry->seq_id, retry->letter, retry->message, FATE_UNSEEN};
+		released = lappend(released, event);
+		if (retry->letter != NULL)
+			letters = lappend(letters, event_range(retry->seq_id, retry->seq_id));
+	}
+	parked_forget(retries->shard, letters);
+	release_apply(retries->shard, released);
+
+	retries->next = 0;
+	foreach_ptr(Retry, retry, parked)
+	{
+		const Released *event = list_nth(released, foreach_current_index(retry));
+
+		CHECK_FOR_INTERRUPTS();
+		switch (event->fate)
+		{
+			case FATE_APPLIED:
+				retry->outcome = "applied";
+				if (retry->letter != NULL)
+					settle(retries, retry->letter);
+				else
+					retries->outcome.applied++;
+				break;
+			case FATE_FAILED:
+				if (retry->letter == NULL)
+					failed = lappend(failed, retry);
+				*retry = (Retry){retry->seq_id, event->letter,			true,
+								 "failed",		event->letter->message, NIL};
+				retries->outcome.errors++;
+				break;
+			case FATE_HELD:
+				retry->outcome = "refused";
+				retry->message = BEHIND_EARLIER;
+				break;
+			case FATE_UNSEEN:
+				retry->outcome = "missing";
+				retry->message = GONE;
+				break;
+		}
+	}
+	return failed;
+}
+
+/* A Retry for each of the letters, with the outcome of its event's. */
+static List *
+list_outcomes(List *letters, List *retries)
+{
+	List *outcomes = NIL;
+	int next = 0;
+
+	foreach_ptr(Letter, letter, letters)
+	{
+		Retry *outcome = palloc(sizeof(Retry));
+
+		while (((Retry *) list_nth(retries, next))->seq_id < letter->seq_id)
+			next++;
+		*outcome = *(Retry *) list_nth(retries, next);
+		outcome->letter = letter;
+		outcomes = lappend(outcomes, outcome);
+	}
+	return outcomes;
+}
+
+/*
+ * Both lists are of the locked shard's letters, by number.  Returns a Retry for each
+ * chosen one, and then for each new one.
+ */
 static List *
 retry_shard(Shard *shard, List *chosen, List *all, bool out_of_order)
 {
-	Retries retries = {.shard = shard,
-					   .all = all,
-					   .holes = holes_read(shard),
-					   .skips = skips_read(shard),
-					   .out_of_order = out_of_order,
-					   .outcome.kind = ON_LETTERS};
-	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon retry",
-												  ALLOCSET_DEFAULT_SIZES);
-	Retry *previous = NULL;
+	Retries retries = {
+		.shard = shard, .all = all, .out_of_order = out_of_order, .outcome.kind = ON_LETTERS};
+	List *given_up = list_given_up(shard, all);
+	List *failed = NIL;
 
-	foreach_ptr(Letter, letter, chosen)
+	if (chosen == NIL && given_up == NIL)
+		return NIL;
+	retries.holes = holes_read(shard);
+	retries.skips = skips_read(shard);
+	retries.parked = parked_read_ranges(shard);
+	retries.retries = list_retries(chosen, retries.parked);
+	parked_forget(shard, given_up);
+
+	if (chosen != NIL || parked_count_waiting(shard->projection, shard->lane) > 0)
 	{
-		retries.retries = lappend(retries.retries, palloc0(sizeof(Retry)));
-		((Retry *) llast(retries.retries))->letter = letter;
-	}
-	retries.applier = consumer_open(shard->projection, shard->lane);
-	retries.applier->selection.include_archived = retries.applier->retrying = true;
-	if (retries.applier->shared_keys)
-		claim_keys_for_control(shard->projection->id);
-	if (projection_is_fold(shard->projection) && !out_of_order)
-		survey_keys(&retries);
+		List *parked;
 
-	foreach_ptr(Retry, retry, retries.retries)
-	{
-		int64 seq_id = retry->letter->seq_id;
-
-		CHECK_FOR_INTERRUPTS();
-		if (previous != NULL && previous->letter->seq_id == seq_id)
-		{
-			retry->outcome = previous->outcome;
-			retry->message = previous->message;
-			continue;
-		}
-		retry_one(&retries, retry, scratch);
-		if (retry->message == NULL)
-			retries.outcome.settled = lappend(retries.outcome.settled, event_range(seq_id, seq_id));
-		foreach_ptr(Row, row, retry->rows)
-			row->held |= retry->message != NULL;
-		previous = retry;
+		lane_check_usable(shard->lane);
+		retries.applier = consumer_open(shard->projection, shard->lane);
+		retries.applier->selection.include_archived = retries.applier->retrying = true;
+		if (retries.applier->shared_keys)
+			claim_keys_for_control(shard->projection->id);
+		add_waiting(&retries, given_up);
+		if (projection_is_fold(shard->projection) && !out_of_order && retries.retries != NIL)
+			order_survey(shard, retries.applier, retries.retries, list_unapplied(&retries));
+		parked = retry_in_order(&retries);
+		consumer_close(retries.applier);
+		if (parked != NIL)
+			failed = release(&retries, parked);
 	}
-	consumer_close(retries.applier);
-	MemoryContextDelete(scratch);
 	tracker_change_shard(shard, &retries.outcome);
-	return retries.retries;
-}
 
-/* All of the letters or, given an id, that one. */
-static List *
-with_id(List *letters, const pg_uuid_t *id)
-{
-	if (id == NULL)
-		return letters;
-	foreach_ptr(Letter, letter, letters)
+	/* It may have paused for want of room. */
+	if (retries.parked != NIL && shard->failure.kind == FAILURE_EVENT)
 	{
-		if (memcmp(&letter->id, id, sizeof(pg_uuid_t)) == 0)
-			return list_make1(letter);
+		tracker_change_shard(shard, &(Transition){.kind = ON_RETRY});
+		wake_shards(shard->projection, list_make1(shard->lane));
 	}
-	return NIL;
+	return list_concat(list_outcomes(chosen, retries.retries), failed);
 }
 
-/* The caller has locked the shards.  Returns Retries. */
-List *
-retry_letters(const Choice *choice, const pg_uuid_t *id, bool out_of_order)
+static List *
+retry_shards(const Choice *choice, bool any, const pg_uuid_t *id, bool out_of_order)
 {
 	List *letters = dead_letters_read(choice->projection);
 	List *results = NIL;
 
 	foreach_ptr(Lane, lane, choice->lanes)
 	{
-		List *chosen = with_id(
-			dead_letters_of_tenant(letters, lane->tenant != NULL ? lane->tenant : choice->tenant),
-			id);
+		const char *tenant = lane->tenant != NULL ? lane->tenant : choice->tenant;
+		List *chosen =
+			any ? dead_letters_with_id(dead_letters_of_tenant(letters, tenant), id) : NIL;
 
-		if (chosen == NIL)
-			continue;
-		lane_check_usable(lane);
-		results = list_concat(results, retry_shard(shard_read(choice->projection, lane), chosen,
-												   dead_letters_of_tenant(letters, lane->tenant),
-												   out_of_order));
+		CHECK_FOR_INTERRUPTS();
+		if (chosen != NIL ||
+			(choice->projection->on_error == ON_ERROR_PARK && parked_any(choice->projection, lane)))
+			results = list_concat(
+				results, retry_shard(shard_read(choice->projection, lane), chosen,
+									 dead_letters_of_tenant(letters, lane->tenant), out_of_order));
 	}
 	return results;
 }
 
-/* The letters that name the stream, which may be gone, and those of its present events. */
-static List *
-of_stream(Choice *choice, List *letters, const char *stream)
+/* The caller has locked the shards.  Returns Retries. */
+List *
+retry_letters(const Choice *choice, const pg_uuid_t *id, bool out_of_order)
 {
-	Store *store = choice->projection->store;
-	Value key = store_parse_stream(store, stream);
-	const char *spelt = store_format_stream(store, key.datum);
-	const char *tenant = choice->tenant;
-	bool tenanted = store->tenancy != TENANCY_SINGLE;
-	List *named = NIL;
-	List *unnamed = NIL;
-
-	foreach_ptr(Letter, letter, dead_letters_of_tenant(letters, tenanted ? tenant : NULL))
-	{
-		CHECK_FOR_INTERRUPTS();
-		if (letter->stream != NULL && strcmp(letter->stream, spelt) == 0)
-			named = lappend(named, letter);
-	}
-	if (tenant == NULL && named != NIL && store->source->list_stream_tenants(store, key) == NIL)
-		tenant = ((Letter *) linitial(named))->tenant;
-	else
-	{
-		tenant = choice_stream_tenant(choice, stream);
-		foreach_ptr(Letter, letter,
-					dead_letters_in_ranges(
-						dead_letters_of_tenant(letters, ((Lane *) linitial(choice->lanes))->tenant),
-						store->source->list_stream_events(store, key, tenant)))
-		{
-			if (letter->stream == NULL)
-				unnamed = lappend(unnamed, letter);
-		}
-	}
-
-	foreach_ptr(Letter, letter, named)
-	{
-		if (tenanted && tenant != NULL && letter->tenant != NULL &&
-			strcmp(letter->tenant, tenant) != 0)
-			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					errmsg("several tenants have or had a stream \"%s\"", stream),
-					errhint("Pass tenant, such as \"%s\" or \"%s\".", tenant, letter->tenant));
-	}
-	return list_concat(named, unnamed);
+	return retry_shards(choice, true, id, out_of_order);
 }
 
-/* Gives up the letters that match, and returns their number.  Both conditions may be NULL. */
-int64
-retry_discard(Choice *choice, const pg_uuid_t *id, const char *stream)
+/* Applies only what has waited behind letters that are gone.  Returns a Retry for each new letter. */
+List *
+retry_release(const Choice *choice)
 {
-	Store *store = choice->projection->store;
-	List *letters = dead_letters_read(choice->projection);
-
-	letters = stream != NULL ? of_stream(choice, letters, stream)
-							 : dead_letters_of_tenant(letters, choice->tenant);
-
-	/* A tenant that is gone and has left no letters is a mistake, which this raises. */
-	if (letters == NIL && choice->tenant != NULL && store_is_partitioned(store))
-		(void) choice_find_tenant(store, choice->tenant);
-	letters = with_id(letters, id);
-	skips_blank_letters(store, letters);
-
-	/* Some slices of an online rebuild may have left these events out already. */
-	if (letters != NIL)
-	{
-		rebuilds_restart(choice->projection,
-						 store->tenancy != TENANCY_SINGLE ? choice->tenant : NULL);
-		wake_shards(choice->projection, choice->lanes);
-	}
-	return dead_letters_delete(choice->projection, letters);
+	return retry_shards(choice, false, NULL, false);
 }

@@ -6,17 +6,9 @@
 #define PD_RETRY_H
 
 #include "control/choice.h"
-#include "store/letter.h"
-
-typedef struct Retry
-{
-	Letter *letter;
-	const char *outcome; /* applied, failed, refused or missing */
-	const char *message;
-	List *rows; /* a fold's, to see whether later events have changed them */
-} Retry;
+#include "control/order.h"
 
 extern List *retry_letters(const Choice *choice, const pg_uuid_t *id, bool out_of_order);
-extern int64 retry_discard(Choice *choice, const pg_uuid_t *id, const char *stream);
+extern List *retry_release(const Choice *choice);
 
 #endif

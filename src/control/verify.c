@@ -25,6 +25,7 @@
 #include "recompute/parts.h"
 #include "rules/rules.h"
 #include "store/source.h"
+#include "agent/dead_letters.h"
 
 #define PROGRESS_INTERVAL SECS(5)
 
@@ -212,7 +213,9 @@ run(void *arg)
 	{
 		if (cut_is_still_inline(cut->shard) && cut->shard->lane->problem == NULL)
 			cut->upto = Max(cut->upto, scan_last_event(cut->shard->lane, PG_INT64_MAX, NULL));
-		verification->findings.unapplied += list_length(cut->letters);
+		verification->findings.unapplied +=
+			list_length(cut->letters) + list_length(cut->parked) -
+			list_length(dead_letters_in_ranges(cut->letters, cut->parked));
 	}
 	(void) cut_align(replay->cuts, whole);
 	if (extent->stream != NULL)

@@ -31,6 +31,7 @@
 #include "rules/document.h"
 #include "rules/upcast.h"
 #include "store/reader.h"
+#include "fold/row_keys.h"
 
 #define FIRST_CHUNK_EVENTS 256
 
@@ -328,6 +329,8 @@ fold_open(const Projection *projection)
 				  .close = close_table,
 				  .classify = classify,
 				  .blame = blame,
+				  .list_keys = program->stream_keyed ? NULL : row_keys_list,
+				  .merges_tenants = program->stream_keyed && !program->tenant_keyed,
 				  .selection.fields = program->environment.fields |
 									  (program->environment.has_volatile ? FIELD(EVENT_ID) : 0),
 				  .first_chunk = program->per_event != NULL ? 1 : FIRST_CHUNK_EVENTS,

@@ -21,6 +21,7 @@ typedef struct Row
 	/* For retrying dead letters. */
 	int64 last_seq_id; /* see fold_note_keys() */
 	bool held;		   /* an earlier letter has not been applied */
+	bool released;	   /* an earlier parked event is yet to be */
 
 	Jsonb *fault; /* for verify(): the first event that has failed on it */
 } Row;

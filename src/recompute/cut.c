@@ -14,6 +14,7 @@
 #include "catalog/holes.h"
 #include "catalog/skips.h"
 #include "recompute/cut.h"
+#include "catalog/parked.h"
 
 typedef struct Reading
 {
@@ -41,6 +42,7 @@ read_shards(void *arg)
 		cut->upto = Max(cut->shard->position, cut->floor);
 		cut->holes = holes_read(cut->shard);
 		cut->skips = skips_read(cut->shard);
+		cut->parked = parked_read_ranges(cut->shard);
 		if (cut->upto > cut->floor)
 			lane_check_usable(lane);
 		reading->cuts = lappend(reading->cuts, cut);
@@ -183,5 +185,6 @@ cut_list_excluded(const Cut *cut, const Slice *slice)
 		if (cut_find_letter(slice, letter) < 0)
 			letters = lappend(letters, event_range(letter->seq_id, letter->seq_id));
 	}
-	return event_merge_ranges(event_merge_ranges(cut->holes, cut->skips), letters);
+	return event_merge_ranges(event_merge_ranges(cut->holes, cut->skips),
+							  list_concat(letters, cut->parked));
 }

@@ -17,6 +17,7 @@ typedef struct Cut
 	int64 upto;
 	List *holes;   /* SeqRanges */
 	List *skips;   /* likewise */
+	List *parked;  /* likewise */
 	List *letters; /* by number */
 } Cut;
 

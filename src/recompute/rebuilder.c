@@ -24,6 +24,7 @@
 #include "recompute/history.h"
 #include "recompute/merge.h"
 #include "recompute/rebuilder.h"
+#include "catalog/parked.h"
 
 /* A shorter backlog is over before a second worker has been of use. */
 #define MIN_FILL_NUMBERS 200000
@@ -341,7 +342,7 @@ rebuilder_offer_fill(const Shard *shard, const Mark *mark)
 		if (rebuilds_covers(rebuild, lane->tenant))
 			return rebuild->fill_upto > 0 && rebuild->state == REBUILD_RUNNING;
 	}
-	if (skips_read(shard) != NIL || holes_read(shard) != NIL ||
+	if (skips_read(shard) != NIL || holes_read(shard) != NIL || parked_any(projection, lane) ||
 		dead_letters_of_tenant(dead_letters_read(projection), lane->tenant) != NIL ||
 		has_company(shard, upto) || !may_fill(shard))
 		return false;

@@ -136,7 +136,10 @@ compare_ids(const ListCell *left, const ListCell *right)
 	return strcmp(lfirst(left), lfirst(right));
 }
 
-/* An event that reaches several rows is all or nothing, which slices cannot agree on. */
+/*
+ * An event that reaches several rows is all or nothing, which slices cannot agree on.
+ * One that is parked stays so, with those behind it.
+ */
 static List *
 list_letters_to_apply(const Work *work)
 {
@@ -144,7 +147,8 @@ list_letters_to_apply(const Work *work)
 
 	foreach_ptr(Cut, cut, work->replay.cuts)
 	{
-		List *skipped = dead_letters_in_ranges(cut->letters, cut->skips);
+		List *skipped =
+			dead_letters_in_ranges(cut->letters, event_merge_ranges(cut->skips, cut->parked));
 
 		foreach_ptr(Letter, letter, cut->letters)
 		{

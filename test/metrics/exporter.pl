@@ -103,7 +103,7 @@ $node->safe_psql(
 	SET search_path = public, projection_daemon;
 	SELECT create_store('public', 'partitioned', 'text'), add_tenant('a'), add_tenant('b');
 	SELECT create_subscription('Strict', 'audit', on_error => 'pause');
-	SELECT create_subscription('Lenient', 'audit');
+	SELECT create_subscription('Lenient', 'audit', on_error => 'park');
 	SELECT append('s', 'noted', '{}', tenant) FROM unnest('{a,a,a,b}'::text[]) tenant;
 	SELECT wait_for_non_stale(timeout => '60s')});
 
@@ -133,6 +133,20 @@ is(value('health', 'problems', code => 'shard_paused'), 1, 'health is reported b
 alerts_are(
 	[ 'alertname="ProjectionShardPaused", tenant="a"', 'alertname="ProjectionDeadLetters", tenant="a"' ],
 	'the paused shard and the dead letter alert, for their tenant only');
+
+$node->safe_psql(
+	'postgres', q{
+	SELECT projection_daemon.append('s', 'noted', '{}', 'a') FROM generate_series(1, 2);
+	SELECT projection_daemon.wait_for_non_stale('Lenient', timeout => '60s')});
+scrape();
+is(value('shard', 'parked', projection => 'Lenient', tenant => 'a'), 1, 'a parked key is reported');
+is(value('parking', 'waiting', projection => 'Lenient'), 2, 'so are the events that wait');
+alerts_are(
+	[
+		'alertname="ProjectionShardPaused", tenant="a"', 'alertname="ProjectionDeadLetters", tenant="a"',
+		'alertname="ProjectionEventsParked"'
+	],
+	'and they alert');
 
 $node->safe_psql(
 	'postgres', q{

@@ -38,6 +38,7 @@ sub rules
 }
 
 # With "fail_every", an event whose number is a multiple of that divides by zero.
+# So does one whose seq_id meets the condition "failing".
 sub table
 {
 	my (%option) = @_;
@@ -45,13 +46,15 @@ sub table
 	my $tenant = $option{tenanted} ? 'tenant_id, ' : q{};
 	my $tenant_column = $option{tenanted} ? 'tenant_id text, ' : q{};
 	my $every = $option{fail_every};
-	my $rules = rules('owner', 'balance', $every ? "$AMOUNT * (1 / (e.seq_id % $every <> 0)::int)" : $AMOUNT);
+	my $failing = $every ? "seq_id % $every = 0" : $option{failing};
+	my $rules = rules('owner', 'balance', $failing ? "$AMOUNT * (1 / (NOT e.$failing)::int)" : $AMOUNT);
+	my $options = $option{options} ? ", $option{options}" : q{};
 
 	return {
 		setup => qq{
 			DROP TABLE IF EXISTS $name;
 			CREATE TABLE $name (${tenant_column}id uuid, owner text, balance numeric DEFAULT 0, PRIMARY KEY (${tenant}id))},
-		create => "SELECT projection_daemon.create_table_projection('$name', '$name', $rules)",
+		create => "SELECT projection_daemon.create_table_projection('$name', '$name', $rules$options)",
 		actual => "SELECT ${tenant}id, owner, balance FROM $name",
 		expected => sub { balances_query(applied($_[0], $every), "${tenant}stream_id") }
 	};

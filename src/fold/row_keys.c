@@ -1,0 +1,102 @@
+/*
+ * row_keys.c
+ *		The rows that events concern, as hashes that can be stored.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "common/hashfn.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/typcache.h"
+
+#include "fold/row_keys.h"
+#include "fold/step.h"
+#include "rules/upcast.h"
+
+/* Stands in for a fold's rows, and has none. */
+typedef struct KeyNotes
+{
+	RowSet set;
+	uint64 seed;
+	TypeCacheEntry *types[INDEX_MAX_KEYS];
+	KeyList *list;
+} KeyNotes;
+
+static uint64
+hash_part(KeyNotes *notes, int index, const Datum *key)
+{
+	const Program *program = notes->set.program;
+	KeyColumn *part = unconstify(KeyColumn *, &program->target.keys[index]);
+	TypeCacheEntry *type = notes->types[index];
+	Oid collation = program->environment.columns[part->column].collation;
+	Datum value = key[part->column];
+
+	/* An enum's values get other OIDs when a dump is restored. */
+	if (type->typtype == TYPTYPE_ENUM)
+	{
+		char *label = DatumGetCString(DirectFunctionCall1(enum_out, value));
+
+		return hash_bytes_extended((unsigned char *) label, (int) strlen(label), 0);
+	}
+	if (!OidIsValid(type->hash_extended_proc))
+		return DatumGetUInt32(FunctionCall1Coll(&part->hash, collation, value));
+	return DatumGetUInt64(
+		FunctionCall2Coll(&type->hash_extended_proc_finfo, collation, value, UInt64GetDatum(0)));
+}
+
+static Row *
+note_key(RowSet *set, const Datum *key)
+{
+	KeyNotes *notes = (KeyNotes *) set;
+	uint64 hash = notes->seed;
+
+	for (int i = 0; i < set->program->target.nkeys; i++)
+		hash = hash_combine64(hash, hash_part(notes, i, key));
+	keys_add(notes->list, hash);
+	return NULL;
+}
+
+/*
+ * An Applier's list_keys.  It works on copies of the fold and of each event, so
+ * that an error leaves a running attempt as it was.
+ */
+void
+row_keys_list(Applier *applier, const Event *events, int count, const KeyVisitor *visitor)
+{
+	Fold fold = *(Fold *) applier;
+	const Program *program = fold.program;
+	const char *identity = applier->projection->identity;
+	KeyNotes notes = {.set.program = program, .list = visitor->list};
+	MemoryContext caller = CurrentMemoryContext;
+
+	notes.seed = hash_bytes_extended((const unsigned char *) identity, (int) strlen(identity), 0);
+	for (int i = 0; i < program->target.nkeys; i++)
+		notes.types[i] = lookup_type_cache(
+			getBaseType(program->environment.columns[program->target.keys[i].column].type),
+			TYPECACHE_HASH_EXTENDED_PROC_FINFO);
+	fold.rows = &notes.set;
+	fold.evaluator = expression_begin(&program->environment);
+	fold.match_context =
+		AllocSetContextCreate(caller, "projection_daemon matches", ALLOCSET_DEFAULT_SIZES);
+
+	CommandCounterIncrement();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	for (int i = 0; i < count; i++)
+	{
+		Event event = events[i];
+		Upcast *upcast = upcast_begin(&fold.base, &event, 1);
+
+		MemoryContextSwitchTo(fold.evaluator->context->ecxt_per_tuple_memory);
+		(void) step_list_candidates(&fold, &event, note_key);
+		MemoryContextSwitchTo(caller);
+		upcast_end(upcast);
+		if (visitor->event_done != NULL)
+			visitor->event_done(visitor->arg);
+	}
+	PopActiveSnapshot();
+	expression_end(fold.evaluator);
+	MemoryContextDelete(fold.match_context);
+}
