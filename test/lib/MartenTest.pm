@@ -14,11 +14,12 @@ use File::Basename qw(dirname);
 use IO::Select;
 use IPC::Open2 qw(open2);
 use JSON::PP;
+use Manual qw(examples check_examples);
 use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 use Time::HiRes qw(time usleep);
 
-our @EXPORT_OK = qw(start_marten tenants_of opened deposited guide_blocks repository_file);
+our @EXPORT_OK = qw(start_marten tenants_of opened deposited guide_blocks repository_file quotes_its_regions);
 
 my $TIMEOUT = $ENV{PG_TEST_TIMEOUT_DEFAULT} // 60;
 my $JSON = JSON::PP->new->utf8->canonical;
@@ -87,6 +88,25 @@ sub guide_blocks
 	}
 	my @blocks = $text =~ /^```$language\n(.*?)^```$/msg;
 	return @blocks;
+}
+
+# Passes if a page shows each region of Driver/Manual.cs that is named for it.
+sub quotes_its_regions
+{
+	my ($page) = @_;
+	my $text = repository_file("docs/$page.md");
+	my %region = repository_file('test/marten/Driver/Manual.cs') =~ /\#region[ ]\Q$page\E:[ ](.*?)\n(.*?)^[ ]*\#endregion/msgx;
+
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	croak "no region is named for $page" if !%region;
+	for my $name (sort keys %region)
+	{
+		my ($indent) = $region{$name} =~ /\A([ ]*)/x;
+		my $code = $region{$name} =~ s/^\Q$indent\E//mgrx;
+
+		ok(index($text, "```csharp\n$code```\n") >= 0, "$page shows the C# that is run: $name");
+	}
+	return;
 }
 
 # A new database with the extension, and no store yet.
@@ -231,6 +251,16 @@ sub sql
 {
 	my ($self, $sql) = @_;
 	return $node->safe_psql($self->{db}, $sql);
+}
+
+# Runs the sql blocks under one heading of a page, and compares their results.
+sub follows
+{
+	my ($self, $page, $heading) = @_;
+	my @examples = grep { $_->{heading} eq $heading } examples("docs/$page.md")
+	  or croak "$page has no example under $heading";
+
+	return check_examples($node->connstr($self->{db}), @examples);
 }
 
 sub sql_error

@@ -32,6 +32,7 @@ public static class Commands
             "remove_tenant" => await Done(store.Advanced.RemoveMartenManagedTenantsAsync([request.Name], default)),
             "delete_all_event_data" => await Done(store.Advanced.Clean.DeleteAllEventDataAsync()),
             "reset_all_data" => await Done(store.Advanced.ResetAllData()),
+            "rebuild" => await Done(Rebuild(store, request.Name, timeout)),
             "assert_schema" => await Done(store.Storage.Database.AssertDatabaseMatchesConfigurationAsync()),
 
             "load" => await session.LoadAsync<Account>(request.Stream),
@@ -45,6 +46,11 @@ public static class Commands
 #if !OLD_MARTEN
             "write_bugs" => await Done(BugCommands.Write(store, request.Load!.Seed, request.Load.Saves!.Value, request.Revives)),
             "read_bugs" => await BugCommands.Read(session),
+
+            "open_accounts" => await Done(Tutorial.OpenAccounts(session)),
+            "append_and_load" => await ApplicationTests.AppendAndLoad(store, session),
+            "reset_with_marten" => await Done(ApplicationTests.ResetWithMarten(application.Host)),
+            "reset_with_respawn" => await Done(ApplicationTests.ResetWithRespawn(application.Host, application.Settings.Connection)),
 #endif
 
             "wait" => await Done(store.WaitForNonStaleProjectionDataAsync(timeout)),
@@ -96,6 +102,13 @@ public static class Commands
         await using var session = store.LightweightSession(options);
         await Append(session, request);
         await transaction.RollbackAsync();
+    }
+
+    private static async Task Rebuild(IDocumentStore store, string name, TimeSpan timeout)
+    {
+        using var daemon = await store.BuildProjectionDaemonAsync();
+
+        await daemon.RebuildProjectionAsync(name, timeout, default);
     }
 
     private static async Task Compact(IDocumentSession session, Request request)

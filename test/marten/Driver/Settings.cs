@@ -31,6 +31,9 @@ public record Settings(string Connection)
     /// <summary>Projections that each save runs.</summary>
     public string[] Inline { get; init; } = [];
 
+    /// <summary>A set-up of docs/tutorial.md, which then stands in for all the other settings.</summary>
+    public string? Tutorial { get; init; }
+
     public string Daemon { get; init; } = "Solo";
     public double StaleMarkSeconds { get; init; } = 30;
 

@@ -52,6 +52,26 @@ for my $tenancy (qw(single partitioned))
 	$app->stop;
 }
 
+# Marten's rebuild may lose the race against the workers, and then throws.
+{
+	my $rebuilt = MartenTest->new(reads => ['Account']);
+
+	$rebuilt->define('Account');
+	$rebuilt->write_events(saves => 20);
+	$rebuilt->wait_for_workers;
+	$rebuilt->sql('DELETE FROM mt_doc_account WHERE id IN (SELECT id FROM mt_doc_account LIMIT 1)');
+	$rebuilt->request('rebuild', name => 'Account', seconds => 5);
+	$rebuilt->equals_live('mt_doc_account', 'live_accounts', 'a rebuild from .NET beside the workers applies each event once');
+
+	$rebuilt->wait_for_workers;
+	$rebuilt->sql(q{SELECT projection_daemon.pause('Account'); UPDATE mt_doc_account SET data = data || '{"Balance": -1}'});
+	is($rebuilt->error_of('rebuild', name => 'Account'), q{}, 'it succeeds while the projection is paused');
+	$rebuilt->sql(q{SELECT projection_daemon.resume('Account')});
+	$rebuilt->write_events(saves => 5);
+	$rebuilt->equals_live('mt_doc_account', 'live_accounts', 'and the workers go on from its result');
+	$rebuilt->stop;
+}
+
 # The limit that the guide states: Marten takes the rows of a queued command for those of its guard.
 my $app = MartenTest->new;
 $app->prepare('Outbox');
