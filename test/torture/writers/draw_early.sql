@@ -2,7 +2,7 @@
 \set seed random(0, 1000000000)
 \set pause random(0, 100)
 BEGIN;
-SELECT nextval('plain.mt_events_sequence') AS number \gset
+SELECT torture.draw_number(:seed) AS number \gset
 \sleep :pause ms
 SELECT torture.append_numbered(:client_id, :seed, :number);
 COMMIT;

@@ -1,6 +1,6 @@
 -- Owns a number while it has no transaction, at times for longer than gap_grace.
 \set seed random(0, 1000000000)
 \set pause random(0, 350)
-SELECT nextval('plain.mt_events_sequence') AS number \gset
+SELECT torture.draw_number(:seed) AS number \gset
 \sleep :pause ms
 SELECT torture.append_numbered(:client_id, :seed, :number);

@@ -1,0 +1,175 @@
+package Faults;
+
+# The faults that are injected, and their counts.  One that finds no victim is not counted.
+
+use strict;
+use warnings;
+
+use Deck;
+use List::Util qw(sum0);
+use SmallDisk;
+use Time::HiRes qw(time sleep);
+
+use constant {
+	WORKER => 'projection_daemon worker',
+	LAUNCHER => 'projection_daemon launcher',
+	APPLY_WORKER => 'logical replication worker',
+};
+
+my $CONNECTION_LOST = qr/connection to server|FATAL:  57P0/;
+
+# Each kind's cards in the deck, and the method that injects it, with its arguments.
+my %kinds = (
+	cancel_worker => [ 84, \&_signal, main => WORKER, 'cancel' ],
+	terminate_worker => [ 36, \&_signal, main => WORKER, 'terminate' ],
+	terminate_launcher => [ 1, \&_signal, main => LAUNCHER, 'terminate' ],
+	terminate_apply_worker => [ 8, \&_signal, main => APPLY_WORKER, 'terminate' ],
+	freeze_worker => [ 14, \&_freeze_worker ],
+	cancel_operator => [ 8, \&_signal_operator, 'cancel', qr/ERROR:  57014: canceling statement due to user request/ ],
+	terminate_operator => [ 5, \&_signal_operator, 'terminate', $CONNECTION_LOST ],
+	disconnect_operator => [ 5, \&_disconnect_operator ],
+	disconnect_writers => [ 4, \&_disconnect_writers ],
+	disconnect_replica => [ 8, \&_signal, publisher => 'walsender', 'terminate' ],
+	full_disk => [ 3, \&_fill_disk ],
+	kill_worker => [ 2, \&_outage, \&_kill, WORKER ],
+	kill_other_process => [ 1, \&_outage, \&_kill, LAUNCHER, APPLY_WORKER ],
+	immediate_stop => [ 1, \&_outage, \&_restart, 'immediate' ],
+	fast_restart => [ 1, \&_outage, \&_restart, 'fast' ],
+	promotion => [ 1, \&_outage, \&_promote ],
+	publisher_crash => [ 1, \&_crash_publisher ]);
+
+# Takes the servers main and publisher, their writers and remote_writers, and the operator.
+sub new
+{
+	my ($class, %victims) = @_;
+	my %cards = map { $_ => $kinds{$_}[0] } keys %kinds;
+
+	delete $cards{full_disk} unless SmallDisk::is_mounted();
+	return bless { %victims, deck => Deck->new(%cards), done => {} }, $class;
+}
+
+# Returns the kind.
+sub inject
+{
+	my ($self) = @_;
+	my $kind = $self->{deck}->deal;
+	my (undef, $method, @arguments) = @{ $kinds{$kind} };
+
+	$self->{done}{$kind}++ if $self->$method(@arguments);
+	return $kind;
+}
+
+sub done
+{
+	my ($self) = @_;
+
+	return %{ $self->{done} };
+}
+
+sub count
+{
+	my ($self) = @_;
+
+	return sum0 values %{ $self->{done} };
+}
+
+sub _signal
+{
+	my ($self, $server, $process, $signal) = @_;
+
+	return $self->{$server}->sql("SELECT pg_${signal}_backend(torture.pick_process('$process'))") eq 't';
+}
+
+# For longer than a group waits for one member.
+sub _freeze_worker
+{
+	my ($self) = @_;
+	my $pid = $self->{main}->sql(q{SELECT torture.pick_process('} . WORKER . q{')});
+
+	return 0 unless $pid && kill 'STOP', $pid;
+	sleep 0.03 + rand 0.05;
+	return kill 'CONT', $pid;
+}
+
+sub _signal_operator
+{
+	my ($self, $signal, $excuse) = @_;
+
+	$self->{operator}->start_unless_busy;
+	$self->{operator}->excuse($excuse);
+	return $self->_signal(main => 'operator', $signal);
+}
+
+sub _disconnect_operator
+{
+	my ($self) = @_;
+
+	$self->{operator}->start_unless_busy;
+	return 0 unless $self->{main}->sql(q{SELECT torture.pick_process('operator')}) && $self->{operator}->abort;
+	$self->{main}->await(q{SELECT count(*) = 0 FROM pg_stat_activity WHERE application_name = 'operator'});
+	return 1;
+}
+
+sub _disconnect_writers
+{
+	my ($self) = @_;
+
+	return $self->{writers}->across(sub { 1 });
+}
+
+# It counts once one of the extension's workers has run into it.
+sub _fill_disk
+{
+	my ($self) = @_;
+	my $has_hit = $self->{main}->watch_log(qr/projection_daemon worker .*No space left on device/);
+	my $deadline = time + 1;
+
+	$self->{operator}->start_unless_busy;
+	$self->{operator}->excuse(qr/No space left on device/);
+	SmallDisk::while_full(sub { sleep 0.02; $has_hit->() || time > $deadline });
+	return $has_hit->();
+}
+
+sub _outage
+{
+	my ($self, $method, @arguments) = @_;
+
+	$self->{operator}->excuse($CONNECTION_LOST);
+	return $self->{writers}->across(sub { $self->$method(@arguments) });
+}
+
+sub _kill
+{
+	my ($self, @processes) = @_;
+
+	return $self->{main}->crash($self->{main}->sql("SELECT torture.pick_process('$processes[rand @processes]')"));
+}
+
+sub _restart
+{
+	my ($self, $mode) = @_;
+
+	return $self->{main}->restart($mode);
+}
+
+# The publisher forgets what a subscriber has confirmed, so the standby must have all of that.
+sub _promote
+{
+	my ($self) = @_;
+	my $main = $self->{main};
+
+	$main->sql('ALTER SUBSCRIPTION events DISABLE');
+	$main->await('SELECT count(pid) = 0 FROM pg_stat_subscription');
+	$main->fail_over;
+	$main->sql('ALTER SUBSCRIPTION events ENABLE');
+	return 1;
+}
+
+sub _crash_publisher
+{
+	my ($self) = @_;
+
+	return $self->{remote_writers}->across(sub { $self->{publisher}->restart('immediate') });
+}
+
+1;

@@ -1,0 +1,159 @@
+-- What an operator does during a round.  Each function picks its victim with random().
+
+-- Rewinds a subscription and, in the same transaction, forgets what it is going to deliver again.
+CREATE FUNCTION rewind_shard() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+	s shards;
+	moved record;
+	target bigint;
+	flaky_on_floor boolean;
+BEGIN
+	SELECT * INTO s FROM shards
+	WHERE projection IN ('Audit', 'Flaky', 'Closings') AND store = (SELECT pick_store()) ORDER BY random() LIMIT 1;
+	target := CASE WHEN random() < 0.2 THEN 0 ELSE floor(random() * least(s.last_seq_id, s.high_water)) END;
+	IF random() < 0.3 THEN
+		SELECT * INTO STRICT moved FROM rewind(s.shard, store => s.store, to_time => now() - random() * interval '5s');
+	ELSE
+		SELECT * INTO STRICT moved FROM rewind(s.shard, target, store => s.store);
+	END IF;
+	EXECUTE format('DELETE FROM %I.%I WHERE seq_id > $1 AND tenant_id = coalesce($2, tenant_id)',
+		s.store, lower(s.projection)) USING moved.new_seq_id, s.tenant;
+
+	-- A forward move passes events by, and a dead letter on the floor is deleted: both as documented.
+	EXECUTE format('SELECT bool_or(is_flaky(data)) FROM %I.events WHERE seq_id = $1', s.store)
+		INTO flaky_on_floor USING moved.new_seq_id;
+	IF moved.new_seq_id > coalesce(moved.previous_seq_id, 0) OR flaky_on_floor THEN
+		RAISE SQLSTATE 'TT001';
+	END IF;
+EXCEPTION WHEN SQLSTATE 'TT001' THEN
+END $$;
+
+CREATE FUNCTION rewind_all_tenants() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+	name text := pick('{Audit,Flaky,Closings}'::text[]);
+BEGIN
+	PERFORM rewind(name, store => 'parted');
+	EXECUTE format('DELETE FROM parted.%I', lower(name));
+END $$;
+
+-- The rows of a removed tenant have no history.
+CREATE FUNCTION rebuild_all() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT rebuild(pick('{Balances,Buckets,Shares,Totals,Account,Tag,Notes}'::text[]), store => store, force => store = 'parted')
+	FROM pick_store() store $$;
+
+CREATE FUNCTION rebuild_tenant() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT rebuild(pick('{Balances,Shares,Totals,Account,Tag,Pair}'::text[]), pick_tenant(store), store => store)
+	FROM pick_store('{joint,parted,mapped,copied}') store $$;
+
+CREATE FUNCTION rebuild_stream() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+	store text := pick_store();
+	e record;
+BEGIN
+	EXECUTE format('SELECT nullif(tenant_id, ''*DEFAULT*'') AS tenant, stream_id::text FROM %I.stored ORDER BY random() LIMIT 1',
+		store) INTO e;
+	PERFORM rebuild(pick('{Balances,Account}'::text[]), e.tenant, e.stream_id, store => store) WHERE e.stream_id IS NOT NULL;
+END $$;
+
+CREATE FUNCTION rebuild_composite() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT rebuild('Pair', store => store, force => store = 'parted') FROM pick_store() store $$;
+
+CREATE FUNCTION rebuild_in_slices() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT rebuild('Scores', store => 'bulk') $$;
+
+CREATE FUNCTION rebuild_online(store text, projection text, tenant text = NULL) RETURNS void
+LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT rebuild(projection, tenant, store => store, online => true, force => store = 'parted');
+	INSERT INTO owed VALUES (store, projection) $$;
+
+-- Damages some rows, which only the rebuild can put right.
+CREATE FUNCTION repair_online() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+	store text := pick_store();
+	tenant text := CASE WHEN random() < 0.3 THEN pick_tenant(store) END;
+	some_rows text := format('random() < 0.3 AND coalesce(to_jsonb(t)->>''tenant_id'' = %L, true)', tenant);
+	model record;
+BEGIN
+	SELECT * INTO model FROM (VALUES
+		('Balances', 'balances', 'balance = balance + 1'),
+		('Buckets', 'buckets', 'events = -1'),
+		('Shares', 'shares', 'total = -1'),
+		('Account', 'mt_doc_account', $d$data = data || '{"Trail": "damaged"}'$d$),
+		('Tag', 'mt_doc_tag', $d$data = data || '{"Sum": -1}'$d$)) m(name, target, damage)
+	WHERE name <> 'Buckets' OR tenant IS NULL ORDER BY random() LIMIT 1;
+	PERFORM rebuild_online(store, model.name, tenant);
+	EXECUTE format('UPDATE %I.%I t SET %s WHERE %s', store, model.target, model.damage, some_rows);
+	EXECUTE format('DELETE FROM %I.%I t WHERE %s', store, model.target, some_rows);
+	IF model.name = 'Buckets' THEN
+		EXECUTE format('INSERT INTO %I.buckets VALUES (99, 1) ON CONFLICT DO NOTHING', store);
+	END IF;
+EXCEPTION WHEN object_in_use THEN
+	-- All tenants are being rebuilt.
+END $$;
+
+CREATE FUNCTION change_rule() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT define_scores(factor + 1) FROM factors WHERE store = 'bulk';
+	SELECT rebuild_online('bulk', 'Scores') $$;
+
+CREATE FUNCTION change_upcaster() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+	chosen text := pick_store();
+BEGIN
+	PERFORM weigh_notes(store, factor + 1) FROM factors WHERE store = chosen;
+	PERFORM rebuild_online(chosen, 'Notes');
+END $$;
+
+CREATE FUNCTION cancel_online() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+	o owed;
+BEGIN
+	SELECT * INTO o FROM owed ORDER BY ctid DESC LIMIT 1;
+	IF found THEN
+		PERFORM cancel_rebuild(o.projection, store => o.store);
+		INSERT INTO owed VALUES (o.store, o.projection, true);
+	END IF;
+EXCEPTION WHEN object_not_in_prerequisite_state THEN
+	-- It is being rebuilt in place.
+END $$;
+
+CREATE PROCEDURE catch_up() LANGUAGE plpgsql AS $$
+DECLARE
+	store text := torture.pick_store('{plain,joint,parted,mapped,copied,bulk}');
+	name text := CASE store WHEN 'bulk' THEN 'Scores' ELSE torture.pick('{Audit,Balances,Tag,Notes}'::text[]) END;
+BEGIN
+	CALL projection_daemon.catch_up(name, store => store);
+END $$;
+
+CREATE FUNCTION retry() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	INSERT INTO mended SELECT WHERE random() < 0.7;
+	SELECT count(*) FROM retry_dead_letters('Flaky', store => pick_store());
+	DELETE FROM mended $$;
+
+CREATE FUNCTION pause_shard() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT pause(CASE WHEN random() < 0.5 THEN shard ELSE projection END, store => store)
+	FROM (SELECT * FROM shards WHERE projection NOT IN ('Counts', 'Stamps') ORDER BY random() LIMIT 1) s $$;
+
+-- Leaves failed shards alone: they must recover unaided.
+CREATE FUNCTION resume_stopped() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT count(resume(projection, store => store))
+	FROM (SELECT DISTINCT store, projection FROM shards WHERE agent_status = 'Stopped' ORDER BY 1, 2) s $$;
+
+-- The name may be that of a tenant removed in an earlier round.
+CREATE FUNCTION admit_tenant() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT add_tenant(tenant, 'parted') FROM pick('{t2,t3,t4,t5}'::text[]) tenant
+	WHERE tenant NOT IN (TABLE departed) $$;
+
+-- Removes what Marten removes.
+CREATE FUNCTION remove_tenant() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+	tenant text := pick_tenant('parted');
+BEGIN
+	IF tenant <> 't1' THEN
+		LOCK parted.mt_streams, parted.mt_events;
+		DELETE FROM parted.mt_tenant_partitions WHERE partition_value = tenant;
+		EXECUTE format('DROP TABLE parted.mt_events_%1$s, parted.mt_streams_%1$s', tenant);
+		EXECUTE format('DROP SEQUENCE parted.mt_events_sequence_%s', tenant);
+		DELETE FROM parted.mt_event_progression WHERE split_part(name, ':', -1) = tenant;
+		INSERT INTO departed VALUES (tenant);
+	END IF;
+END $$;

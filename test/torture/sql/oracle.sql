@@ -1,0 +1,90 @@
+-- The view "differences", between the read models of :store and the same models computed from its events.
+
+-- As the upcasters show them.
+CREATE VIEW events AS
+SELECT tenant_id, stream_id, seq_id, version, split_part(type, '_', 1) AS type, amount, jsonb_build_object('Amount', amount) AS data
+FROM stored, coalesce((data->'Amount')::int, (data->'Sum')::int, (data->'Cents')::int / 100) amount;
+
+-- The letter of a skipped event bears the name of the composite, and any other that of the member.
+CREATE VIEW letters (projection, tenant_id, seq_id) AS
+SELECT replace(projection, 'Pair', 'Stamps'), coalesce(tenant, '*DEFAULT*'), seq_id FROM dead_letters WHERE store = :'store';
+
+CREATE VIEW actual (model, tenant_id, content) AS
+SELECT 'Audit', tenant_id::text, seq_id::text FROM audit
+UNION ALL
+-- Late events are in order only within their stream.
+SELECT 'Audit, out of order', tenant_id, seq_id::text
+FROM (SELECT *, lag(seq_id) OVER (PARTITION BY tenant_id, CASE WHEN :'store' IN ('plain', 'mapped') THEN stream_id END ORDER BY n)
+	  FROM audit) a
+WHERE seq_id < lag
+UNION ALL
+SELECT 'Flaky', tenant_id, seq_id::text FROM flaky
+UNION ALL
+SELECT 'Flaky', tenant_id, seq_id::text FROM letters WHERE projection = 'Flaky'
+UNION ALL
+SELECT 'Dead letter of a sound event', tenant_id, concat_ws(' ', projection, seq_id)
+FROM letters LEFT JOIN events e USING (tenant_id, seq_id)
+WHERE CASE WHEN projection = 'Flaky' THEN is_flaky(e.data) WHEN projection IN ('Shares', 'Stamps') THEN amount = 0 END
+	  IS NOT TRUE
+UNION ALL
+SELECT 'Hopeless ' || projection, tenant_id, seq_id::text FROM letters WHERE projection IN ('Shares', 'Stamps')
+UNION ALL
+SELECT 'Notes', tenant_id, concat_ws(' ', id, weight) FROM notes
+UNION ALL
+SELECT 'Closings', tenant_id, seq_id::text FROM closings
+UNION ALL
+SELECT 'Counts', tenant_id, concat_ws(' ', id, events) FROM counts
+UNION ALL
+SELECT 'Stamps', tenant_id, concat_ws(' ', seq_id, count_seen) FROM stamps
+UNION ALL
+SELECT 'Balances', tenant_id, concat_ws(' ', id, balance, trail) FROM balances
+UNION ALL
+SELECT 'Buckets', '', concat_ws(' ', bucket, events) FROM buckets
+UNION ALL
+SELECT 'Shares', tenant_id, concat_ws(' ', type, total) FROM shares
+UNION ALL
+SELECT 'Totals', tenant_id, concat_ws(' ', type, events) FROM totals
+UNION ALL
+SELECT 'Account', coalesce(to_jsonb(d)->>'tenant_id', '*DEFAULT*'), concat_ws(' ', id, mt_version, data->>'Trail')
+FROM mt_doc_account d
+UNION ALL
+SELECT 'Tag', coalesce(to_jsonb(d)->>'tenant_id', '*DEFAULT*'), concat_ws(' ', id, data->>'Sum') FROM mt_doc_tag d;
+
+CREATE VIEW expected (model, tenant_id, content) AS
+WITH events AS (
+	SELECT *, max(version) FILTER (WHERE type = 'closed') OVER (PARTITION BY tenant_id, stream_id) AS last_closed FROM events
+), streams AS (
+	SELECT tenant_id, stream_id, max(version) AS version, sum(amount) AS balance, trail(seq_id ORDER BY version)
+	FROM events WHERE version > coalesce(last_closed, 0) GROUP BY 1, 2
+)
+SELECT model, tenant_id, seq_id::text FROM events, unnest('{Audit,Flaky}'::text[]) model
+UNION ALL
+SELECT 'Hopeless ' || model, tenant_id, seq_id::text FROM events, unnest('{Shares,Stamps}'::text[]) model WHERE amount = 0
+UNION ALL
+SELECT 'Notes', tenant_id, concat_ws(' ', stream_id, sum(factor)) FROM events, factors
+WHERE type = 'noted' AND store = :'store' GROUP BY tenant_id, stream_id
+UNION ALL
+SELECT 'Closings', tenant_id, seq_id::text FROM events WHERE type = 'closed'
+UNION ALL
+SELECT 'Counts', tenant_id, concat_ws(' ', stream_id, count(*)) FROM events WHERE amount <> 0 GROUP BY tenant_id, stream_id
+UNION ALL
+SELECT 'Stamps', tenant_id, concat_ws(' ', seq_id, row_number() OVER (PARTITION BY tenant_id, stream_id ORDER BY version))
+FROM events WHERE amount <> 0
+UNION ALL
+SELECT 'Balances', tenant_id, concat_ws(' ', stream_id, balance, trail) FROM streams
+UNION ALL
+SELECT 'Buckets', '', concat_ws(' ', amount % 5, count(*)) FROM events GROUP BY amount % 5
+UNION ALL
+SELECT 'Shares', tenant_id, concat_ws(' ', type, sum(1000 / amount)) FROM events WHERE amount <> 0 GROUP BY tenant_id, type
+UNION ALL
+SELECT 'Totals', tenant_id, concat_ws(' ', type, count(*)) FROM events GROUP BY tenant_id, type
+UNION ALL
+SELECT 'Account', tenant_id, concat_ws(' ', stream_id, version, trail) FROM streams
+UNION ALL
+SELECT 'Tag', tenant_id, concat_ws(' ', tag, sum(amount)) FROM events, unnest(tags(data)) tag GROUP BY tenant_id, tag;
+
+CREATE VIEW differences AS
+WITH a AS MATERIALIZED (TABLE actual), e AS MATERIALIZED (TABLE expected)
+SELECT :'store'::text AS store, 'missing' AS side, * FROM (TABLE e EXCEPT ALL TABLE a) missing
+UNION ALL
+SELECT :'store', 'extra', * FROM (TABLE a EXCEPT ALL TABLE e) extra;
