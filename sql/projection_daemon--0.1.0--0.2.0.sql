@@ -9,9 +9,12 @@ CREATE TABLE table_note (
 	lost boolean NOT NULL
 );
 CREATE INDEX ON table_note (store, projection, name);
+-- A publication FOR ALL TABLES lets nobody delete from a table without an identity.
+ALTER TABLE table_note REPLICA IDENTITY FULL;
 COMMENT ON TABLE table_note IS 'private: owned tables that were seen with rows; dumped only if they have lost them';
 
 CREATE TABLE installation ();
+ALTER TABLE installation REPLICA IDENTITY FULL;
 INSERT INTO installation DEFAULT VALUES;
 COMMENT ON TABLE installation IS 'private: has a row unless these tables have been emptied';
 
@@ -224,7 +227,7 @@ CALL extend_functions('^rebuild$', 'online boolean DEFAULT false, force boolean 
 CALL extend_functions('^drop_projection$', 'if_exists boolean DEFAULT false');
 
 ALTER TABLE projection_definition ADD stages text[];
-CALL extend_functions('^list_projections$', NULL, 'composite text');
+CALL extend_functions('^list_projections$', NULL, 'composite text, stage integer');
 CREATE OR REPLACE VIEW projections AS SELECT * FROM list_projections();
 
 CREATE FUNCTION create_composite(name text, projections text[], rebuild boolean DEFAULT false, store text DEFAULT NULL)
@@ -294,7 +297,7 @@ CREATE FUNCTION create_upcaster(
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_upcaster';
 COMMENT ON FUNCTION create_upcaster IS 'show the events of one type to every projection as another';
 
-CREATE FUNCTION drop_upcaster(event_type text, store text DEFAULT NULL)
+CREATE FUNCTION drop_upcaster(event_type text, store text DEFAULT NULL, if_exists boolean DEFAULT false)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_drop_upcaster';
 COMMENT ON FUNCTION drop_upcaster IS 'show the events of a type as they are stored again';
 

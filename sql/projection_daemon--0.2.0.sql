@@ -168,9 +168,12 @@ CREATE TABLE table_note (
 	lost boolean NOT NULL
 );
 CREATE INDEX ON table_note (store, projection, name);
+-- A publication FOR ALL TABLES lets nobody delete from a table without an identity.
+ALTER TABLE table_note REPLICA IDENTITY FULL;
 COMMENT ON TABLE table_note IS 'private: owned tables that were seen with rows; dumped only if they have lost them';
 
 CREATE TABLE installation ();
+ALTER TABLE installation REPLICA IDENTITY FULL;
 INSERT INTO installation DEFAULT VALUES;
 COMMENT ON TABLE installation IS 'private: has a row unless these tables have been emptied';
 
@@ -651,7 +654,7 @@ CREATE FUNCTION create_upcaster(
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_upcaster';
 COMMENT ON FUNCTION create_upcaster IS 'show the events of one type to every projection as another';
 
-CREATE FUNCTION drop_upcaster(event_type text, store text DEFAULT NULL)
+CREATE FUNCTION drop_upcaster(event_type text, store text DEFAULT NULL, if_exists boolean DEFAULT false)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_drop_upcaster';
 COMMENT ON FUNCTION drop_upcaster IS 'show the events of a type as they are stored again';
 
@@ -683,7 +686,7 @@ RETURNS TABLE (
 	rules jsonb, key text, shape text, columns text, dotnet_type text, tenant_key text,
 	event_types text[], stream_type text, include_archived boolean, batch_size integer,
 	timeout interval, after text[], on_error text, start_from text, start_sequence bigint,
-	start_time timestamptz, settings text[], paused boolean, composite text,
+	start_time timestamptz, settings text[], paused boolean, composite text, stage integer,
 	members text, id_member text, version_member text, delete_on text[])
 LANGUAGE c AS 'MODULE_PATHNAME', 'pd_list_projections';
 COMMENT ON FUNCTION list_projections IS 'private: rows of the projections view';

@@ -18,13 +18,13 @@
 #include "agent/consumer.h"
 #include "agent/deadline.h"
 #include "agent/failure.h"
+#include "agent/parking.h"
 #include "base/clock.h"
 #include "base/locks.h"
 #include "base/settings.h"
 #include "catalog/losses.h"
 #include "catalog/skips.h"
 #include "store/reader.h"
-#include "agent/parking.h"
 
 #define MAX_BATCH_EVENTS 1000000
 #define BATCH_DURATION MSECS(500)

@@ -19,9 +19,9 @@
 #include "base/locks.h"
 #include "base/settings.h"
 #include "catalog/losses.h"
+#include "catalog/parked.h"
 #include "catalog/skips.h"
 #include "store/reader.h"
-#include "catalog/parked.h"
 
 /* How long one call of an applier may keep the others waiting. */
 #define LIVE_PATIENCE MSECS(25)

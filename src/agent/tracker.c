@@ -18,9 +18,9 @@
 #include "base/settings.h"
 #include "catalog/holes.h"
 #include "catalog/marks.h"
+#include "catalog/parked.h"
 #include "catalog/rebuilds.h"
 #include "catalog/skips.h"
-#include "catalog/parked.h"
 
 static void
 log_failure(const Shard *shard, const Failure *failure)

@@ -10,12 +10,12 @@
 
 #include "agent/dead_letters.h"
 #include "api/choose.h"
+#include "catalog/parked.h"
+#include "control/discard.h"
 #include "control/retry.h"
 #include "control/rights.h"
 #include "store/ledger.h"
 #include "store/reader.h"
-#include "control/discard.h"
-#include "catalog/parked.h"
 
 PG_FUNCTION_INFO_V1(pd_retry_dead_letters);
 PG_FUNCTION_INFO_V1(pd_discard_dead_letters);

@@ -64,13 +64,16 @@ find_map(const Store *store)
 
 	if (attached != NULL && attached->map == NULL)
 		return NULL;
+	sources_describe(&marten);
 	if (attached != NULL && strcmp(attached->map->kind, TABLE_KIND) == 0)
 	{
+		if (OidIsValid(marten.events.relid))
+			stores_report_name_taken(attached);
+
 		/* Only attach_table() shows the expressions to the owner as whom they will run. */
 		source_check_usable(attached);
 		return memcpy(palloc(sizeof(TableMap)), attached->map, sizeof(TableMap));
 	}
-	sources_describe(&marten);
 	return attached == NULL && OidIsValid(marten.events.relid) ? NULL
 															   : kinds_recognize(store->name);
 }

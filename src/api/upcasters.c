@@ -70,7 +70,7 @@ pd_drop_upcaster(PG_FUNCTION_ARGS)
 	Args args = args_of_command(fcinfo);
 	char *event_type = read_type(&args, "event_type");
 
-	upcasting_drop(lock_store(&args), event_type);
+	upcasting_drop(lock_store(&args), event_type, args_flag(&args, "if_exists"));
 	PG_RETURN_VOID();
 }
 

@@ -53,6 +53,20 @@ pd_list_stores(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
+/* Its place in its composite, from 1, or 0. */
+static int
+find_stage(const Projection *projection)
+{
+	if (projection->composite == NULL)
+		return 0;
+	foreach_ptr(Projection, member, projection->composite->members)
+	{
+		if (member == projection)
+			return foreach_current_index(member) + 1;
+	}
+	return 0;
+}
+
 /* Most of the view's columns are those of the definition, by name. */
 static Value
 projection_column(const Projection *projection, const char *column)
@@ -67,6 +81,8 @@ projection_column(const Projection *projection, const char *column)
 														: projection->stopped);
 	if (strcmp(column, "composite") == 0)
 		return value_text(projection->composite != NULL ? projection->composite->name : NULL);
+	if (strcmp(column, "stage") == 0)
+		return value_nonzero(find_stage(projection));
 	return value_if(starts_by_word || strcmp(column, "start_from") != 0,
 					definitions_get_column(projection, column));
 }

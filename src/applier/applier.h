@@ -5,10 +5,10 @@
 #ifndef PD_APPLIER_H
 #define PD_APPLIER_H
 
+#include "applier/keys.h"
 #include "catalog/projection.h"
 #include "store/ledger.h"
 #include "store/selection.h"
-#include "applier/keys.h"
 
 /*
  * For an applier that writes after each event.  The versions of a row that one

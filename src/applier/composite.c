@@ -12,8 +12,8 @@
 #include "miscadmin.h"
 
 #include "applier/composite.h"
-#include "store/reader.h"
 #include "base/attempt.h"
+#include "store/reader.h"
 
 typedef struct Stage
 {

@@ -18,6 +18,7 @@
 #include "catalog/definitions.h"
 #include "catalog/holes.h"
 #include "catalog/losses.h"
+#include "catalog/parked.h"
 #include "catalog/rebuilds.h"
 #include "control/composites.h"
 #include "control/online.h"
@@ -25,7 +26,6 @@
 #include "control/rights.h"
 #include "control/validate.h"
 #include "daemon/wake.h"
-#include "catalog/parked.h"
 
 static Projection *
 find_member(const Projection *composite, const char *identity)

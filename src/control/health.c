@@ -16,6 +16,7 @@
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
 #include "catalog/losses.h"
+#include "catalog/parked.h"
 #include "control/health.h"
 #include "control/lint.h"
 #include "control/replica.h"
@@ -24,7 +25,6 @@
 #include "daemon/pool.h"
 #include "store/lineage.h"
 #include "store/reader.h"
-#include "catalog/parked.h"
 
 #define LONG_HOLD SECS(1)
 #define LONG_LAG_SECONDS 60

@@ -15,9 +15,9 @@
 #include "agent/tracker.h"
 #include "base/names.h"
 #include "catalog/cache.h"
+#include "catalog/parked.h"
 #include "control/position.h"
 #include "store/scan.h"
-#include "catalog/parked.h"
 
 /*
  * The floor just below the first event at or after a time.  It is never above

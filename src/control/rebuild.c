@@ -20,6 +20,7 @@
 #include "base/relations.h"
 #include "catalog/holes.h"
 #include "catalog/losses.h"
+#include "catalog/parked.h"
 #include "catalog/rebuilds.h"
 #include "catalog/skips.h"
 #include "control/rebuild.h"
@@ -29,7 +30,6 @@
 #include "recompute/history.h"
 #include "store/reader.h"
 #include "store/source.h"
-#include "catalog/parked.h"
 
 COMPAT_NORETURN static void
 refuse_tenant(const Projection *projection, const char *reason)

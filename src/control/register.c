@@ -19,6 +19,7 @@
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
 #include "catalog/losses.h"
+#include "catalog/parked.h"
 #include "catalog/rebuilds.h"
 #include "control/position.h"
 #include "control/register.h"
@@ -28,7 +29,6 @@
 #include "marten/ddl.h"
 #include "marten/documents.h"
 #include "rules/key.h"
-#include "catalog/parked.h"
 
 /* An unqualified name means the store's schema, unless only the search path has such a table. */
 static RangeVar *

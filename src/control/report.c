@@ -20,11 +20,11 @@
 #include "base/locks.h"
 #include "base/settings.h"
 #include "catalog/marks.h"
+#include "catalog/parked.h"
 #include "control/report.h"
 #include "daemon/pool.h"
 #include "store/holders.h"
 #include "store/reader.h"
-#include "catalog/parked.h"
 
 /* For this long after another writer has moved a position, it counts as a rival. */
 #define RIVAL_MEMORY SECS(300)

@@ -28,7 +28,11 @@ rights_may_read(const Store *store)
 bool
 rights_may_control(const Projection *projection)
 {
-	return has_privs_of_role(GetUserId(), projection->owner) ||
+	bool owns_members = projection->members != NIL;
+
+	foreach_ptr(Projection, member, projection->members)
+		owns_members &= has_privs_of_role(GetUserId(), member->owner);
+	return owns_members || has_privs_of_role(GetUserId(), projection->owner) ||
 		   store_is_owned_by(projection->store, GetUserId());
 }
 

@@ -156,12 +156,24 @@ stores_attach(Store *store)
 	wake_database();
 }
 
+/* For a call that means Marten's tables in the schema of a mapped store's name. */
+void
+stores_report_name_taken(const Store *attached)
+{
+	ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+			errmsg("the name \"%s\" is taken by the store of table %s", attached->name,
+				   attached->map->events),
+			errhint("Detach that store, and attach its table under another name."));
+}
+
 /* In Marten's shape.  The same call again does nothing. */
 void
 stores_create(Store *store, Tenancy tenancy, bool text_streams)
 {
 	Store *attached = cache_find_store(cache_get(), store->name);
 
+	if (attached != NULL && attached->map != NULL)
+		stores_report_name_taken(attached);
 	if (attached != NULL && attached->problem == NULL)
 	{
 		rights_check_store_owner(attached);

@@ -10,6 +10,7 @@
 /* The caller holds LOCK_DEFINITIONS. */
 extern void stores_attach(Store *store);
 extern void stores_create(Store *store, Tenancy tenancy, bool text_streams);
+extern void stores_report_name_taken(const Store *attached);
 extern void stores_detach(Store *store);
 
 extern void stores_resume_restored(void);

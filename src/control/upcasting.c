@@ -60,12 +60,15 @@ upcasting_create(const Store *store, Upcaster *upcaster, bool replace)
 }
 
 void
-upcasting_drop(const Store *store, const char *event_type)
+upcasting_drop(const Store *store, const char *event_type, bool if_exists)
 {
 	if (upcasters_find(store, event_type, strlen(event_type)) == NULL)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+	{
+		ereport(if_exists ? NOTICE : ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("store \"%s\" has no upcaster for type \"%s\"", store->name, event_type),
 				errhint("The view upcasters lists them."));
+		return;
+	}
 	operate_quiesce_store(store);
 	upcasters_delete(store, event_type);
 }

@@ -8,6 +8,6 @@
 #include "catalog/upcasters.h"
 
 extern void upcasting_create(const Store *store, Upcaster *upcaster, bool replace);
-extern void upcasting_drop(const Store *store, const char *event_type);
+extern void upcasting_drop(const Store *store, const char *event_type, bool if_exists);
 
 #endif

@@ -14,6 +14,7 @@
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
 
+#include "agent/dead_letters.h"
 #include "base/attempt.h"
 #include "base/clock.h"
 #include "base/names.h"
@@ -25,7 +26,6 @@
 #include "recompute/parts.h"
 #include "rules/rules.h"
 #include "store/source.h"
-#include "agent/dead_letters.h"
 
 #define PROGRESS_INTERVAL SECS(5)
 

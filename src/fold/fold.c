@@ -24,6 +24,7 @@
 #include "fold/document_row.h"
 #include "fold/fold.h"
 #include "fold/member_row.h"
+#include "fold/row_keys.h"
 #include "fold/step.h"
 #include "fold/storage.h"
 #include "marten/documents.h"
@@ -31,7 +32,6 @@
 #include "rules/document.h"
 #include "rules/upcast.h"
 #include "store/reader.h"
-#include "fold/row_keys.h"
 
 #define FIRST_CHUNK_EVENTS 256
 

@@ -1,6 +1,8 @@
 /*
  * row_keys.c
- *		The rows that events concern, as hashes that can be stored.
+ *		The rows that events concern, as hashes.
+ *
+ * The hashes are stored and dumped, so a release must not change them.
  */
 #include "postgres.h"
 

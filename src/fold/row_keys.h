@@ -1,6 +1,6 @@
 /*
  * row_keys.h
- *		The rows that events concern, as hashes that can be stored.
+ *		The rows that events concern, as hashes.
  */
 #ifndef PD_ROW_KEYS_H
 #define PD_ROW_KEYS_H

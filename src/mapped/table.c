@@ -101,6 +101,7 @@ has_unread_children(Oid relid)
 static const char *
 find_problem(Store *store)
 {
+	const char *problem;
 	const TableMap *map = store->map;
 	Oid relid = store->events.relid;
 	Oid type = get_atttype(relid, get_attnum(relid, map->number_column));
@@ -118,7 +119,16 @@ find_problem(Store *store)
 		return psprintf("table %s has a child table or a foreign partition, which cannot be read",
 						map->events);
 	store->details = unconstify(char *, sequence_hint);
-	return store->replica ? NULL : find_sequence(store);
+	if (store->replica)
+		return NULL;
+	problem = find_sequence(store);
+
+	/* The mark shows the sequence's value, and the owner can change the default at any time. */
+	if (problem == NULL && pg_class_aclmask(store->sequence, store->events.owner,
+											ACL_USAGE | ACL_SELECT | ACL_UPDATE, ACLMASK_ANY) == 0)
+		return psprintf("the owner of table %s has no rights on sequence %s", store->map->events,
+						names_of_relation(store->sequence));
+	return problem;
 }
 
 static void
@@ -170,9 +180,6 @@ prepare(Store *store)
 
 	if (store->replica)
 		return;
-	if (pg_class_aclmask(store->sequence, store->events.owner, ACL_USAGE | ACL_SELECT | ACL_UPDATE,
-						 ACLMASK_ANY) == 0)
-		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_SEQUENCE, get_rel_name(store->sequence));
 
 	highest = scan_last_event(lane, PG_INT64_MAX, NULL);
 	state = lane_lock(lane);

@@ -12,9 +12,9 @@
 
 #include "agent/dead_letters.h"
 #include "catalog/holes.h"
+#include "catalog/parked.h"
 #include "catalog/skips.h"
 #include "recompute/cut.h"
-#include "catalog/parked.h"
 
 typedef struct Reading
 {

@@ -20,11 +20,11 @@
 #include "base/relations.h"
 #include "catalog/cache.h"
 #include "catalog/holes.h"
+#include "catalog/parked.h"
 #include "catalog/skips.h"
 #include "recompute/history.h"
 #include "recompute/merge.h"
 #include "recompute/rebuilder.h"
-#include "catalog/parked.h"
 
 /* A shorter backlog is over before a second worker has been of use. */
 #define MIN_FILL_NUMBERS 200000

@@ -305,7 +305,7 @@ parse_call(Oid function, Oid result_type, List *args)
 }
 
 /* ROW() of the given nodes, as a composite type.  NULL stands for a dropped attribute. */
-Node *
+static Node *
 parse_row(List *fields, Oid type)
 {
 	RowExpr *row = makeNode(RowExpr);

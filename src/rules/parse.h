@@ -12,7 +12,6 @@ extern Expression *parse_condition(const Scope *scope, const char *text);
 extern List *parse_values(const Scope *scope, const char *text);
 extern Node *parse_coerce(Node *node, Oid type, int32 typmod);
 extern Node *parse_call(Oid function, Oid result_type, List *args);
-extern Node *parse_row(List *fields, Oid type);
 extern Node *parse_row_as_json(const Environment *environment, ColumnRange range, Oid type);
 
 #endif

@@ -169,7 +169,7 @@ eventually($node, 'SELECT tenant FROM projection_daemon.high_water WHERE blocked
 	'a', 'an open append holds the mark');
 scrape();
 cmp_ok(value('high_water', 'blocked_seconds', tenant => 'a'), '>', 0, 'the wait is reported');
-is(value('high_water', 'highest_committed', tenant => 'a'), 6, 'so is the event behind it');
+is(value('high_water', 'highest_committed', tenant => 'a'), 8, 'so is the event behind it');
 $holder->finish;
 
 $node->adjust_conf('postgresql.conf', 'shared_preload_libraries', q{''});

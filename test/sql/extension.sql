@@ -60,4 +60,9 @@ CREATE EXTENSION projection_daemon;
 RESET client_min_messages;
 SELECT count(*) FROM stores;
 
+-- A publication FOR ALL TABLES would refuse every DELETE from a table without a replica identity.
+SELECT relname FROM pg_class c
+WHERE relnamespace = 'projection_daemon'::regnamespace AND relkind = 'r' AND relreplident <> 'f'
+	AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary);
+
 \i :top/sql/include/teardown.psql

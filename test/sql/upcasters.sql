@@ -64,6 +64,7 @@ SELECT create_upcaster('x', 'y', 'e.version') :refused
 SELECT create_upcaster('x', 'y', 'e.data, e.data') :refused
 SELECT create_upcaster('x', 'y', 'data') :refused
 SELECT drop_upcaster('x') :refused
+SELECT drop_upcaster('x', if_exists => true);
 SET ROLE regress_daemon_other;
 SELECT create_upcaster('x', 'y') :refused
 SELECT drop_upcaster('paid') :refused

@@ -34,6 +34,7 @@ sub catch_up
 		FROM projection_daemon.shards});
 
 	die "wrong result: parked keys, waiting events and wrong rows are $state\n" if $state ne ($parks ? '1000|17000|0' : '0|0|0');
+	$bench->sql(q{SELECT projection_daemon.drop_projection('balances', keep_progress => false)});
 	return $seconds;
 }
 
