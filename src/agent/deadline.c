@@ -13,6 +13,7 @@
 
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
+#include "storage/ipc.h"
 #include "storage/latch.h"
 #include "storage/proc.h"
 #include "utils/timeout.h"
@@ -59,6 +60,13 @@ disarm(void)
 		QueryCancelPending = false;
 }
 
+/* A FATAL error passes by PG_CATCH, and the timers must not outlive MyProc. */
+static void
+disarm_at_exit(int code, Datum arg)
+{
+	disarm();
+}
+
 /* Has a call timed out since the last time of asking?  That tells its cancel from a user's. */
 bool
 deadline_expired(void)
@@ -92,6 +100,7 @@ deadline_run(int64 timeout, AttemptFunction function, void *arg)
 	{
 		deadline_timer = RegisterTimeout(USER_TIMEOUT, handle_timeout);
 		deadlock_timer = RegisterTimeout(USER_TIMEOUT, look_for_deadlock);
+		on_shmem_exit(disarm_at_exit, (Datum) 0);
 	}
 	if (MyBgworkerEntry != NULL)
 		enable_timeout_every(deadlock_timer, now + MSECS(DEADLOCK_CHECK_MSECS),

@@ -3,6 +3,7 @@
 use strict;
 use warnings;
 
+use PostgreSQL::Test::Utils qw(append_to_file run_command system_or_bail);
 use Scenario;
 use Test::More;
 
@@ -110,5 +111,30 @@ for my $case (
 		is_sql('SELECT sum(dead_letters) FROM shards', '0', 'and none is blamed');
 	};
 }
+
+# A batch's timers are still set when a FATAL error ends it.  An exit that takes long gives them time to strike.
+scenario 'a worker that is slow to exit' => sub {
+	my $library = $node->basedir . '/linger.so';
+	my $headers = (run_command([qw(pg_config --includedir-server)]))[0];
+
+	append_to_file("$library.c", <<'C');
+#include "postgres.h"
+#include "fmgr.h"
+#include "storage/ipc.h"
+PG_MODULE_MAGIC;
+static void linger(int code, Datum arg) { for (int i = 0; i < 30; i++) pg_usleep(10000); }
+PGDLLEXPORT void _PG_init(void) { on_proc_exit(linger, 0); }
+C
+	system_or_bail(qw(cc -shared -fPIC -D_GNU_SOURCE), "-I$headers", '-o', $library, "$library.c");
+	new_store();
+	subscribe('Audit');
+	set_trap('audit', 1, "LOAD '$library'; SELECT pg_terminate_backend(pg_backend_pid()), pg_sleep(600)");
+	my $offset = log_offset();
+	append_events(1);
+
+	my $end = qr/worker" \(PID \d+\) (exited with exit code 1|was terminated)/;
+	$node->wait_for_log($end, $offset);
+	is((log_since($offset) =~ $end)[0], 'exited with exit code 1', 'it does not crash the server');
+};
 
 done_testing();
