@@ -2,7 +2,7 @@
  * rebuilds.c
  *		The table of rebuilds that run beside their shards.
  *
- * A slice never writes its rebuild's row, so changing that waits for no worker.
+ * A slice never writes its rebuild's row, so changing that waits only for a merge.
  * Whatever a worker then commits under the old id is swept away.
  */
 #include "postgres.h"
@@ -87,6 +87,19 @@ rebuilds_find(int64 id)
 		tables_run(SELECT_REBUILDS "id = $1 AND state = 'running'", VALUES(value_int8(id))));
 
 	return found != NIL ? linitial(found) : NULL;
+}
+
+/*
+ * Until the end of the transaction, nobody can end it or start it again, and so
+ * nobody sweeps its slices.  False unless it is still running under this id.
+ */
+bool
+rebuilds_lock(int64 id)
+{
+	return tables_run("SELECT FROM projection_daemon.rebuild_state"
+					  " WHERE id = $1 AND state = 'running' FOR UPDATE",
+					  VALUES(value_int8(id)))
+			   .count > 0;
 }
 
 /* Does it concern this tenant or, given NULL, any? */

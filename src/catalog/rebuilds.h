@@ -38,6 +38,7 @@ extern void rebuilds_add(const Projection *projection, const char *tenant, int64
 extern List *rebuilds_list(const Projection *projection);
 extern List *rebuilds_list_running(void);
 extern Rebuild *rebuilds_find(int64 id);
+extern bool rebuilds_lock(int64 id);
 extern bool rebuilds_covers(const Rebuild *rebuild, const char *tenant);
 extern void rebuilds_restart(const Projection *projection, const char *tenant);
 extern void rebuilds_end(int64 id, RebuildState state, const char *sqlstate, const char *message);

@@ -111,7 +111,9 @@ merge(Rebuilder *rebuilder, const Rebuild *rebuild, const Extent *extent)
 						  ? linitial(extent->lanes)
 						  : NULL);
 	rebuilder->wake(extent->projection, extent->lanes);
-	if (!open_work(rebuilder, rebuild, &work))
+
+	/* The shards' locks do not keep out a process that records the failure of an earlier step. */
+	if (!rebuilds_lock(rebuild->id) || !open_work(rebuilder, rebuild, &work))
 		return;
 	deadline_run(0, merge_in_time, &work);
 	close_work(rebuilder, &work);

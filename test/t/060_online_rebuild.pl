@@ -198,6 +198,40 @@ scenario 'tenants of a partitioned store' => sub {
 	is_sql('SELECT count(DISTINCT xmin::text) FROM sums', 1, 'in one transaction');
 };
 
+# One session fails, and is held before it records that.  Meanwhile another begins to merge.
+scenario 'a failure that is recorded during the merge' => sub {
+	set_up();
+	spread(900, 900);
+	configure('projection_daemon.enabled', 'off');
+	await(q{count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'projection_daemon worker'});
+	start(2);
+	sql(q{
+		CREATE SEQUENCE writes;
+		CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+		BEGIN
+			IF tg_table_name = 'sums' AND nextval('public.writes') = 1 THEN
+				RAISE disk_full;
+			END IF;
+			PERFORM pg_advisory_xact_lock_shared(tg_argv[0]::int);
+			RETURN NULL;
+		END $$;
+		CREATE TRIGGER gate AFTER UPDATE ON sums EXECUTE FUNCTION gate(1);
+		CREATE TRIGGER gate BEFORE UPDATE ON rebuild_state EXECUTE FUNCTION gate(2)});
+	my @keepers = map { begin_transaction("SELECT pg_advisory_xact_lock($_)") } 1, 2;
+	my $is_at_gate = q{EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND NOT granted AND objid = %d)};
+
+	my $loser = launch(q{CALL catch_up('Sums')});
+	await(sprintf $is_at_gate, 2);
+	my $merger = launch(q{CALL catch_up('Sums')});
+	await(sprintf $is_at_gate, 1);
+	end_transaction($keepers[1]);
+	await(q{EXISTS (SELECT FROM rebuild_state WHERE state = 'failed')
+		OR EXISTS (SELECT FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted)});
+	end_transaction($keepers[0]);
+	$_->() for $merger, $loser;
+	is_right(2, 'the merge keeps its scratch rows to the end');
+};
+
 scenario 'under load' => sub {
 	my $seed = $ENV{PG_TEST_SEED} // 1;
 
