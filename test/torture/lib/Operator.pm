@@ -20,10 +20,11 @@ my %weights = (
 	check_positions => 2,
 	check_rows => 2,
 	check_wait => 3,
+	discard_parked => 1,
 	pause_shard => 1,
 	rebuild_all => 1,
 	rebuild_composite => 1,
-	rebuild_in_slices => 1,
+	rebuild_in_slices => 2,
 	rebuild_stream => 1,
 	rebuild_tenant => 1,
 	remove_tenant => 1,
@@ -32,7 +33,8 @@ my %weights = (
 	retry => 1,
 	rewind_all_tenants => 1,
 	rewind_shard => 2,
-	rolled_back_rebuild => 1);
+	rolled_back_rebuild => 1,
+	unpark => 3);
 
 # The others are the functions of their names.
 my %statements = (

@@ -44,7 +44,7 @@ CREATE FUNCTION check_rows() RETURNS void LANGUAGE sql SET search_path FROM CURR
 	SELECT complain(format('verify finds differences in %s of %s', name, chosen),
 		(SELECT string_agg(v::text, ' ') FROM verify(name, store => chosen, max_rows => 3) v))
 	FROM pick_store('{plain,joint,parted,mapped,copied,bulk}') chosen,
-		pick(CASE chosen WHEN 'bulk' THEN '{Scores}' ELSE '{Balances,Buckets,Shares,Account,Tag,Notes}' END::text[]) name
+		pick(CASE chosen WHEN 'bulk' THEN '{Scores}' ELSE '{Balances,Buckets,Shares,Account,Tag,Notes,Ledgers}' END::text[]) name
 	WHERE (chosen, name) NOT IN (SELECT store, projection FROM owed) AND (chosen <> 'parted' OR NOT EXISTS (TABLE departed)) $$;
 
 -- A wait that succeeds must not have passed over an idle shard's event.

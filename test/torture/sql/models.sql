@@ -98,4 +98,27 @@ SELECT create_projection('Stamps', 'stamps', '{stamps}', store => :'store');
 SELECT create_composite('Pair', '{Counts,Stamps}', store => :'store');
 COMMIT;
 
+-- A table and a subscription that park a stream behind an event, until the operator has cured that.
+-- The function is declared IMMUTABLE so that the table's rows are kept in memory during a batch.
+CREATE TABLE cured (tenant_id text, seq_id bigint);
+CREATE FUNCTION if_sound(tenant text, seq bigint, data jsonb) RETURNS bigint LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+	IF is_sick(data) AND (tenant, seq) NOT IN (TABLE cured) THEN
+		RAISE 'not cured yet';
+	END IF;
+	RETURN seq;
+END $$;
+
+CREATE TABLE ledgers (tenant_id text, id :identity, trail text NOT NULL DEFAULT '', PRIMARY KEY (tenant_id, id));
+SELECT create_table_projection('Ledgers', 'ledgers', store => :'store', on_error => 'park',
+	rules => '{"*": "trail = md5(trail || if_sound(e.tenant_id, e.seq_id, e.data))"}'::text);
+
+CREATE TABLE journal (n bigserial, tenant_id text, stream_id text, seq_id bigint);
+CREATE FUNCTION journal(e event) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+	INSERT INTO journal (tenant_id, stream_id, seq_id) VALUES (e.tenant_id, e.stream_id, e.seq_id);
+	PERFORM if_sound(e.tenant_id, e.seq_id, e.data);
+END $$;
+SELECT create_subscription('Journal', 'journal', store => :'store', on_error => 'park');
+
 \ir oracle.sql

@@ -38,11 +38,12 @@ END $$;
 
 -- The rows of a removed tenant have no history.
 CREATE FUNCTION rebuild_all() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT rebuild(pick('{Balances,Buckets,Shares,Totals,Account,Tag,Notes}'::text[]), store => store, force => store = 'parted')
+	SELECT rebuild(pick('{Balances,Buckets,Shares,Totals,Account,Tag,Notes,Ledgers}'::text[]), store => store,
+		force => store = 'parted')
 	FROM pick_store() store $$;
 
 CREATE FUNCTION rebuild_tenant() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT rebuild(pick('{Balances,Shares,Totals,Account,Tag,Pair}'::text[]), pick_tenant(store), store => store)
+	SELECT rebuild(pick('{Balances,Shares,Totals,Account,Tag,Pair,Ledgers}'::text[]), pick_tenant(store), store => store)
 	FROM pick_store('{joint,parted,mapped,copied}') store $$;
 
 CREATE FUNCTION rebuild_stream() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
@@ -78,6 +79,7 @@ BEGIN
 		('Balances', 'balances', 'balance = balance + 1'),
 		('Buckets', 'buckets', 'events = -1'),
 		('Shares', 'shares', 'total = -1'),
+		('Ledgers', 'ledgers', $d$trail = 'damaged'$d$),
 		('Account', 'mt_doc_account', $d$data = data || '{"Trail": "damaged"}'$d$),
 		('Tag', 'mt_doc_tag', $d$data = data || '{"Sum": -1}'$d$)) m(name, target, damage)
 	WHERE name <> 'Buckets' OR tenant IS NULL ORDER BY random() LIMIT 1;
@@ -119,7 +121,7 @@ END $$;
 CREATE PROCEDURE catch_up() LANGUAGE plpgsql AS $$
 DECLARE
 	store text := torture.pick_store('{plain,joint,parted,mapped,copied,bulk}');
-	name text := CASE store WHEN 'bulk' THEN 'Scores' ELSE torture.pick('{Audit,Balances,Tag,Notes}'::text[]) END;
+	name text := CASE store WHEN 'bulk' THEN 'Scores' ELSE torture.pick('{Audit,Balances,Tag,Notes,Ledgers}'::text[]) END;
 BEGIN
 	CALL projection_daemon.catch_up(name, store => store);
 END $$;
@@ -128,6 +130,32 @@ CREATE FUNCTION retry() RETURNS void LANGUAGE sql SET search_path FROM CURRENT A
 	INSERT INTO mended SELECT WHERE random() < 0.7;
 	SELECT count(*) FROM retry_dead_letters('Flaky', store => pick_store());
 	DELETE FROM mended $$;
+
+-- Cures most of the sick events of parked streams, so that some retries get only part of the way.
+CREATE FUNCTION unpark() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+	store text := pick_store();
+	name text := pick('{Ledgers,Journal}'::text[]);
+BEGIN
+	EXECUTE format('INSERT INTO %1$I.cured SELECT tenant_id, seq_id FROM %1$I.parking
+		WHERE model = $1 AND version >= held_from AND is_sick(data) AND random() < 0.7', store) USING name;
+	PERFORM complain('a retry has neither applied a parked letter nor failed', string_agg(r::text, ' '))
+	FROM retry_dead_letters(name, store => store) r
+	WHERE outcome NOT IN ('applied', 'failed') AND (outcome <> 'missing' OR NOT EXISTS (TABLE departed));
+END $$;
+
+-- Gives up a letter, and writes by hand what its event would have written.
+CREATE FUNCTION discard_parked() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+	l dead_letters;
+BEGIN
+	SELECT * INTO l FROM dead_letters WHERE projection = 'Journal' AND stream_id IS NOT NULL ORDER BY random() LIMIT 1;
+	IF found THEN
+		EXECUTE format('INSERT INTO %I.journal (tenant_id, stream_id, seq_id) VALUES ($1, $2, $3)', l.store)
+		USING coalesce(l.tenant, '*DEFAULT*'), l.stream_id, l.seq_id;
+		PERFORM discard_dead_letters('Journal', id => l.id, store => l.store);
+	END IF;
+END $$;
 
 CREATE FUNCTION pause_shard() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
 	SELECT pause(CASE WHEN random() < 0.5 THEN shard ELSE projection END, store => store)

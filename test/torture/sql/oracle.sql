@@ -6,8 +6,15 @@ SELECT tenant_id, stream_id, seq_id, version, split_part(type, '_', 1) AS type, 
 FROM stored, coalesce((data->'Amount')::int, (data->'Sum')::int, (data->'Cents')::int / 100) amount;
 
 -- The letter of a skipped event bears the name of the composite, and any other that of the member.
-CREATE VIEW letters (projection, tenant_id, seq_id) AS
-SELECT replace(projection, 'Pair', 'Stamps'), coalesce(tenant, '*DEFAULT*'), seq_id FROM dead_letters WHERE store = :'store';
+CREATE VIEW letters (projection, tenant_id, seq_id, id, waiting) AS
+SELECT replace(projection, 'Pair', 'Stamps'), coalesce(tenant, '*DEFAULT*'), seq_id, id, waiting
+FROM dead_letters WHERE store = :'store';
+
+-- For each projection that parks, the events with the version of their stream's first letter.
+CREATE VIEW parking AS
+SELECT model, e.*, min(version) FILTER (WHERE l.id IS NOT NULL) OVER (PARTITION BY model, e.tenant_id, stream_id) AS held_from
+FROM events e CROSS JOIN unnest('{Ledgers,Journal}'::text[]) model
+LEFT JOIN letters l ON (l.projection, l.tenant_id, l.seq_id) = (model, e.tenant_id, e.seq_id);
 
 CREATE VIEW actual (model, tenant_id, content) AS
 SELECT 'Audit', tenant_id::text, seq_id::text FROM audit
@@ -24,8 +31,16 @@ SELECT 'Flaky', tenant_id, seq_id::text FROM letters WHERE projection = 'Flaky'
 UNION ALL
 SELECT 'Dead letter of a sound event', tenant_id, concat_ws(' ', projection, seq_id)
 FROM letters LEFT JOIN events e USING (tenant_id, seq_id)
-WHERE CASE WHEN projection = 'Flaky' THEN is_flaky(e.data) WHEN projection IN ('Shares', 'Stamps') THEN amount = 0 END
-	  IS NOT TRUE
+WHERE CASE
+	WHEN projection = 'Flaky' THEN is_flaky(data)
+	WHEN projection IN ('Shares', 'Stamps') THEN amount = 0
+	WHEN projection IN ('Ledgers', 'Journal') THEN is_sick(data) END IS NOT TRUE
+UNION ALL
+SELECT 'Parked ' || projection, tenant_id, concat_ws(' ', seq_id, waiting) FROM letters WHERE projection IN ('Ledgers', 'Journal')
+UNION ALL
+SELECT 'Ledgers', tenant_id, concat_ws(' ', id, trail) FROM ledgers
+UNION ALL
+SELECT 'Journal', tenant_id, concat_ws(' ', stream_id, trail(seq_id ORDER BY n)) FROM journal GROUP BY tenant_id, stream_id
 UNION ALL
 SELECT 'Hopeless ' || projection, tenant_id, seq_id::text FROM letters WHERE projection IN ('Shares', 'Stamps')
 UNION ALL
@@ -60,6 +75,12 @@ WITH events AS (
 SELECT model, tenant_id, seq_id::text FROM events, unnest('{Audit,Flaky}'::text[]) model
 UNION ALL
 SELECT 'Hopeless ' || model, tenant_id, seq_id::text FROM events, unnest('{Shares,Stamps}'::text[]) model WHERE amount = 0
+UNION ALL
+SELECT 'Parked ' || model, tenant_id, concat_ws(' ', min(seq_id), count(*) - 1) FROM parking
+WHERE version >= held_from GROUP BY model, tenant_id, stream_id
+UNION ALL
+SELECT model, tenant_id, concat_ws(' ', stream_id, trail(seq_id ORDER BY version)) FROM parking
+WHERE version < held_from OR held_from IS NULL GROUP BY model, tenant_id, stream_id
 UNION ALL
 SELECT 'Notes', tenant_id, concat_ws(' ', stream_id, sum(factor)) FROM events, factors
 WHERE type = 'noted' AND store = :'store' GROUP BY tenant_id, stream_id

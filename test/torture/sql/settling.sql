@@ -7,7 +7,9 @@ DECLARE
 BEGIN
 	IF EXISTS (TABLE departed) THEN
 		PERFORM rebuild('Buckets', store => 'parted', force => true);
-		FOREACH model IN ARRAY '{audit,flaky,balances,shares,totals,mt_doc_account,mt_doc_tag,notes,closings,counts,stamps}'::text[] LOOP
+		FOREACH model IN ARRAY '{audit, flaky, balances, shares, totals, mt_doc_account, mt_doc_tag, notes, closings, counts,
+			stamps, cured, ledgers, journal}'::text[]
+		LOOP
 			EXECUTE format('DELETE FROM parted.%I WHERE tenant_id IN (TABLE departed)', model);
 		END LOOP;
 		DELETE FROM parted.mt_doc_deadletterevent WHERE data->>'TenantId' IN (TABLE departed);

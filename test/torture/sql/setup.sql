@@ -5,6 +5,9 @@
 CREATE FUNCTION is_flaky(data jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
 	SELECT (data->'Amount')::int % 40 = 1 $$;
 
+CREATE FUNCTION is_sick(data jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+	SELECT (data->'Amount')::int % 25 = 3 $$;
+
 CREATE FUNCTION tags(data jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
 	SELECT ARRAY['a' || (data->'Amount')::int % 3, 'b' || (data->'Amount')::int % 4] $$;
 
