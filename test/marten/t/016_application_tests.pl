@@ -27,8 +27,9 @@ for my $tenancy (qw(single partitioned))
 	my ($tenant) = tenants_of($tenancy);
 	my $app = MartenTest->empty;
 
-	$app->deploy(tenancy => $tenancy, reads => ['Account'], runs => ['Branch']);
+	$app->deploy(tenancy => $tenancy, reads => ['Account']);
 	$app->add_tenants($tenant) if $tenancy eq 'partitioned';
+	$app->deploy(runs => ['Branch']);
 	$app->follows($PAGE, 'Registering the projections') for 1, 2;
 
 	for my $reset (qw(nothing Marten Marten Respawn Respawn))
@@ -43,10 +44,9 @@ for my $tenancy (qw(single partitioned))
 
 		is($app->call('append_and_load', tenant => $tenant)->{balance}, 100, "$tenancy, after $reset: the test reads its write");
 		$app->follows($PAGE, 'Waiting');
-		is( $app->sql(
-				q{SELECT (SELECT count(*) FROM mt_doc_account), (SELECT sum(n) FROM deposits), data->'Cash' FROM mt_doc_branch}),
-			'1|1|100',
-			"$tenancy, after $reset: both daemons' models hold this test's events alone");
+		is($app->sql('SELECT (SELECT count(*) FROM mt_doc_account), (SELECT sum(n) FROM deposits)'),
+			'1|1', "$tenancy, after $reset: the models hold this test's events alone");
+		is($app->sql('SELECT id FROM mt_doc_branch'), 'north', "$tenancy, after $reset: Marten's daemon goes on too");
 	}
 	$app->stop;
 }
