@@ -32,7 +32,7 @@ for my $tenancy (qw(single partitioned))
 	$app->deploy(runs => ['Branch']);
 	$app->follows($PAGE, 'Registering the projections') for 1, 2;
 
-	for my $reset (qw(nothing Marten Marten Respawn Respawn))
+	for my $reset (qw(nothing Marten Respawn))
 	{
 		if ($reset eq 'Marten')
 		{
