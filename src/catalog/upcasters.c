@@ -47,26 +47,32 @@ upcasters_final_type(const Store *store, const char *type)
 	return upcaster != NULL ? upcaster->final_type : type;
 }
 
+/* Links the chain from this upcaster on, as far as one that is linked already. */
 static void
-link_chains(const Store *store)
+link_chain(const Store *store, Upcaster *first)
 {
-	foreach_ptr(Upcaster, upcaster, store->upcasters)
-		upcaster->next = find(store, upcaster->to_type, strlen(upcaster->to_type));
-	foreach_ptr(Upcaster, upcaster, store->upcasters)
+	List *path = NIL;
+	Upcaster *step = first;
+
+	/* On the way there, final_type says that an upcaster is on the path. */
+	for (; step != NULL && step->final_type == NULL; step = step->next)
 	{
-		int steps = 0;
-
-		CHECK_FOR_INTERRUPTS();
-		for (Upcaster *step = upcaster; step != NULL; step = step->next)
-		{
-			upcaster->final_type = step->to_type;
-			upcaster->changes_data |= step->data != NULL;
-
-			/* Only a hand-made row can close a cycle. */
-			if (++steps == list_length(store->upcasters))
-				step->next = NULL;
-		}
+		step->final_type = step->event_type;
+		step->next = find(store, step->to_type, strlen(step->to_type));
+		path = lappend(path, step);
 	}
+
+	/* Only a hand-made row can close a cycle. */
+	if (step != NULL && path != NIL && step->final_type == step->event_type)
+		((Upcaster *) llast(path))->next = NULL;
+
+	for (int i = list_length(path) - 1; i >= 0; i--)
+	{
+		step = list_nth(path, i);
+		step->final_type = step->next != NULL ? step->next->final_type : step->to_type;
+		step->changes_data = step->data != NULL || (step->next != NULL && step->next->changes_data);
+	}
+	list_free(path);
 }
 
 /* Gives each store its upcasters, in the order of their types. */
@@ -91,7 +97,11 @@ upcasters_read(List *stores)
 			upcaster->settings = sql_text_list(&rows);
 			store->upcasters = lappend(store->upcasters, upcaster);
 		}
-		link_chains(store);
+		foreach_ptr(Upcaster, upcaster, store->upcasters)
+		{
+			CHECK_FOR_INTERRUPTS();
+			link_chain(store, upcaster);
+		}
 	}
 }
 

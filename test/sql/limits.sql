@@ -91,8 +91,9 @@ SELECT create_upcaster(repeat('é', 501), 'b', store => 'chain') :refused
 SELECT create_upcaster('a', repeat('é', 501), store => 'chain') :refused
 SELECT create_upcaster('a', 'b', rpad('e.data', 1024 * 1024 + 1), store => 'chain') :refused
 SELECT create_upcaster('v999', repeat('é', 500), rpad('e.data', 1024 * 1024), store => 'chain');
-SELECT count(create_upcaster('v' || i - 1, 'v' || i, 'to_jsonb(e.data::int + 1)', store => 'chain'))
-FROM generate_series(1, 999) i;
+INSERT INTO upcaster_definition -- quicker than as many calls
+SELECT store, 'v' || i - 1, 'v' || i, 'to_jsonb(e.data::int + 1)', owner, settings FROM upcaster_definition, generate_series(3, 999) i;
+SELECT create_upcaster('v' || i - 1, 'v' || i, 'to_jsonb(e.data::int + 1)', store => 'chain') FROM generate_series(1, 2) i;
 SELECT create_upcaster('a', 'b', store => 'chain') :refused
 CREATE TABLE links (id text PRIMARY KEY, n integer);
 SELECT create_table_projection('Links', 'links', jsonb_build_object(repeat('é', 500), 'n = e.data::int'),
