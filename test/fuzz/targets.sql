@@ -42,7 +42,34 @@ BEGIN
 	END LOOP;
 END $$;
 
-CREATE TABLE targets (name text PRIMARY KEY, statement text, seeds text[]);
+-- A table to map, and a projection that reads every field of its events.
+CREATE TABLE outbox (
+	id bigserial PRIMARY KEY, stream uuid, kind varchar(20), payload text, body bytea, meta jsonb, at timestamp,
+	draft boolean, n positive, twice int GENERATED ALWAYS AS (n * 2) STORED);
+INSERT INTO outbox (stream, kind, payload, body, meta, at, draft) VALUES
+	(md5('a')::uuid, 'paid', '{"n": 1}', '{}', '{"tenant": "a"}', '2020-01-01', false), (DEFAULT, NULL, 'x', '\xff', NULL, NULL, NULL);
+CREATE TABLE copies (id bigint PRIMARY KEY, event jsonb);
+CREATE FUNCTION try_map(columns text, filter text) RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT attach_table('outbox', columns, filter);
+	SELECT create_table_projection('F', 'copies', '{"*": "event = to_jsonb(e)"}'::text, 'e.seq_id', store => 'outbox');
+	SELECT count(*) FROM preview('F', md5('a')::uuid, store => 'outbox') $$;
+
+-- What is written for .NET must be read again, and then be written the same.  Only MaxValue loses its last digit.
+CREATE TYPE item AS ("At" utc_datetime, "Span" interval, "Bytes" bytea, "Price" numeric, "Grid" real[], "Parts" shape[]);
+CREATE FUNCTION try_value(value jsonb, type anyelement) RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+	written jsonb := to_dotnet(from_dotnet(value, type));
+BEGIN
+	BEGIN
+		IF to_dotnet(from_dotnet(written, type)) IS DISTINCT FROM written AND written::text !~ '23:59:59[.]9{7}' THEN
+			RAISE 'changes to %', to_dotnet(from_dotnet(written, type));
+		END IF;
+	EXCEPTION WHEN OTHERS THEN
+		RAISE internal_error USING MESSAGE = format('%s, read again: %s', written, SQLERRM);
+	END;
+END $$;
+
+CREATE TABLE targets (name text PRIMARY KEY, statement text, seeds text[], inputs_per_round integer DEFAULT 10);
 INSERT INTO targets VALUES
 ('rules', 'SELECT try_rules($1)', ARRAY[
 	$${"opened": "owner = e.data->>'Owner'", "closed": "DELETE", "*": "n = n + 1"}$$,
@@ -65,11 +92,27 @@ INSERT INTO targets VALUES
 ('document members', $$SELECT create_document_projection('F', members => $1, rules => '{"*": "a = a"}'), preview('F', 's', 'acme')$$, ARRAY[
 	$$a integer NOT NULL DEFAULT 0 CHECK (a >= 0), "B" text COLLATE "C", c timestamptz[] DEFAULT '{infinity}', CHECK (c IS NOT NULL)$$,
 	$$a shape DEFAULT ROW('x', 1), "Version" bigint, "Id" text, l jsonb DEFAULT list_upsert(NULL, 'K', '{"K": 1}')$$]),
-('.NET time', $$SELECT to_dotnet(from_dotnet(to_jsonb($1), NULL::timestamptz))$$, ARRAY['2024-03-01T10:00:00.1234567+02:00']),
-('.NET time span', $$SELECT to_dotnet(from_dotnet(to_jsonb($1), NULL::interval))$$, ARRAY['-10675198.02:03:04.5000001']),
+('stored document', $$SELECT append('t', 'opened', $1::jsonb, 'acme'), append('t', 'closed', '{}', 'acme'),
+	create_document_projection('F', members => 'l item[], n numeric[]', rules => '{"opened": "l = e.data->''l'', n = e.data->''n''",
+		"closed": "l = l[2:] || l[1], n = n || n"}'), preview('F', 't', 'acme')$$, ARRAY[
+	'{"l": [{"Span": "1.00:00:00", "Other": 1}, {"Parts": [{"Count": 2}]}, null], "n": [[1, 2.0], [1, 2.00]]}']),
+('column map', $$SELECT try_map($1, NULL)$$, ARRAY[
+	$$seq_id = id, stream_id = stream, type = kind, data = payload, timestamp = at, version = twice$$,
+	$$seq_id = outbox.id, stream_id = stream, data = body, tenant_id = meta->>'tenant', is_archived = draft, headers = meta$$]),
+('column filter', $$SELECT try_map('seq_id = id, stream_id = stream, type = kind', $1)$$, ARRAY[
+	$$NOT draft AND kind IN ('paid', 'sent')$$]),
+('.NET time', $$SELECT try_value(to_jsonb($1), NULL::timestamptz), try_value(to_jsonb($1), NULL::timestamp)$$, ARRAY[
+	'2024-03-01T10:00:00.1234567+02:00', '9999-12-31T23:59:59.9999999Z']),
+('.NET date', $$SELECT try_value(to_jsonb($1), NULL::date)$$, ARRAY['2024-03-01']),
+('.NET time of day', $$SELECT try_value(to_jsonb($1), NULL::time)$$, ARRAY['23:59:59.9999999']),
+('.NET time span', $$SELECT try_value(to_jsonb($1), NULL::interval)$$, ARRAY['-10675198.02:03:04.5000001']),
+('.NET object', $$SELECT try_value($1::jsonb, NULL::item)$$, ARRAY[
+	'{"At": "2024-03-01T10:00:00Z", "Span": "00:00:01", "Bytes": "AAEC", "Price": 1.50, "Grid": [[1, 2e3], [0.1, null]]}',
+	'{"Bytes": [0, 255], "Parts": {"$values": [{"Owner": "o", "Count": 1}, null]}}']),
 ('list', $$SELECT list_update($1::jsonb, 'K', 1, '{"A": []}'), list_remove($1::jsonb, 'K', 'a'), from_dotnet($1::jsonb, NULL::jsonb[])$$, ARRAY[
 	'[{"K": 1, "B": {"c": null}}, {"K": "a"}, [true]]', '{"$values": [{"K": 1.0}]}']),
-('upcaster', $$SELECT create_upcaster('a', 'b', $1)$$, ARRAY[$$e.data || jsonb_build_object('A', (SELECT e.version))$$]),
+('upcaster', $$SELECT create_upcaster('opened', 'b', $1), create_document_projection('F', 'evolve'), preview('F', 's', 'acme')$$, ARRAY[
+	$$e.data || jsonb_build_object('A', (SELECT e.version))$$]),
 ('document key', $$SELECT create_document_projection('F', 'evolve', key => $1), preview('F', 's', 'acme')$$, ARRAY[
 	$$ARRAY(SELECT jsonb_array_elements_text(e.data->'Tags'))$$,
 	$$e.data->>'Owner'$$]),
@@ -82,12 +125,17 @@ INSERT INTO targets VALUES
 	'handle', 'public.handle(projection_daemon.event)', '"Handle All" (event[])']),
 ('projection name', $$SELECT create_subscription($1, 'handle'), check_identities()$$, ARRAY[
 	'Trips', 'My.App.Trips', 'Audit_V2']),
+('composite name', $$SELECT create_table_projection('F', 'pairs', '{"*": "n = n + 1"}'::text, 'e.stream_id, 1'),
+	create_composite($1, '{F}'), pause($1), drop_composite($1)$$, ARRAY['Stages']),
 ('tenant', $$SELECT add_tenant($1), append('s', 'opened', '{}', $1), check_identities()$$, ARRAY[
 	'blue', '6f1c0a52-0d0e-4c0b-9d57-0c1f4f1c2a01']),
 ('store', $$SELECT create_store($1), append('6f1c0a52-0d0e-4c0b-9d57-0c1f4f1c2a01', 'opened', '{}', store => $1)$$, ARRAY[
 	'events', 'Events_2']),
 ('shard identity', $$SELECT pause($1), resume($1), rewind($1), discard_dead_letters($1)$$, ARRAY[
 	'Other', 'Audit:V2:All', 'Audit:All:acme', 'audit:V2:All:All', 'Other:All:V2']);
+
+-- These register nothing, so they are many times as quick.
+UPDATE targets SET inputs_per_round = 100 WHERE name ~ '^[.]NET' OR name = 'list';
 
 -- Runs one input and takes back what it did.
 CREATE FUNCTION try(target text, input bytea) RETURNS text LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
