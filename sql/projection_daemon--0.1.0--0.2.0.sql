@@ -35,6 +35,8 @@ CREATE TABLE shard_parked (
 	behind bigint,
 	seq_id bigint,
 	event_tenant text,
+	replay boolean NOT NULL,
+	late boolean NOT NULL,
 	keys bigint[],
 	PRIMARY KEY (store, tenant, projection, behind, seq_id)
 );

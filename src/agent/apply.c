@@ -123,7 +123,7 @@ read_chunk(Attempt *attempt, Event **events)
 	{
 		SeqRange run = parking_next_released(state->parking, reader->position);
 
-		reader_seek(reader, run.first - 1, run.last);
+		reader_seek(reader, run.first - 1, Min(run.last, attempt->upto));
 	}
 	return reader_read(reader, (int) Min(state->chunk, attempt->limit - attempt->count), events);
 }
@@ -167,7 +167,7 @@ run_attempt(void *arg)
 	reader->gaps_after = cursor->gaps_after;
 	reader_seek(reader, cursor->position, attempt->upto);
 
-	applier->replaying = cursor->kind == CURSOR_TENANTS || cursor->kind == CURSOR_REPLAY;
+	applier->replaying = cursor->replaying;
 	applier->late = cursor->kind == CURSOR_HOLE;
 	applier_set_current(applier, NULL, 0);
 	applier->begin(applier);

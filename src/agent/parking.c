@@ -186,6 +186,9 @@ park(Parking *parking, const Event *event, int64 behind, int nkeys)
 
 	parked->seq_id = event_seq_id(event);
 	parked->behind = behind;
+	parked->replay = parking->applier->replaying;
+	parked->late = parking->released != NIL ? find_released(parking, parked->seq_id)->late
+											: parking->applier->late;
 	if (parking->shard->lane->store->tenancy == TENANCY_CONJOINED)
 		parked->tenant = event_text(event, EVENT_TENANT_ID);
 

@@ -24,6 +24,8 @@ typedef struct Released
 	int64 seq_id;
 	Letter *letter;		 /* NULL for one that has only waited, until it fails */
 	const char *refusal; /* if set, it fails with this instead of being applied */
+	bool replay;
+	bool late;
 	Fate fate;
 } Released;
 

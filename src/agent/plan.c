@@ -126,6 +126,7 @@ add_cursor(BatchPlan *plan, CursorKind kind, int64 position, int64 upto)
 	Cursor *cursor = palloc(sizeof(Cursor));
 
 	*cursor = (Cursor){.kind = kind, .position = position, .upto = upto, .excluded = plan->skips};
+	cursor->replaying = kind == CURSOR_TENANTS || kind == CURSOR_REPLAY;
 
 	/* A rebuild makes no letter that later events would be applied past. */
 	cursor->pause_on_fault =

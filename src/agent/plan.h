@@ -29,6 +29,7 @@ typedef struct Cursor
 	List *tenants;	/* whose rows; NIL for all */
 	List *excluded; /* SeqRanges that it passes over */
 	bool pause_on_fault;
+	bool replaying; /* what is_replay() returns */
 
 	bool notes_gaps;
 	int64 gaps_after; /* older ones are not worth remembering */

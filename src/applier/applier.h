@@ -49,6 +49,7 @@ struct Applier
 
 	/* What each event concerns, which may raise an error.  Unset where that is its stream. */
 	void (*list_keys)(Applier *self, const Event *events, int count, const KeyVisitor *visitor);
+	bool keys_look_up;	 /* they can depend on what a table holds */
 	bool merges_tenants; /* the streams of one name are one key */
 
 	const Projection *projection;

@@ -168,10 +168,7 @@ list_stage_keys(void *arg)
 	keys->composite->access->leave(stage);
 }
 
-/*
- * The stream, and the rows of each stage.  A key that looks into an earlier stage's
- * table may fail until that stage has had the event, so errors are left to apply().
- */
+/* The stream, and the rows of each stage.  One stage's error must not hide the others' keys. */
 static void
 list_keys(Applier *applier, const Event *events, int count, const KeyVisitor *visitor)
 {
@@ -218,6 +215,13 @@ composite_open(const Projection *projection, Lane *lane, const StageAccess *acce
 		Applier *stage = composite->stages[composite->nstages++].applier =
 			access->open(member, lane);
 
+		/* The keys are listed before any stage has had the event. */
+		if (projection->on_error == ON_ERROR_PARK && stage->keys_look_up && composite->nstages > 1)
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("composite \"%s\" cannot park, because \"%s\" looks up its keys",
+						   projection->name, member->name),
+					errdetail("The rows of an event that waits would not be known."),
+					errhint("Take the key from the event, or give the members another on_error."));
 		composite->base.shared_keys |= stage->shared_keys;
 		composite->base.merges_tenants |= stage->merges_tenants;
 		access->leave(stage);

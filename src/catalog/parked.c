@@ -12,6 +12,7 @@
 
 #include "catalog/parked.h"
 #include "catalog/tables.h"
+#include "store/reader.h"
 
 #define FROM_PARKED " FROM projection_daemon.shard_parked WHERE "
 
@@ -100,6 +101,28 @@ parked_read_holders(const Shard *shard)
 	return holders;
 }
 
+/* Those that are replays or late, as Parked, ascending. */
+List *
+parked_read_unusual(const Shard *shard)
+{
+	List *events = NIL;
+	SqlResult rows = shard_run(shard,
+							   "SELECT seq_id, replay, late" FROM_PARKED SHARD_KEY
+							   " AND (replay OR late) ORDER BY 1",
+							   NULL);
+
+	while (sql_next(&rows))
+	{
+		Parked *event = palloc0(sizeof(Parked));
+
+		event->seq_id = sql_int8(&rows);
+		event->replay = sql_bool(&rows);
+		event->late = sql_bool(&rows);
+		events = lappend(events, event);
+	}
+	return events;
+}
+
 /* All of them, as SeqRanges of one, ascending. */
 List *
 parked_read_ranges(const Shard *shard)
@@ -107,6 +130,33 @@ parked_read_ranges(const Shard *shard)
 	if (!parks(shard))
 		return NIL;
 	return to_ranges(shard_run(shard, "SELECT seq_id" FROM_PARKED SHARD_KEY " ORDER BY 1", NULL));
+}
+
+/* Likewise those that have been archived since, and that no rebuild or rewind would read. */
+List *
+parked_read_archived(const Shard *shard, List *tenants)
+{
+	List *parked = shard->projection->include_archived ? NIL : parked_read_ranges(shard);
+	List *archived = NIL;
+	Reader *all;
+	Reader *others;
+
+	if (parked == NIL)
+		return NIL;
+	all = reader_open(shard->lane,
+					  &(Selection){.include_archived = true, .lenient = true, .tenants = tenants},
+					  InvalidSnapshot);
+	others = reader_open(shard->lane, &(Selection){.lenient = true}, InvalidSnapshot);
+	foreach_ptr(SeqRange, event, parked)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (reader_read_one(others, event->first) == NULL &&
+			reader_read_one(all, event->first) != NULL)
+			archived = lappend(archived, event);
+	}
+	reader_close(others);
+	reader_close(all);
+	return archived;
 }
 
 /* Likewise those that the others wait behind.  Someone may have deleted their letters. */
@@ -155,19 +205,21 @@ parked_count_behind(const Projection *projection, const Lane *lane, int64 seq_id
 }
 
 static void
-add_holder(const Shard *shard, const Parked *event)
+add_one(const Shard *shard, const Parked *event)
 {
 	Datum *keys = palloc(event->nkeys * sizeof(Datum));
 
 	for (int i = 0; i < event->nkeys; i++)
 		keys[i] = Int64GetDatum((int64) event->keys[i]);
-	shard_run(shard,
-			  "INSERT INTO projection_daemon.shard_parked VALUES ($1, $2, $3, $4, $5, $6, $7)",
-			  VALUES(value_int8(event->behind), value_int8(event->seq_id),
-					 value_text(event->tenant), value_numbers(keys, event->nkeys)));
+	shard_run(
+		shard,
+		"INSERT INTO projection_daemon.shard_parked VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+		VALUES(value_int8(event->behind), value_int8(event->seq_id), value_text(event->tenant),
+			   value_bool(event->replay), value_bool(event->late),
+			   value_if(event->keys != NULL, value_numbers(keys, event->nkeys))));
 }
 
-/* Those without keys are many, and take one statement. */
+/* All are replays, or none.  Those that merely wait are many, and take one statement. */
 void
 parked_add(const Shard *shard, List *events)
 {
@@ -179,9 +231,9 @@ parked_add(const Shard *shard, List *events)
 	foreach_ptr(Parked, event, events)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (event->keys != NULL)
+		if (event->keys != NULL || event->late)
 		{
-			add_holder(shard, event);
+			add_one(shard, event);
 			continue;
 		}
 		behind[count] = Int64GetDatum(event->behind);
@@ -191,10 +243,11 @@ parked_add(const Shard *shard, List *events)
 	if (count > 0)
 		shard_run(shard,
 				  "INSERT INTO projection_daemon.shard_parked"
-				  " SELECT $1, $2, $3, behind, seq_id, nullif(tenant, '')"
+				  " SELECT $1, $2, $3, behind, seq_id, nullif(tenant, ''), $7, false"
 				  " FROM unnest($4, $5, $6) AS waiting (behind, seq_id, tenant)",
 				  VALUES(value_numbers(behind, count), value_numbers(seq_ids, count),
-						 value_text_list(tenants)));
+						 value_text_list(tenants),
+						 value_bool(((Parked *) linitial(events))->replay)));
 }
 
 /*

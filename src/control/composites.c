@@ -196,6 +196,7 @@ composites_create(Projection *composite, bool rebuild)
 
 	choice.projection = cache_find_projection(cache_get(), composite->id);
 	choice.lanes = lane_list(choice.projection->store);
+	validate_parking(choice.projection);
 	if (rebuild)
 	{
 		rebuild_check_history(&choice, NULL, false);

@@ -10,6 +10,8 @@
 #include "fold/rows.h"
 #include "store/reader.h"
 #include "store/source.h"
+#include "agent/failure.h"
+#include "agent/consumer.h"
 
 typedef struct Order
 {
@@ -17,9 +19,9 @@ typedef struct Order
 	Applier *applier;
 
 	/* Arguments and results of the functions that attempt_run() calls. */
-	Retry *retry;
 	Event *event;
 	int count;
+	List *rows; /* of the event in hand, as far as its keys could be computed */
 } Order;
 
 static ErrorData *
@@ -27,7 +29,8 @@ try_step(AttemptFunction step, Order *order)
 {
 	ErrorData *error = attempt_run(step, order);
 
-	attempt_rethrow_cancel(error);
+	if (error != NULL && failure_classify(error) == FAILURE_TRANSIENT)
+		ReThrowError(error);
 	return error;
 }
 
@@ -36,7 +39,19 @@ enter_keys(void *arg)
 {
 	Order *order = arg;
 
-	order->retry->rows = fold_enter_keys(order->applier, order->event);
+	fold_list_rows(order->applier, order->event, true, &order->rows);
+}
+
+/* Marks the rows of the event in hand, and moves on to the next. */
+static void
+pass_event(Order *order)
+{
+	foreach_ptr(Row, row, order->rows)
+		row->last_seq_id = Max(row->last_seq_id, event_seq_id(order->event));
+	list_free(order->rows);
+	order->rows = NIL;
+	order->count--;
+	order->event++;
 }
 
 static void
@@ -44,11 +59,13 @@ note_keys(void *arg)
 {
 	Order *order = arg;
 
-	for (; order->count > 0; order->count--, order->event++)
-		fold_note_keys(order->applier, order->event);
+	while (order->count > 0)
+	{
+		fold_list_rows(order->applier, order->event, false, &order->rows);
+		pass_event(order);
+	}
 }
 
-/* An event whose key cannot be computed has changed no row. */
 static void
 note_range(Order *order, Reader *reader, int64 after, int64 upto)
 {
@@ -57,10 +74,7 @@ note_range(Order *order, Reader *reader, int64 after, int64 upto)
 	{
 		order->count = reader_read(reader, MAX_CHUNK_EVENTS, &order->event);
 		while (order->count > 0 && try_step(note_keys, order) != NULL)
-		{
-			order->count--;
-			order->event++;
-		}
+			pass_event(order);
 	}
 }
 
@@ -84,23 +98,25 @@ note_stream(Order *order, Reader *reader, const Event *event)
 	}
 }
 
-/*
- * Gives each of a fold's Retries its rows, and finds the last event that has been applied
- * to each of those.  Retries and unapplied SeqRanges are both by number.
- */
-void
-order_survey(const Shard *shard, Applier *applier, List *retries, List *unapplied)
+static void
+survey_fold(Order *order, List *retries, List *unapplied)
 {
-	Order *order = &(Order){.shard = shard, .applier = applier};
-	bool by_stream = fold_program(applier)->stream_keyed;
+	const Shard *shard = order->shard;
+	Applier *applier = order->applier;
+	bool per_stream = applier->list_keys == NULL;
+
+	/* A mapped table may have no index to find a stream by. */
+	bool by_stream = per_stream && shard->lane->store->map == NULL;
 	Selection letters = applier->selection;
-	Selection applied = applier->selection;
+	Selection applied;
 	Reader *letter_reader;
 	Reader *applied_reader;
+	int64 first = 0;
 
+	letters.include_archived = letters.lenient = true;
+	applied = letters;
 	applied.excluded = unapplied;
 	letters.fields |= FIELD(EVENT_STREAM_KEY) | FIELD(EVENT_TENANT_ID);
-	letters.lenient = applied.lenient = true;
 	letter_reader = reader_open(shard->lane, &letters, InvalidSnapshot);
 	applied_reader = reader_open(shard->lane, &applied, InvalidSnapshot);
 
@@ -109,18 +125,43 @@ order_survey(const Shard *shard, Applier *applier, List *retries, List *unapplie
 	{
 		Event *event;
 
-		/* The stream has been held ever since it began to wait. */
-		if (by_stream && retry->letter == NULL)
+		if (per_stream && retry->letter == NULL)
 			continue;
-		event = reader_read_one(letter_reader, retry->seq_id);
-		order->retry = retry;
-		order->event = event;
-		if (event != NULL && try_step(enter_keys, order) == NULL && by_stream &&
-			!event->nulls[EVENT_STREAM_KEY])
+		event = order->event = reader_read_one(letter_reader, retry->seq_id);
+		if (event == NULL)
+			continue;
+		(void) try_step(enter_keys, order);
+		retry->rows = list_concat(retry->rows, order->rows);
+		order->rows = NIL;
+
+		/* Its stream has been held from the start, so nothing can have overtaken it. */
+		if (per_stream && retry->parked && !retry->late)
+			continue;
+		first = first > 0 ? first : retry->seq_id;
+		if (by_stream && !event->nulls[EVENT_STREAM_KEY])
 			note_stream(order, applied_reader, event);
 	}
-	if (!by_stream)
-		note_range(order, applied_reader, ((Retry *) linitial(retries))->seq_id, shard->position);
+	if (!by_stream && first > 0)
+		note_range(order, applied_reader, first, shard->position);
 	reader_close(applied_reader);
 	reader_close(letter_reader);
+}
+
+/*
+ * Gives each Retry its rows in the shard's folds, and finds the last event that has been
+ * applied to each of those.  Retries and unapplied SeqRanges are both by number.
+ */
+void
+order_survey(const Shard *shard, List *retries, List *unapplied)
+{
+	foreach_ptr(Projection, part, projection_parts(shard->projection))
+	{
+		Order order = {.shard = shard};
+
+		if (!projection_is_fold(part))
+			continue;
+		order.applier = consumer_open(part, shard->lane);
+		survey_fold(&order, retries, unapplied);
+		consumer_close(order.applier);
+	}
 }

@@ -5,7 +5,6 @@
 #ifndef PD_ORDER_H
 #define PD_ORDER_H
 
-#include "applier/applier.h"
 #include "catalog/shard.h"
 
 typedef struct Retry
@@ -13,11 +12,13 @@ typedef struct Retry
 	int64 seq_id;
 	Letter *letter; /* NULL for an event that has waited behind one */
 	bool parked;
+	bool replay; /* as in its Parked */
+	bool late;
 	const char *outcome; /* applied, failed, refused or missing */
 	const char *message;
 	List *rows; /* a fold's, to see whether later events have changed them */
 } Retry;
 
-extern void order_survey(const Shard *shard, Applier *applier, List *retries, List *unapplied);
+extern void order_survey(const Shard *shard, List *retries, List *unapplied);
 
 #endif

@@ -194,6 +194,23 @@ delete_letters(const Shard *shard, List *letters, int64 floor, const Rewind *rew
 	return dead_letters_delete(shard->projection, doomed);
 }
 
+static void
+warn_of_archived(const Shard *shard, int64 floor)
+{
+	int64 count = 0;
+
+	if (shard->lane->problem != NULL)
+		return;
+	foreach_ptr(SeqRange, event, parked_read_archived(shard, NIL))
+		count += event->first > floor;
+	if (count > 0)
+		ereport(
+			WARNING, errcode(ERRCODE_WARNING),
+			errmsg(
+				"parked events of shard \"%s\" have been archived, and will not be delivered: " INT64_FORMAT,
+				shard->identity, count));
+}
+
 /* The caller has locked the shards.  Returns a Rewound for each. */
 List *
 position_rewind(const Choice *choice, const Rewind *rewind)
@@ -217,6 +234,7 @@ position_rewind(const Choice *choice, const Rewind *rewind)
 		batch_settle(projection, lfirst(cell));
 		shard = shard_read(projection, lfirst(cell));
 		*result = (Rewound){shard->identity, shard->position, rewind_floor(shard, rewind), 0};
+		warn_of_archived(shard, result->position);
 		result->letters_deleted = delete_letters(shard, letters, result->position, rewind);
 
 		tracker_change_shard(shard, &(Transition){.kind = ON_REWIND, .position = result->position});

@@ -145,19 +145,6 @@ choose_owner(const Projection *existing)
 	return existing->owner;
 }
 
-/* Under any other on_error, later events would overtake those that are parked. */
-static void
-check_still_parks(uint64 id)
-{
-	Projection *runner = projection_runner(cache_find_projection(cache_get(), id));
-
-	if (runner->on_error != ON_ERROR_PARK && parked_any(runner, NULL))
-		ereport(
-			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("cannot change on_error while \"%s\" has parked events", runner->name),
-			errhint("Pass on_error => 'park' again, or first retry or discard its dead letters."));
-}
-
 /* The positions stay, and so does everything that the start has decided. */
 static void
 replace(Projection *projection)
@@ -188,7 +175,7 @@ replace(Projection *projection)
 		if (shard->failure.kind != FAILURE_NONE)
 			tracker_change_shard(shard, &(Transition){.kind = ON_RETRY});
 	}
-	check_still_parks(projection->id);
+	validate_parking(projection_runner(cache_find_projection(cache_get(), projection->id)));
 }
 
 /* False if the call is to do nothing. */

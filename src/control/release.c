@@ -52,20 +52,31 @@ release_apply(Shard *shard, List *released)
 {
 	int64 in_hand = 0;
 	BatchOptions options = {.manual = true, .seq_id = &in_hand};
-	Cursor cursor = {.kind = CURSOR_RELEASE, .upto = ((Released *) llast(released))->seq_id};
+	Cursor cursor = {.kind = CURSOR_RELEASE};
 	BatchPlan plan = {.shard = shard, .cursors = list_make1(&cursor), .released = released};
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon release",
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 
-	while (cursor.position < cursor.upto)
+	/* The cursor takes as many at a time as are alike to is_replay(). */
+	foreach_ptr(Released, event, released)
 	{
-		Applied applied = apply_plan(&plan, &options);
+		int next = foreach_current_index(event) + 1;
 
-		CHECK_FOR_INTERRUPTS();
-		if (applied.fault.kind != FAILURE_NONE)
-			raise_fault(&applied.fault);
-		MemoryContextReset(context);
+		if (next < list_length(released) &&
+			((Released *) list_nth(released, next))->replay == event->replay)
+			continue;
+		cursor.upto = event->seq_id;
+		cursor.replaying = event->replay;
+		while (cursor.position < cursor.upto)
+		{
+			Applied applied = apply_plan(&plan, &options);
+
+			CHECK_FOR_INTERRUPTS();
+			if (applied.fault.kind != FAILURE_NONE)
+				raise_fault(&applied.fault);
+			MemoryContextReset(context);
+		}
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);

@@ -11,6 +11,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/attempt.h"
+#include "base/names.h"
 #include "base/relations.h"
 #include "catalog/sources.h"
 #include "control/problem.h"
@@ -42,6 +43,27 @@ check_index(const Store *store)
 	}
 }
 
+/* Without a key, replication finds a row by all of its columns, and ours would never match. */
+static void
+check_key(const Store *store)
+{
+	ListCell *cell;
+
+	foreach(cell, relations_list_leaves(store->events.relid))
+	{
+		Relation leaf = table_open(lfirst_oid(cell), AccessShareLock);
+
+		if (!OidIsValid(compat_primary_key_index(leaf)) &&
+			!OidIsValid(RelationGetReplicaIndex(leaf)))
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("subscribed table %s has no primary key",
+						   names_of_relation(lfirst_oid(cell))),
+					errdetail("Once it is attached, replication would skip updates and deletes."),
+					errhint("Add one on this server."));
+		table_close(leaf, AccessShareLock);
+	}
+}
+
 /*
  * Gives a replica's table its local numbers, unless it has them, and describes
  * the store again.  The caller owns it.
@@ -59,6 +81,7 @@ replica_prepare(Store *store)
 				errdetail("Without it, the events would have no stream type."),
 				errhint("Add it to the publication, and refresh the subscription."));
 	check_index(store);
+	check_key(store);
 	arrival_install(store);
 	CommandCounterIncrement();
 	sources_describe(store);

@@ -247,7 +247,10 @@ add_waiting(Retries *retries, List *given_up)
 		if (retry->parked && reader_read_one(reader, retry->seq_id) != NULL)
 			letters = lappend(letters, event_range(retry->seq_id, retry->seq_id));
 		else if (retry->parked)
-			*retry = (Retry){retry->seq_id, retry->letter, true, "missing", GONE, NIL};
+		{
+			retry->outcome = "missing";
+			retry->message = GONE;
+		}
 	}
 	reader_close(reader);
 	letters = event_merge_ranges(letters, given_up);
@@ -259,6 +262,26 @@ add_waiting(Retries *retries, List *given_up)
 				parked_take_waiting(retries->shard, letters, retries->applier->list_keys != NULL))
 		retries->retries = lappend(retries->retries, new_retry(event->first, NULL, true));
 	list_sort(retries->retries, compare_retries);
+}
+
+/* Both lists are by number. */
+static void
+copy_flags(List *retries, List *unusual)
+{
+	int next = 0;
+
+	foreach_ptr(Retry, retry, retries)
+	{
+		for (; next < list_length(unusual); next++)
+		{
+			const Parked *event = list_nth(unusual, next);
+
+			if (event->seq_id > retry->seq_id)
+				break;
+			retry->replay = event->seq_id == retry->seq_id && event->replay;
+			retry->late = event->seq_id == retry->seq_id && event->late;
+		}
+	}
 }
 
 /* Applies the letters that hold nothing, and returns the Retries that a release has to decide. */
@@ -306,7 +329,8 @@ release(Retries *retries, List *parked)
 	{
 		Released *event = palloc(sizeof(Released));
 
-		*event = (Released){retry->seq_id, retry->letter, retry->message, FATE_UNSEEN};
+		*event = (Released){retry->seq_id, retry->letter, retry->message,
+							retry->replay, retry->late,	  FATE_UNSEEN};
 		released = lappend(released, event);
 		if (retry->letter != NULL)
 			letters = lappend(letters, event_range(retry->seq_id, retry->seq_id));
@@ -332,8 +356,9 @@ release(Retries *retries, List *parked)
 			case FATE_FAILED:
 				if (retry->letter == NULL)
 					failed = lappend(failed, retry);
-				*retry = (Retry){retry->seq_id, event->letter,			true,
-								 "failed",		event->letter->message, NIL};
+				retry->letter = event->letter;
+				retry->outcome = "failed";
+				retry->message = event->letter->message;
 				retries->outcome.errors++;
 				break;
 			case FATE_HELD:
@@ -369,6 +394,13 @@ list_outcomes(List *letters, List *retries)
 	return outcomes;
 }
 
+static void
+open_applier(Retries *retries)
+{
+	retries->applier = consumer_open(retries->shard->projection, retries->shard->lane);
+	retries->applier->selection.include_archived = retries->applier->retrying = true;
+}
+
 /*
  * Both lists are of the locked shard's letters, by number.  Returns a Retry for each
  * chosen one, and then for each new one.
@@ -391,16 +423,19 @@ retry_shard(Shard *shard, List *chosen, List *all, bool out_of_order)
 
 	if (chosen != NIL || parked_count_waiting(shard->projection, shard->lane) > 0)
 	{
+		List *unusual = retries.parked != NIL ? parked_read_unusual(shard) : NIL;
 		List *parked;
 
 		lane_check_usable(shard->lane);
-		retries.applier = consumer_open(shard->projection, shard->lane);
-		retries.applier->selection.include_archived = retries.applier->retrying = true;
+		open_applier(&retries);
 		if (retries.applier->shared_keys)
 			claim_keys_for_control(shard->projection->id);
 		add_waiting(&retries, given_up);
-		if (projection_is_fold(shard->projection) && !out_of_order && retries.retries != NIL)
-			order_survey(shard, retries.applier, retries.retries, list_unapplied(&retries));
+		copy_flags(retries.retries, unusual);
+		consumer_close(retries.applier);
+		if (!out_of_order && retries.retries != NIL)
+			order_survey(shard, retries.retries, list_unapplied(&retries));
+		open_applier(&retries);
 		parked = retry_in_order(&retries);
 		consumer_close(retries.applier);
 		if (parked != NIL)

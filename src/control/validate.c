@@ -20,6 +20,7 @@
 #include "control/validate.h"
 #include "fold/fold.h"
 #include "marten/documents.h"
+#include "catalog/parked.h"
 
 /* Is the first table the second, or a partition of it? */
 static bool
@@ -303,4 +304,19 @@ validate_report_missing_documents(const Projection *projection)
 			"A new table would lack the documents so far. Document tables that no projection owns: %s.",
 			names_join(candidates)),
 		errhint("Pass the table that Marten has filled as target, or let Marten create it."));
+}
+
+/* For a saved projection or composite. */
+void
+validate_parking(const Projection *runner)
+{
+	if (runner->on_error == ON_ERROR_PARK && runner->kind == KIND_COMPOSITE)
+		consumer_close(consumer_open(runner, NULL));
+
+	/* Later events would overtake those that are parked. */
+	if (runner->on_error != ON_ERROR_PARK && parked_any(runner, NULL))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot change on_error while \"%s\" has parked events", runner->name),
+			errhint("Pass on_error => 'park' again, or first retry or discard its dead letters."));
 }

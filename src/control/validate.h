@@ -11,5 +11,6 @@ extern void validate_definition(Projection *projection);
 extern void validate_composite(const Projection *composite);
 extern void validate_tables_are_empty(const Projection *projection);
 extern void validate_report_missing_documents(const Projection *projection);
+extern void validate_parking(const Projection *runner);
 
 #endif

@@ -329,7 +329,8 @@ fold_open(const Projection *projection)
 				  .close = close_table,
 				  .classify = classify,
 				  .blame = blame,
-				  .list_keys = program->stream_keyed ? NULL : row_keys_list,
+				  .list_keys = program->row_is_stream ? NULL : row_keys_list,
+				  .keys_look_up = row_keys_look_up(program),
 				  .merges_tenants = program->stream_keyed && !program->tenant_keyed,
 				  .selection.fields = program->environment.fields |
 									  (program->environment.has_volatile ? FIELD(EVENT_ID) : 0),
@@ -384,32 +385,17 @@ fold_preview_has_changed_rows(const Applier *applier)
 	return ((const Fold *) applier)->changes != NIL;
 }
 
-static List *
-list_candidates(Applier *applier, Event *event, Row *(*get_row)(RowSet *, const Datum *) )
+/*
+ * In a detached attempt, adds the Rows that an event concerns to a list, which keeps
+ * those found before an error.  Unless "enter" is set, only rows entered so far count.
+ */
+void
+fold_list_rows(Applier *applier, Event *event, bool enter, List **rows)
 {
 	Upcast *upcast = upcast_begin(applier, event, 1);
-	List *rows = step_list_candidates((Fold *) applier, event, get_row);
 
+	step_list_candidates((Fold *) applier, event, enter ? rows_enter : rows_find, rows);
 	upcast_end(upcast);
-	return rows;
-}
-
-/* In a detached attempt, returns the event's Rows, for fold_note_keys() to mark. */
-List *
-fold_enter_keys(Applier *applier, Event *event)
-{
-	return list_candidates(applier, event, rows_enter);
-}
-
-/* Sets last_seq_id in those rows entered so far that this event concerns. */
-void
-fold_note_keys(Applier *applier, Event *event)
-{
-	List *rows = list_candidates(applier, event, rows_find);
-
-	foreach_ptr(Row, row, rows)
-		row->last_seq_id = Max(row->last_seq_id, event_seq_id(event));
-	list_free(rows);
 }
 
 /* In an attempt of a stream-keyed fold, deletes the row that an event of this stream would have. */

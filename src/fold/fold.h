@@ -15,8 +15,7 @@ extern const Program *fold_program(const Applier *applier);
 extern void fold_begin_detached(Applier *applier);
 extern List *fold_preview(Applier *applier, Event *event);
 extern bool fold_preview_has_changed_rows(const Applier *applier);
-extern List *fold_enter_keys(Applier *applier, Event *event);
-extern void fold_note_keys(Applier *applier, Event *event);
+extern void fold_list_rows(Applier *applier, Event *event, bool enter, List **rows);
 
 extern void fold_pack_rows(Applier *applier);
 extern bool fold_delete_stream(Applier *applier, Event *event);

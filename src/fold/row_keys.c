@@ -92,7 +92,7 @@ row_keys_list(Applier *applier, const Event *events, int count, const KeyVisitor
 		Upcast *upcast = upcast_begin(&fold.base, &event, 1);
 
 		MemoryContextSwitchTo(fold.evaluator->context->ecxt_per_tuple_memory);
-		(void) step_list_candidates(&fold, &event, note_key);
+		step_list_candidates(&fold, &event, note_key, NULL);
 		MemoryContextSwitchTo(caller);
 		upcast_end(upcast);
 		if (visitor->event_done != NULL)
@@ -101,4 +101,34 @@ row_keys_list(Applier *applier, const Event *events, int count, const KeyVisitor
 	PopActiveSnapshot();
 	expression_end(fold.evaluator);
 	MemoryContextDelete(fold.match_context);
+}
+
+static bool
+rules_look_up_keys(const Program *program, const RuleList *list)
+{
+	foreach_ptr(Rule, rule, list->rules)
+	{
+		if (rule->where != NULL && rule->where->columns == NULL && rule->where->looks_up)
+			return true;
+		for (int i = 0; i < program->target.nkeys; i++)
+		{
+			if (rule->key->parts[i]->looks_up)
+				return true;
+		}
+	}
+	return false;
+}
+
+/* Can the rows that an event concerns depend on what a table holds? */
+bool
+row_keys_look_up(const Program *program)
+{
+	if (program->row_is_stream)
+		return false;
+	foreach_ptr(RuleList, list, program->rule_lists)
+	{
+		if (rules_look_up_keys(program, list))
+			return true;
+	}
+	return program->other_types != NULL && rules_look_up_keys(program, program->other_types);
 }

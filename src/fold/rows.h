@@ -19,7 +19,7 @@ typedef struct Row
 	bool listed;   /* among the current event's rows, while those are collected */
 
 	/* For retrying dead letters. */
-	int64 last_seq_id; /* see fold_note_keys() */
+	int64 last_seq_id; /* of the events that have been applied to it */
 	bool held;		   /* an earlier letter has not been applied */
 	bool released;	   /* an earlier parked event is yet to be */
 

@@ -366,12 +366,11 @@ step_apply(Fold *fold, const Event *event, Match *match)
 	}
 }
 
-/* The rows that the event could change, whatever they hold. */
-List *
-step_list_candidates(Fold *fold, Event *event, Row *(*get_row)(RowSet *, const Datum *) )
+/* Adds to a list the rows that the event could change, whatever they hold. */
+void
+step_list_candidates(Fold *fold, Event *event, Row *(*get_row)(RowSet *, const Datum *),
+					 List **rows)
 {
-	List *rows = NIL;
-
 	MemoryContextReset(fold->match_context);
 	start_event(fold, event);
 	foreach_ptr(Rule, rule, ((const RuleList *) event->tag)->rules)
@@ -382,11 +381,10 @@ step_list_candidates(Fold *fold, Event *event, Row *(*get_row)(RowSet *, const D
 			continue;
 		match_rows(fold, rule->key, get_row, &match);
 		for (int i = 0; i < match.nrows; i++)
-			rows = lappend(rows, match.rows[i]);
+			*rows = lappend(*rows, match.rows[i]);
 		if (!depends_on_row(rule))
 			break;
 	}
-	return rows;
 }
 
 /* The row that the projection's own key gives, which must not fan out. */

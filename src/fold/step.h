@@ -54,8 +54,8 @@ typedef struct Fold
 extern void step_match(Fold *fold, const Event *event, Match *match);
 extern void step_apply(Fold *fold, const Event *event, Match *match);
 extern void step_check_out(Fold *fold, Row *row);
-extern List *step_list_candidates(Fold *fold, Event *event,
-								  Row *(*get_row)(RowSet *, const Datum *) );
+extern void step_list_candidates(Fold *fold, Event *event, Row *(*get_row)(RowSet *, const Datum *),
+								 List **rows);
 extern Row *step_enter_default_row(Fold *fold, const Event *event);
 
 #endif

@@ -24,6 +24,7 @@
 #include "recompute/compare.h"
 #include "recompute/merge.h"
 #include "rules/document.h"
+#include "catalog/parked.h"
 
 /* The live shard waits for the merge, which therefore waits long for nobody. */
 #define LOCK_TIMEOUT "50ms"
@@ -146,6 +147,19 @@ delete_applied_letters(const Work *work, List *slices)
 	(void) dead_letters_delete(work->extent.projection, applied);
 }
 
+/* The rows of archived streams are gone, and a retry must not start them in the middle. */
+static void
+forget_archived(const Work *work, const Cut *cut)
+{
+	const char *tenant = work->extent.tenant;
+	List *archived =
+		parked_read_archived(cut->shard, tenant != NULL ? list_make1(pstrdup(tenant)) : NIL);
+
+	parked_forget(cut->shard, archived);
+	(void) dead_letters_delete(work->extent.projection,
+							   dead_letters_in_ranges(cut->letters, archived));
+}
+
 static void
 merge_online(Work *work)
 {
@@ -160,6 +174,8 @@ merge_online(Work *work)
 	if (work->scratch->program->target.per_event != NULL)
 		(void) for_each_portion(work, portion, merge_deletions);
 	delete_applied_letters(work, for_each_portion(work, portion, merge_portion));
+	foreach_ptr(Cut, cut, work->replay.cuts)
+		forget_archived(work, cut);
 	bystanders_check(projection, bystanders);
 	if (work->extent.tenant == NULL)
 		losses_forget(projection);

@@ -35,7 +35,8 @@ typedef struct Pass
 	int64 upto;
 	bool may_stop;
 
-	List *faults; /* SeqRanges of the events above the position that have failed */
+	Reader *reader; /* of the last attempt */
+	List *faults;	/* SeqRanges of the events above the position that have failed */
 	List *gaps;
 	ReplayEnd end;
 } Pass;
@@ -97,7 +98,7 @@ run_attempt(void *arg)
 	selection.excluded = event_merge_ranges(pass->excluded, pass->faults);
 	if (extent->tenant != NULL && applier->lane->tenant == NULL)
 		selection.tenants = list_make1(pstrdup(extent->tenant));
-	reader = reader_open(applier->lane, NULL, replay->snapshot);
+	reader = pass->reader = reader_open(applier->lane, NULL, replay->snapshot);
 	if (replay->resumes && replay->scratch->program->stream_keyed && !selection.include_archived)
 	{
 		Selection all = selection;
@@ -140,12 +141,14 @@ settle_fault(Pass *pass, ErrorData *error, MemoryContext work)
 {
 	const Fold *fold = pass->replay->scratch->fold;
 	MemoryContext caller;
-	int64 seq_id;
+	int preceding;
+	int64 seq_id = pass->reader != NULL ? reader_blame(pass->reader, &preceding) : 0;
 	int index = 0;
 
-	if (fold->base.ncurrent != 1 || failure_classify(error) != FAILURE_EVENT)
+	if ((seq_id == 0 && fold->base.ncurrent != 1) || failure_classify(error) != FAILURE_EVENT)
 		ReThrowError(error);
-	seq_id = event_seq_id(fold->base.current);
+	if (seq_id == 0)
+		seq_id = event_seq_id(fold->base.current);
 	caller = MemoryContextSwitchTo(work);
 	pass->replay->on_fault(pass->replay, pass->cut, seq_id, error);
 	MemoryContextSwitchTo(caller);
@@ -180,6 +183,7 @@ run_pass(Pass *pass, Place *place)
 		CHECK_FOR_INTERRUPTS();
 		MemoryContextReset(work);
 		applier_set_current(&fold->base, NULL, 0);
+		pass->reader = NULL;
 		fold->match.nrows = 0;
 		fold->done_seq_id = 0;
 		error = attempt_run(run_attempt, pass);

@@ -104,7 +104,7 @@ compile(Program *program, Relation table)
 						key_is_one_value(projection));
 	program->scope = (Scope){environment, NULL,	   pstrdup(RelationGetRelationName(table)),
 							 columns,	  columns, false};
-	program->stream_keyed = program->tenant_keyed = true;
+	program->stream_keyed = program->row_is_stream = program->tenant_keyed = true;
 
 	if (projection->key != NULL || projection->rules == NULL)
 		program->key = key_compile(program, projection->key, "key");

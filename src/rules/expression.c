@@ -216,10 +216,12 @@ expression_plan(Environment *environment, Node *node)
 {
 	Expression *expression = palloc0(sizeof(Expression));
 	UseContext context = {environment, expression};
+	Oid opaque_before = environment->opaque_function;
 
 	expression->number = environment->nexpressions++;
 	expression->type = exprType(node);
 	environment->has_volatile |= contain_volatile_functions(node);
+	environment->opaque_function = InvalidOid;
 	if (checkExprHasSubLink(node))
 		expression->plan = plan_with_subquery(copyObject(node), &context);
 	else
@@ -227,6 +229,10 @@ expression_plan(Environment *environment, Node *node)
 		expression->expr = expression_planner((Expr *) node);
 		(void) note_uses((Node *) expression->expr, &context);
 	}
+	expression->looks_up = (expression->plan != NULL && expression->plan->relationOids != NIL) ||
+						   OidIsValid(environment->opaque_function);
+	if (!OidIsValid(environment->opaque_function))
+		environment->opaque_function = opaque_before;
 	return expression;
 }
 

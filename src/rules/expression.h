@@ -17,6 +17,7 @@ typedef struct Expression
 	Expr *expr;			/* for the expression evaluator, or ... */
 	PlannedStmt *plan;	/* ... with a subquery, for the executor */
 	Bitmapset *columns; /* those of the row that it reads */
+	bool looks_up;		/* it reads a table, or has a function that may */
 	List *payload_keys; /* the constants in e.data->'Key' */
 } Expression;
 

@@ -105,8 +105,13 @@ compile(Program *program, const char *text, const char *label)
 	else if (nparts == 1)
 	{
 		/* The stored form saves a conversion for each event, where the column has that type. */
-		Oid type = getBaseType(environment->columns[target->keys[tenant_part == 0].column].type);
+		const Column *column = &environment->columns[target->keys[tenant_part == 0].column];
+		Oid type = getBaseType(column->type);
 
+		/* As an integer, say, '7' and '07' are one key. */
+		program->row_is_stream &= type == TEXTOID || type == VARCHAROID
+									  ? get_collation_isdeterministic(column->collation)
+									  : type == environment->stream_key_type;
 		nodes = list_make1(expression_field(environment, type == environment->stream_key_type
 															 ? EVENT_STREAM_KEY
 															 : EVENT_STREAM_ID));
@@ -123,6 +128,7 @@ compile(Program *program, const char *text, const char *label)
 				errcontext("%s", label));
 
 	program->stream_keyed &= text == NULL && nparts == 1;
+	program->row_is_stream &= program->stream_keyed;
 	program->tenant_keyed &=
 		tenant_part >= 0 && expression_is_field(list_nth(nodes, tenant_part), EVENT_TENANT_ID);
 

@@ -52,10 +52,11 @@ typedef struct Program
 	Oid shape_relid;
 	Expression *row_as_json;
 
-	const Key *key;	   /* of the rules that have none of their own */
-	List *keys;		   /* those that have a text */
-	bool stream_keyed; /* every rule finds its row by the stream's id */
-	bool tenant_keyed; /* and by the event's tenant */
+	const Key *key;		/* of the rules that have none of their own */
+	List *keys;			/* those that have a text */
+	bool stream_keyed;	/* every rule finds its row by the stream's id */
+	bool row_is_stream; /* and no two ids give the same key */
+	bool tenant_keyed;	/* every rule finds its row by the event's tenant */
 	bool uses_tenant_key;
 	bool deletes;
 	const char *per_event; /* why each event is written at once, or NULL */

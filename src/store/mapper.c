@@ -124,7 +124,10 @@ evaluate(MappedRow *row, int field)
 		/* What the expression's functions kept for their next call has gone with the abort. */
 		attempt_rethrow_cancel(error);
 		row->states[field] = NULL;
-		row->nulls[field] = true;
+
+		/* A row that the filter fails on is a dead letter, so it counts as an event. */
+		row->nulls[field] = field != MAP_FILTER;
+		row->values[field] = BoolGetDatum(true);
 	}
 }
 

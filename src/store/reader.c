@@ -67,8 +67,6 @@ reader_seek(Reader *reader, int64 after, int64 upto)
 {
 	reader->position = after;
 	reader->upto = upto;
-	foreach_ptr(Selector, selector, reader->selectors)
-		selector->next_excluded = 0;
 	scan_seek(reader->scan, after, upto);
 }
 

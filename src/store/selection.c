@@ -25,6 +25,9 @@ selection_excludes(Selector *selector, int64 seq_id)
 {
 	List *excluded = selector->selection.excluded;
 
+	if (seq_id < selector->last_tested)
+		selector->next_excluded = 0;
+	selector->last_tested = seq_id;
 	for (; selector->next_excluded < list_length(excluded); selector->next_excluded++)
 	{
 		SeqRange *range = list_nth(excluded, selector->next_excluded);

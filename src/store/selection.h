@@ -32,6 +32,7 @@ typedef struct Selector
 	int capacity;
 
 	int next_excluded;
+	int64 last_tested;			  /* against those */
 	struct StreamAnswer *answers; /* whether recently seen streams are of the type */
 } Selector;
 

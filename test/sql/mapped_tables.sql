@@ -181,4 +181,17 @@ ALTER TABLE numbered OWNER TO regress_daemon_other;
 SELECT problem FROM stores;
 SELECT attach_store('numbered') :refused
 
+-- An online rebuild keeps the letter of a row that the map fails on.
+CREATE TABLE box (id serial PRIMARY KEY, stream text, payload text);
+CREATE TABLE box_counts (id text PRIMARY KEY, n integer DEFAULT 0);
+SELECT attach_table('box', 'seq_id = id, stream_id = stream, data = payload::jsonb');
+INSERT INTO box (stream, payload) VALUES ('a', '1'), ('a', 'oops'), ('a', '2');
+SELECT create_table_projection('Boxes', 'box_counts', '{"*": "n = n + e.data::int"}', paused => true, store => 'box');
+CALL catch_up('Boxes');
+UPDATE box_counts SET n = 0;
+SET client_min_messages = warning;
+SELECT rebuild('Boxes', online => true);
+CALL catch_up('Boxes');
+SELECT n, (SELECT seq_id FROM dead_letters WHERE projection = 'Boxes') FROM box_counts;
+
 \i :top/sql/include/teardown.psql

@@ -21,6 +21,27 @@ TABLE delivered;
 SELECT dead_letters, parked FROM shards;
 CALL start_over();
 
+-- Parked events that have been archived are not read again, which a rewind says.
+INSERT INTO poison VALUES (1);
+SELECT create_projection('Notes', 'note', '{trails}', on_error => 'park', paused => true);
+CALL add('a', 'a', 'a', 'b');
+CALL catch_up();
+BEGIN;
+UPDATE es.mt_events SET is_archived = true WHERE stream_id = 'a';
+SELECT new_seq_id FROM rewind('Notes', 2, keep_rows => true);
+ROLLBACK;
+
+-- What a rebuild has parked is still a replay when it is released.
+TRUNCATE seen;
+SELECT rebuild('Notes');
+CALL add('a');
+CALL catch_up();
+SELECT outcome FROM retry_dead_letters('Notes');
+TRUNCATE poison;
+SELECT outcome FROM retry_dead_letters('Notes');
+TABLE delivered;
+CALL start_over();
+
 -- A rebuild in place parks again what still fails, instead of pausing.
 SELECT create_table_projection('Trails', 'trails', :'trail', on_error => 'park', paused => true);
 CALL put('a:', 'a:!', 'a:', 'b:!', 'b:', 'c:!', 'c:');
@@ -56,12 +77,22 @@ SELECT outcome FROM retry_dead_letters('Trails');
 TABLE trails_so_far;
 SELECT count(*) FROM verify('Trails');
 
+-- An online rebuild removes an archived stream's row, and its parked events with it.
+CALL put('b:!', 'b:');
+CALL catch_up();
+UPDATE es.mt_events SET is_archived = true WHERE stream_id = 'b';
+SET client_min_messages = warning;
+SELECT rebuild('Trails', online => true);
+RESET client_min_messages;
+CALL catch_up();
+SELECT (SELECT string_agg(id, ' ') FROM trails_so_far), dead_letters, parked FROM shards;
+
 -- A position that goes back with its events takes the parked ones along.
 CALL put('a:!', 'a:');
 CALL catch_up();
 TRUNCATE es.mt_events, es.mt_streams, es.mt_event_progression, trails;
 ALTER SEQUENCE es.mt_events_sequence RESTART;
-CALL put('a:', 'a:', 'a:', 'a:', 'a:', 'a:', 'a:', 'a:', 'a:', 'a:', 'a:');
+CALL put(VARIADIC array_fill('a:'::text, '{13}'));
 CALL catch_up();
 TABLE trails_so_far;
 SELECT dead_letters, parked FROM shards;

@@ -68,6 +68,9 @@ here($ATTACH);
 here(subscribe($publisher->connstr('postgres'), 'events', 'enabled = false', 'streaming = ' . ($parallel ? 'parallel' : 'on')));
 is(here($HEALTH), 'not_attached_as_replica', 'a store that was attached before the subscription is reported');
 like(error_of($ATTACH), qr/which was not subscribed/, 'and does not change its numbers in passing');
+like(
+	error_of("BEGIN; SELECT detach_store('outbox'); ALTER TABLE outbox DROP CONSTRAINT outbox_pkey; CREATE INDEX ON outbox (id); $ATTACH"),
+	qr/has no primary key/, 'a copy in which replication would no longer find rows is refused');
 here("SELECT detach_store(); $ATTACH;" . record());
 is(here('SELECT kind, replica FROM stores'), 'table|t', 'a subscribed table is recognized');
 is(here($HEALTH), 'not_copied subscription_disabled', 'health() says what it waits for');
