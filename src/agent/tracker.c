@@ -176,6 +176,17 @@ follow_move(Shard *shard)
 	publish(shard, LEDGER_SWAP, position);
 }
 
+/* Another daemon that has gone ahead while the shard was stopped is no rival. */
+static void
+accept_progress(Shard *shard)
+{
+	if (shard->state != SHARD_STOPPED || shard_derive_state(shard) == SHARD_STOPPED ||
+		!shard->stored || shard->valid_until != ALWAYS_VALID || shard->position <= shard->published)
+		return;
+	shard->published = shard->position;
+	rebuilds_restart(shard->projection, shard->lane->tenant);
+}
+
 static void
 change_holes(const Shard *shard, const Transition *batch)
 {
@@ -311,6 +322,7 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 			return;
 		case ON_SWITCH:
 			shard->stop = transition->stop;
+			accept_progress(shard);
 			/* FALLTHROUGH */
 		case ON_RETRY:
 			/* The failure stays on show until a batch has succeeded. */

@@ -75,6 +75,19 @@ scenario 'a rival that moves the row first wins' => sub {
 	is_sql(q{SELECT projection FROM health() WHERE code = 'rival_daemon'}, 'Audit', 'also in health()');
 };
 
+scenario 'a daemon that went ahead before the take-over is no rival' => sub {
+	new_store();
+	subscribe('Audit');
+	append_events(2);
+	settle();
+	sql(q{SELECT pause('Audit')});
+	append_events(4);
+	sql($rival_page);
+	sql(q{SELECT resume('Audit')});
+	exact('audit', 'the shard goes on from its position');
+	is_sql(q{SELECT count(*) FROM health() WHERE code = 'rival_daemon'}, 0, 'without a warning');
+};
+
 scenario 'a rival that arrives during a slow batch' => sub {
 	my $gate = slow_batch();
 	my $rival = launch($rival_page);
