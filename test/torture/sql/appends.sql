@@ -5,10 +5,11 @@ CREATE FUNCTION pick_stream(writer int) RETURNS uuid LANGUAGE sql AS $$
 	SELECT md5(writer || '/' || floor(random() * 6))::uuid $$;
 
 -- Some types are rare, so that their takers are mostly idle.  Those with a version have upcasters.
-CREATE FUNCTION pick_event(OUT type text, OUT data jsonb) LANGUAGE plpgsql AS $$
+-- A lower "spread" favours the rare ones.
+CREATE FUNCTION pick_event(spread float8 = 1, OUT type text, OUT data jsonb) LANGUAGE plpgsql AS $$
 DECLARE
 	amount int := floor(random() * 400);
-	die float8 := random();
+	die float8 := random() * spread;
 BEGIN
 	type := CASE
 		WHEN die < 0.05 THEN 'closed' WHEN die < 0.08 THEN 'noted_v1' WHEN die < 0.15 THEN 'deposited_v1'
@@ -65,13 +66,13 @@ BEGIN
 	PERFORM setseed(seed / 2e9);
 	IF seed % 3 = 0 THEN
 		INSERT INTO mapped.outbox (id, customer, aggregate, kind, payload)
-		SELECT number, pick_tenant('mapped'), pick_stream(writer), type, data FROM pick_event();
+		SELECT number, pick_tenant('mapped'), pick_stream(writer), type, data FROM pick_event(0.2);
 		RETURN;
 	END IF;
 	WITH stream AS (
 		INSERT INTO plain.mt_streams AS s (id, version) VALUES (pick_stream(writer), 1)
 		ON CONFLICT (id) DO UPDATE SET version = s.version + 1 RETURNING id, version)
 	INSERT INTO plain.mt_events (seq_id, id, stream_id, version, data, type, "timestamp")
-	SELECT number, gen_random_uuid(), id, version, data, type, clock_timestamp() FROM stream, pick_event();
+	SELECT number, gen_random_uuid(), id, version, data, type, clock_timestamp() FROM stream, pick_event(0.2);
 EXCEPTION WHEN disk_full THEN
 END $$;

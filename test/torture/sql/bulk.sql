@@ -18,7 +18,7 @@ CREATE FUNCTION define_scores(factor int) RETURNS void LANGUAGE sql SET search_p
 	SELECT create_table_projection('Scores', 'bulk.scores', store => 'bulk', replace => true, rules => jsonb_build_object(
 		'closed', 'DELETE',
 		'deposited', format($r$score = score + %s * (e.data->'Amount')::int, trail = md5(trail || e.seq_id),
-			ballast = repeat('.', 700)$r$, factor)));
+			ballast = repeat('.', 1300)$r$, factor)));
 	INSERT INTO factors VALUES ('bulk', factor) ON CONFLICT (store) DO UPDATE SET factor = excluded.factor $$;
 SELECT define_scores(1);
 

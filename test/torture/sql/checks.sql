@@ -40,12 +40,15 @@ BEGIN
 	PERFORM complain('effects and position differ in ' || store, findings);
 END $$;
 
-CREATE FUNCTION check_rows() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+-- Rebuilds call this first, since they destroy the evidence.  A handler's rows cannot be verified.
+CREATE FUNCTION check_rows(chosen text, name text) RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
 	SELECT complain(format('verify finds differences in %s of %s', name, chosen),
 		(SELECT string_agg(v::text, ' ') FROM verify(name, store => chosen, max_rows => 3) v))
-	FROM pick_store('{plain,joint,parted,mapped,copied,bulk}') chosen,
-		pick(CASE chosen WHEN 'bulk' THEN '{Scores}' ELSE '{Balances,Buckets,Shares,Account,Tag,Notes,Ledgers}' END::text[]) name
-	WHERE (chosen, name) NOT IN (SELECT store, projection FROM owed) AND (chosen <> 'parted' OR NOT EXISTS (TABLE departed)) $$;
+	WHERE name NOT IN ('Totals', 'Pair') AND (chosen, name) NOT IN (SELECT store, projection FROM owed)
+		AND (chosen <> 'parted' OR NOT EXISTS (TABLE departed)) $$;
+
+CREATE FUNCTION check_rows() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT check_rows(pick_store(), pick('{Balances,Buckets,Shares,Account,Tag,Notes,Ledgers}'::text[])) $$;
 
 -- A wait that succeeds must not have passed over an idle shard's event.
 CREATE PROCEDURE check_wait() LANGUAGE plpgsql AS $$
@@ -54,7 +57,7 @@ DECLARE
 	stream uuid := gen_random_uuid();
 	is_there boolean;
 BEGIN
-	PERFORM torture.append_one(chosen, CASE WHEN chosen <> 'plain' THEN 't1' END, stream, 'closed', '{"Amount": 2}');
+	PERFORM torture.append_one(chosen, CASE WHEN chosen <> 'plain' THEN 't1' END, stream, 'closed', '{"Amount": 2, "Slow": true}');
 	COMMIT;
 	IF NOT EXISTS (SELECT FROM projection_daemon.shards WHERE store = chosen AND agent_status = 'Stopped')
 		AND projection_daemon.wait_for_non_stale('Closings', store => chosen, timeout => '300ms', raise => false)

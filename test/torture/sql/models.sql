@@ -80,6 +80,7 @@ CREATE TABLE closings (tenant_id text, stream_id text, seq_id bigint);
 CREATE FUNCTION closings(e event) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
 	INSERT INTO closings VALUES (e.tenant_id, e.stream_id, e.seq_id);
+	PERFORM pg_sleep(0.02) WHERE e.data ? 'Slow';
 END $$;
 SELECT create_subscription('Closings', 'closings', store => :'store', event_types => '{closed}', after => '{Notes}');
 

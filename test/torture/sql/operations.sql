@@ -37,13 +37,16 @@ BEGIN
 END $$;
 
 -- The rows of a removed tenant have no history.
+CREATE FUNCTION rebuild_in_place(store text, projection text, tenant text = NULL) RETURNS void
+LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT check_rows(store, projection);
+	SELECT rebuild(projection, tenant, store => store, force => store = 'parted' AND tenant IS NULL) $$;
+
 CREATE FUNCTION rebuild_all() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT rebuild(pick('{Balances,Buckets,Shares,Totals,Account,Tag,Notes,Ledgers}'::text[]), store => store,
-		force => store = 'parted')
-	FROM pick_store() store $$;
+	SELECT rebuild_in_place(pick_store(), pick('{Balances,Buckets,Shares,Totals,Account,Tag,Notes,Ledgers}'::text[])) $$;
 
 CREATE FUNCTION rebuild_tenant() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT rebuild(pick('{Balances,Shares,Totals,Account,Tag,Pair,Ledgers}'::text[]), pick_tenant(store), store => store)
+	SELECT rebuild_in_place(store, pick('{Balances,Shares,Totals,Account,Tag,Pair,Ledgers}'::text[]), pick_tenant(store))
 	FROM pick_store('{joint,parted,mapped,copied}') store $$;
 
 CREATE FUNCTION rebuild_stream() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
@@ -57,10 +60,10 @@ BEGIN
 END $$;
 
 CREATE FUNCTION rebuild_composite() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT rebuild('Pair', store => store, force => store = 'parted') FROM pick_store() store $$;
+	SELECT rebuild_in_place(pick_store(), 'Pair') $$;
 
 CREATE FUNCTION rebuild_in_slices() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT rebuild('Scores', store => 'bulk') $$;
+	SELECT rebuild_in_place('bulk', 'Scores') $$;
 
 CREATE FUNCTION rebuild_online(store text, projection text, tenant text = NULL) RETURNS void
 LANGUAGE sql SET search_path FROM CURRENT AS $$
@@ -83,6 +86,7 @@ BEGIN
 		('Account', 'mt_doc_account', $d$data = data || '{"Trail": "damaged"}'$d$),
 		('Tag', 'mt_doc_tag', $d$data = data || '{"Sum": -1}'$d$)) m(name, target, damage)
 	WHERE name <> 'Buckets' OR tenant IS NULL ORDER BY random() LIMIT 1;
+	PERFORM check_rows(store, model.name);
 	PERFORM rebuild_online(store, model.name, tenant);
 	EXECUTE format('UPDATE %I.%I t SET %s WHERE %s', store, model.target, model.damage, some_rows);
 	EXECUTE format('DELETE FROM %I.%I t WHERE %s', store, model.target, some_rows);
@@ -94,6 +98,7 @@ EXCEPTION WHEN object_in_use THEN
 END $$;
 
 CREATE FUNCTION change_rule() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT check_rows('bulk', 'Scores');
 	SELECT define_scores(factor + 1) FROM factors WHERE store = 'bulk';
 	SELECT rebuild_online('bulk', 'Scores') $$;
 
@@ -101,6 +106,7 @@ CREATE FUNCTION change_upcaster() RETURNS void LANGUAGE plpgsql SET search_path 
 DECLARE
 	chosen text := pick_store();
 BEGIN
+	PERFORM check_rows(chosen, 'Notes');
 	PERFORM weigh_notes(store, factor + 1) FROM factors WHERE store = chosen;
 	PERFORM rebuild_online(chosen, 'Notes');
 END $$;

@@ -65,6 +65,6 @@ RETURN pick(CASE
 	WHEN store IN ('joint', 'mapped', 'copied') THEN '{t1,t2}'
 	WHEN store = 'parted' THEN ARRAY(SELECT partition_value::text FROM parted.mt_tenant_partitions ORDER BY 1) END);
 
-\ir operations.sql
 \ir checks.sql
+\ir operations.sql
 \ir settling.sql
