@@ -109,12 +109,12 @@ clear_tables(const Projection *projection, List *tenants, bool force)
 	List *bystanders;
 	List *tables = NIL;
 	List *together = NIL;
-	RoleScope scope;
+	Applier clearing = {.projection = projection, .stage = projection, .replaying = true};
 	ListCell *cell;
 	ListCell *tenant;
 
-	role_make_constraints_immediate();
-	role_enter_user_code(&scope, projection->owner, projection->settings);
+	/* A trigger that is silent while the rows come back must not announce their deletion. */
+	consumer_enter(&clearing);
 	bystanders = force ? NIL : bystanders_note(projection);
 	foreach(cell, projection->tables)
 	{
@@ -143,7 +143,7 @@ clear_tables(const Projection *projection, List *tenants, bool force)
 		check_cleared(projection, lfirst(cell), tenants);
 		table_close(lfirst(cell), NoLock);
 	}
-	role_leave(&scope);
+	consumer_leave(&clearing);
 }
 
 /* Each member of a composite as its own owner, and the later ones first, which may refer to the earlier. */
@@ -235,6 +235,13 @@ rebuild_check_stream(const Applier *applier, const char *action, const char *str
 	const Store *store = projection->store;
 	const Program *program = projection_is_fold(projection) ? fold_program(applier) : NULL;
 
+	if (projection->kind == KIND_COMPOSITE)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot %s one stream of composite \"%s\"", action, projection->name),
+			errdetail("A member may look up rows of other streams, as they were at each event."),
+			errhint("%c%s the whole composite, or one tenant.", pg_ascii_toupper(action[0]),
+					action + 1));
 	if (program == NULL || scratch_stream_column(program) < 0)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

@@ -134,7 +134,8 @@ check_subscription(Findings *findings, Oid subscription)
 			   psprintf("subscription %s is not receiving; errors so far: " INT64_FORMAT, name,
 						errors),
 			   psprintf("ALTER SUBSCRIPTION %s REFRESH PUBLICATION; -- once you have created any "
-						"table or partition that the server's log misses; else mend the connection",
+						"table, partition or column that the server's log misses; else mend the "
+						"connection or its role's rights",
 						name));
 	}
 	return name;

@@ -10,11 +10,14 @@
 #include "postgres.h"
 
 #include "catalog/namespace.h"
+#include "common/keywords.h"
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parser.h"
 #include "utils/catcache.h"
+#include "utils/formatting.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
@@ -22,24 +25,6 @@
 #include "base/names.h"
 #include "base/settings.h"
 #include "rules/fragment.h"
-
-/* Makes the error's position refer to the user's text. */
-static void
-report_position(void *arg)
-{
-	Fragment *fragment = arg;
-	int position = geterrposition() - (int) strlen(fragment->prefix);
-
-	if (geterrposition() > 0)
-	{
-		errposition(0);
-		internalerrposition(Max(position, 1));
-		internalerrquery(fragment->text);
-		errcontext("%s, at character %d", fragment->scope->label, Max(position, 1));
-	}
-	else
-		errcontext("%s", fragment->scope->label);
-}
 
 /* Members that are JSON keys have capitals, which people do not quote. */
 int
@@ -60,6 +45,47 @@ fragment_find_column(const Environment *environment, ColumnRange range, const ch
 		matches++;
 	}
 	return matches == 1 ? found : -1;
+}
+
+/* The word that starts here, if SQL reserves it and it is also a column's name; else NULL. */
+static char *
+find_reserved_column(const Scope *scope, const char *text, const char **column_name)
+{
+	char *word =
+		pnstrdup(text, strspn(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz"));
+	int keyword = ScanKeywordLookup(word, &ScanKeywords);
+	int column = fragment_find_column(scope->environment, scope->readable, word);
+
+	if (keyword < 0 || column < 0 || ScanKeywordCategories[keyword] == UNRESERVED_KEYWORD ||
+		ScanKeywordCategories[keyword] == COL_NAME_KEYWORD)
+		return NULL;
+	*column_name = scope->environment->columns[column].name;
+	return word;
+}
+
+/* Makes the error's position refer to the user's text. */
+static void
+report_position(void *arg)
+{
+	Fragment *fragment = arg;
+	const char *text = fragment->text;
+	int position = Max(geterrposition() - (int) strlen(fragment->prefix), 1);
+	const char *column;
+
+	if (geterrposition() == 0)
+	{
+		errcontext("%s", fragment->scope->label);
+		return;
+	}
+	errposition(0);
+	internalerrposition(position);
+	internalerrquery(text);
+	errcontext("%s, at character %d", fragment->scope->label, position);
+
+	text += position > 1 ? pg_mbcharcliplen(text, (int) strlen(text), position - 1) : 0;
+	if (geterrcode() == ERRCODE_SYNTAX_ERROR &&
+		find_reserved_column(fragment->scope, text, &column) != NULL)
+		errhint("This is a keyword of SQL.  Write the column as \"%s\", in double quotes.", column);
 }
 
 static int
@@ -168,9 +194,38 @@ read_cast_as_dotnet(TypeCast *cast)
 							  list_make2(json, sample), COERCE_EXPLICIT_CALL, cast->location);
 }
 
+/*
+ * Some keywords are values by themselves, so that "Prev = User" would store the
+ * role's name and not the member.  Only capitals show that the keyword is meant.
+ */
+static void
+check_keyword_value(const Fragment *fragment, Node *node)
+{
+	int location;
+	const char *column;
+	char *word;
+
+	if (IsA(node, SQLValueFunction))
+		location = ((SQLValueFunction *) node)->location;
+	else if (IsA(node, SetToDefault) || IsA(node, A_Const) ||
+			 (IsA(node, FuncCall) && ((FuncCall *) node)->args == NIL))
+		location = exprLocation(node);
+	else
+		return;
+	if (location < 0)
+		return;
+	word = find_reserved_column(fragment->scope, fragment->state->p_sourcetext + location, &column);
+	if (word != NULL && strcmp(word, asc_toupper(word, strlen(word))) != 0)
+		ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_COLUMN),
+				errmsg("\"%s\" is both a column and a keyword of SQL", word),
+				errhint("Write the column as \"%s\", in double quotes, or the keyword as %s.",
+						column, asc_toupper(word, strlen(word))),
+				parser_errposition(fragment->state, location));
+}
+
 /* Our functions for rules need no schema, and yield to a user's of the same name. */
 static bool
-adapt_tree(Node *node, void *scope)
+adapt_tree(Node *node, void *fragment)
 {
 	static const char *const names[] = {"list_get",	   "list_update", "list_remove",
 										"list_upsert", "from_dotnet", "to_dotnet"};
@@ -178,6 +233,7 @@ adapt_tree(Node *node, void *scope)
 	if (node == NULL)
 		return false;
 	CHECK_FOR_INTERRUPTS();
+	check_keyword_value(fragment, node);
 	for (size_t i = 0; IsA(node, FuncCall) && i < lengthof(names); i++)
 	{
 		FuncCall *call = (FuncCall *) node;
@@ -188,18 +244,18 @@ adapt_tree(Node *node, void *scope)
 				list_make2(makeString(find_schema(names[i])), linitial(call->funcname));
 	}
 
-	if (IsA(node, TypeCast) && ((const Scope *) scope)->reads_json &&
+	if (IsA(node, TypeCast) && ((const Fragment *) fragment)->scope->reads_json &&
 		((TypeCast *) node)->typeName->typmods == NIL)
 		read_cast_as_dotnet((TypeCast *) node);
 
 	/* The server's walker knows only what a query can hold. */
 	if (IsA(node, CreateStmt))
-		return adapt_tree((Node *) ((CreateStmt *) node)->tableElts, scope);
+		return adapt_tree((Node *) ((CreateStmt *) node)->tableElts, fragment);
 	if (IsA(node, ColumnDef))
-		return adapt_tree((Node *) ((ColumnDef *) node)->constraints, scope);
+		return adapt_tree((Node *) ((ColumnDef *) node)->constraints, fragment);
 	if (IsA(node, Constraint))
-		return adapt_tree(((Constraint *) node)->raw_expr, scope);
-	return !IsA(node, TableLikeClause) && raw_expression_tree_walker(node, adapt_tree, scope);
+		return adapt_tree(((Constraint *) node)->raw_expr, fragment);
+	return !IsA(node, TableLikeClause) && raw_expression_tree_walker(node, adapt_tree, fragment);
 }
 
 /* Returns the one statement that the three texts make, not yet analyzed. */
@@ -226,7 +282,7 @@ fragment_begin(Fragment *fragment, const Scope *scope, const char *prefix, const
 			ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("unexpected text after a semicolon"),
 			errhint("Separate assignments with commas."),
 			parser_errposition(fragment->state, lsecond_node(RawStmt, statements)->stmt_location));
-	(void) adapt_tree(linitial_node(RawStmt, statements)->stmt, unconstify(Scope *, scope));
+	(void) adapt_tree(linitial_node(RawStmt, statements)->stmt, fragment);
 	return linitial_node(RawStmt, statements)->stmt;
 }
 

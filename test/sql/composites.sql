@@ -50,6 +50,7 @@ SELECT create_table_projection('Sales', 'sales', $${"sold": "paid = (SELECT max(
 -- What is done to one is done to all.
 SELECT * FROM rewind('Audit', 2, keep_rows => true);
 TABLE positions;
+SELECT rebuild('Sales', stream => 's1') :refused
 SELECT rebuild('Sales');
 SELECT (SELECT count(*) FROM prices), (SELECT count(*) FROM sales);
 BEGIN;

@@ -72,4 +72,17 @@ CALL catch_up('TOTALS', store => 'ES');
 SELECT * FROM "Totals" ORDER BY id;
 SELECT store, name, on_error, start_from FROM projections WHERE name = 'Totals';
 
+-- A member whose name is a keyword is never taken for the keyword in silence.
+\set members '$$"User" text, "LocalTime" text, "Default" text, "Null" text, "Order" integer, "Größe" text, "Prev" text$$'
+SELECT create_document_projection('Words', members => :members, rules => '{"closed": "Prev = User"}') :refused
+SELECT create_document_projection('Words', members => :members, rules => '{"closed": "Prev = upper(localtime::text)"}') :refused
+SELECT create_document_projection('Words', members => :members, rules => '{"closed": "Prev = Default"}') :refused
+SELECT create_document_projection('Words', members => :members,
+	rules => '{"closed": {"set": "Prev = Prev", "where": "Prev IS DISTINCT FROM Null"}}') :refused
+SELECT create_document_projection('Words', members => :members, rules => '{"closed": "Größe = Prev, Order = 1"}') :refused
+SELECT create_document_projection('Words', members => :members, paused => true, rules => $${
+	"money_paid": "\"User\" = 'ann', \"Default\" = DEFAULT, \"Order\" = (SELECT n FROM generate_series(1, 2) n order by n desc LIMIT 1)",
+	"closed": "Prev = \"User\", \"Null\" = (USER = session_user)::text"}$$);
+SELECT "row" FROM preview('Words', 'b');
+
 \i :top/sql/include/teardown.psql

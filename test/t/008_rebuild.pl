@@ -74,6 +74,20 @@ scenario 'is_replay() keeps side effects from repeating' => sub {
 	is_sql('SELECT count(*), count(DISTINCT seq_id) FROM outbox', '101|101', 'each event has one outbox row');
 };
 
+scenario 'is_replay() is true for the deletions of a rebuild' => sub {
+	new_store();
+	owning_projection();
+	append_events(3);
+	settle();
+	sql(q{
+		CREATE TABLE deletions (replay boolean);
+		CREATE FUNCTION note_deletion() RETURNS trigger LANGUAGE plpgsql AS
+			'BEGIN INSERT INTO deletions SELECT is_replay(); RETURN NULL; END';
+		CREATE TRIGGER note AFTER DELETE ON audit FOR EACH ROW EXECUTE FUNCTION note_deletion()});
+	is_sql(q{BEGIN; SELECT FROM rebuild('Audit'); SELECT is_replay(); COMMIT}, 'f', 'it is false again after the call');
+	is_sql('SELECT replay, count(*) FROM deletions GROUP BY 1', 't|3', 'the trigger saw a replay');
+};
+
 scenario 'a rebuild begun during a rebuild still knows what is a replay' => sub {
 	new_store();
 	owning_projection();
