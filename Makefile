@@ -22,6 +22,9 @@ PGXS := $(shell $(PG_CONFIG) --pgxs)
 ifeq ($(PGXS),)
 $(error Cannot run $(PG_CONFIG): install PostgreSQL's development files, or set PG_CONFIG)
 endif
+
+# Bitcode would double the time of a build, and JIT has nothing here that is worth inlining.
+override with_llvm = no
 include $(PGXS)
 
 # Libraries of a server share one namespace.  From 16 on, PGXS hides our symbols itself.
@@ -32,7 +35,7 @@ exports.map:
 	echo '{ global: Pg_magic_func; _PG_init; pg_finfo_*; pd_*; *_main; local: *; };' >$@
 endif
 
-$(OBJS) $(OBJS:.o=.bc): $(wildcard src/*.h src/*/*.h) $(EXTENSION).control
+$(OBJS): $(wildcard src/*.h src/*/*.h) $(EXTENSION).control
 endif
 
 .PHONY: $(STANDALONE)

@@ -55,15 +55,16 @@ sub runs_the_example
 	like($out, qr/^[-0-9a-f]{36}\|[^|]*\|25$/m, 'a worker has applied the deposit');
 }
 
+# Leaves the compiled files in "objects", and nothing else of the source.
 sub install_from_source
 {
 	my ($source) = @_;
 	my $bindir = copy_postgres("$source-root");
 
-	# Optimizing takes most of the time, and has no bearing on what is installed.
-	my $make = "make -C $source PG_CONFIG=$bindir/pg_config COPT=-O0 with_llvm=no";
+	# Optimizing takes time, and has no bearing on what is installed.
+	my $make = "make -C $source PG_CONFIG=$bindir/pg_config COPT='-O0 -g0'";
 
-	shell("$make; $make install; rm -rf $source");
+	shell("$make; $make install; rm -rf objects; mv $source/src objects; rm -rf $source");
 	return $bindir;
 }
 
@@ -89,6 +90,10 @@ subtest 'the release archive' => sub {
 
 subtest 'a git URL' => sub {
 	shell("git clone --quiet file://$work/origin.git clone");
+
+	# Its C files are those of the archive, so they need not be compiled again.
+	is(shell(q{diff --recursive --exclude='*.o' objects clone/src || true}), q{}, 'it has the same source');
+	shell('cp --recursive --no-clobber objects/. clone/src');
 	runs_the_example(install_from_source('clone'));
 };
 
