@@ -50,19 +50,19 @@ CREATE FUNCTION check_rows(chosen text, name text) RETURNS void LANGUAGE sql SET
 CREATE FUNCTION check_rows() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
 	SELECT check_rows(pick_store(), pick('{Balances,Buckets,Shares,Account,Tag,Notes,Ledgers}'::text[])) $$;
 
--- A wait that succeeds must not have passed over an idle shard's event.
+-- A wait must not pass over an idle shard's event.  The handler cannot end while this session holds the lock.
 CREATE PROCEDURE check_wait() LANGUAGE plpgsql AS $$
 DECLARE
 	chosen text := torture.pick_store('{plain,joint,parted}');
-	stream uuid := gen_random_uuid();
-	is_there boolean;
 BEGIN
-	PERFORM torture.append_one(chosen, CASE WHEN chosen <> 'plain' THEN 't1' END, stream, 'closed', '{"Amount": 2, "Slow": true}');
-	COMMIT;
-	IF NOT EXISTS (SELECT FROM projection_daemon.shards WHERE store = chosen AND agent_status = 'Stopped')
-		AND projection_daemon.wait_for_non_stale('Closings', store => chosen, timeout => '300ms', raise => false)
-	THEN
-		EXECUTE format('SELECT count(*) = 1 FROM %I.closings WHERE stream_id = $1', chosen) INTO is_there USING stream::text;
-		PERFORM torture.complain('a wait has ended too early', chosen) WHERE NOT is_there;
+	IF EXISTS (SELECT FROM projection_daemon.shards WHERE store = chosen AND agent_status = 'Stopped') THEN
+		RETURN;
 	END IF;
+	PERFORM pg_advisory_lock(1);
+	PERFORM torture.append_one(chosen, CASE WHEN chosen <> 'plain' THEN 't1' END, gen_random_uuid(), 'closed',
+		'{"Amount": 2, "Held": true}');
+	COMMIT;
+	PERFORM torture.complain('a wait has ended too early', chosen)
+	WHERE projection_daemon.wait_for_non_stale('Closings', store => chosen, timeout => '100ms', raise => false);
+	PERFORM pg_advisory_unlock(1);
 END $$;

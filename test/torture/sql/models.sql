@@ -80,7 +80,10 @@ CREATE TABLE closings (tenant_id text, stream_id text, seq_id bigint);
 CREATE FUNCTION closings(e event) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
 	INSERT INTO closings VALUES (e.tenant_id, e.stream_id, e.seq_id);
-	PERFORM pg_sleep(0.02) WHERE e.data ? 'Slow';
+	-- See check_wait.  Its wait would be refused if this queued for the lock.
+	WHILE e.data ? 'Held' AND NOT pg_try_advisory_xact_lock_shared(1) LOOP
+		PERFORM pg_sleep(0.005);
+	END LOOP;
 END $$;
 SELECT create_subscription('Closings', 'closings', store => :'store', event_types => '{closed}', after => '{Notes}');
 
