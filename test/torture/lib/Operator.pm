@@ -34,13 +34,15 @@ my %weights = (
 	rewind_all_tenants => 1,
 	rewind_shard => 2,
 	rolled_back_rebuild => 1,
-	unpark => 3);
+	unpark => 3,
+	vacuum => 1);
 
 # The others are the functions of their names.
 my %statements = (
 	catch_up => 'CALL torture.catch_up()',
 	check_wait => 'CALL torture.check_wait()',
-	rolled_back_rebuild => 'BEGIN; SELECT torture.rebuild_all(), pg_sleep(0.05); ROLLBACK');
+	rolled_back_rebuild => 'BEGIN; SELECT torture.rebuild_all(), pg_sleep(0.05); ROLLBACK',
+	vacuum => 'VACUUM');
 
 sub new
 {

@@ -9,7 +9,8 @@ use warnings;
 use File::Path qw(remove_tree);
 use File::Temp qw(tempdir);
 
-use constant SIZE => '160m';
+# A promotion needs room for two copies of a database that has grown for several rounds.
+use constant SIZE => '400m';
 
 # Runs the program again in namespaces of its own, where the system allows that.
 # Call it before anything is started or redirected.
