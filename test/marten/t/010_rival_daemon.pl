@@ -20,6 +20,15 @@ sub advances
 	return $app->eventually("SELECT bool_and(last_seq_id >= ('$before'::jsonb->name)::bigint + 20) $rows", 't', $name);
 }
 
+# Unlike a pause, this leaves the shards ours, so that whoever moves them meanwhile is a rival.
+sub enable_workers
+{
+	my ($app, $value) = @_;
+
+	$app->sql("ALTER SYSTEM SET projection_daemon.enabled = $value; SELECT pg_reload_conf()");
+	return;
+}
+
 for my $tenancy (qw(single partitioned))
 {
 	my $app = MartenTest->new(tenancy => $tenancy, reads => [qw(Account Branch Ledger)], features => ['tracking']);
@@ -35,10 +44,10 @@ for my $tenancy (qw(single partitioned))
 	$app->start_writers(writers => 2);
 	for my $round (1, 2)
 	{
-		$app->sql('SELECT projection_daemon.pause(name) FROM projection_daemon.projections');
+		enable_workers($app, 'off');
 		$host->deploy(reads => [], runs => [qw(Account Branch Ledger)]);
 		advances($app, "$tenancy, round $round: Marten moves the rows");
-		$app->sql('SELECT projection_daemon.resume(name) FROM projection_daemon.projections');
+		enable_workers($app, 'on');
 		advances($app, "$tenancy, round $round: they move on with both running");
 	}
 	$app->eventually($rival, "Account\nBranch\nLedger", "$tenancy: health() names the rival");
