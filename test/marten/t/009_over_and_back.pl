@@ -9,7 +9,7 @@ use Test::More;
 start_marten();
 
 my @moving = qw(Account Branch Ledger Outbox);
-my ($existing) = guide_blocks('text', 'Move a projection in');
+my $existing = q{start_from => 'existing', paused => true};
 my ($drop) = guide_blocks('sql', 'Move it back');
 
 # Passes once every shard has applied 30 numbers more than the writers have used so far.
