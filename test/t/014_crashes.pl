@@ -115,7 +115,7 @@ for my $case (
 # A batch's timers are still set when a FATAL error ends it.  An exit that takes long gives them time to strike.
 scenario 'a worker that is slow to exit' => sub {
 	my $library = $node->basedir . '/linger.so';
-	my $headers = (run_command([qw(pg_config --includedir-server)]))[0];
+	my @includes = map { "-I$_" } split /\n/, (run_command([qw(pg_config --includedir-server --includedir)]))[0];
 
 	append_to_file("$library.c", <<'C');
 #include "postgres.h"
@@ -125,7 +125,7 @@ PG_MODULE_MAGIC;
 static void linger(int code, Datum arg) { for (int i = 0; i < 30; i++) pg_usleep(10000); }
 PGDLLEXPORT void _PG_init(void) { on_proc_exit(linger, 0); }
 C
-	system_or_bail(qw(cc -shared -fPIC -D_GNU_SOURCE), "-I$headers", '-o', $library, "$library.c");
+	system_or_bail(qw(cc -shared -fPIC -D_GNU_SOURCE), @includes, '-o', $library, "$library.c");
 	new_store();
 	subscribe('Audit');
 	set_trap('audit', 1, "LOAD '$library'; SELECT pg_terminate_backend(pg_backend_pid()), pg_sleep(600)");
