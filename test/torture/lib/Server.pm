@@ -135,14 +135,15 @@ sub watch_log
 	return sub { slurp_file($file, $offset) =~ $pattern };
 }
 
-# The crashes and internal errors that have been logged since the last call.
+# The crashes and internal errors that have been logged since the last call.  On a full
+# disk, PostgreSQL itself reports an internal error if it cannot save its relation cache.
 sub new_log_faults
 {
 	my ($self) = @_;
 	my $offset = $self->{checked};
 
 	$self->{checked} = -s $self->{node}->logfile;
-	return (splice(@{ $self->{faults} }), log_faults($self->{node}, $offset));
+	return (splice(@{ $self->{faults} }), grep { !/could not write init file/ } log_faults($self->{node}, $offset));
 }
 
 # False if the process had ended by itself.
