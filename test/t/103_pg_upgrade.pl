@@ -44,7 +44,7 @@ my $worker_start = qr/starting background worker process "projection_daemon/;
 like(slurp_file($old->logfile), $worker_start, 'the start of a worker shows in a log');
 
 chdir $new->basedir or die "could not enter the directory of the new server: $!";
-command_ok(
+my $upgraded = run_log(
 	[
 		'pg_upgrade', '--link', '--no-sync', '--retain',
 		'--old-bindir' => $ENV{OLD_BINDIR} || $new->config_data('--bindir'),
@@ -54,9 +54,11 @@ command_ok(
 		'--old-port' => $old->port,
 		'--new-port' => $new->port,
 		'--socketdir' => $new->host
-	],
-	'pg_upgrade succeeds');
+	]);
 chdir $PostgreSQL::Test::Utils::tmp_check or die "could not leave the directory of the new server: $!";
+ok($upgraded, 'pg_upgrade succeeds')
+  or die 'the restore reports: ', grep { /error/ } map { split /^/, slurp_file($_) }
+  glob $new->data_dir . '/pg_upgrade_output.d/*/log/*_dump_*.log';
 
 my $upgrade_log = q{};
 find(sub { $upgrade_log .= slurp_file($_) if $_ eq 'pg_upgrade_server.log' }, $new->data_dir);
