@@ -20,6 +20,7 @@
 #include "base/relations.h"
 #include "catalog/cache.h"
 #include "catalog/holes.h"
+#include "catalog/marks.h"
 #include "catalog/parked.h"
 #include "catalog/skips.h"
 #include "recompute/history.h"
@@ -119,6 +120,35 @@ merge(Rebuilder *rebuilder, const Rebuild *rebuild, const Extent *extent)
 	close_work(rebuilder, &work);
 }
 
+/*
+ * Do so many of the projection's lanes have a large backlog?  Their fills may not have been
+ * added yet.  A new mark is still on its way to the sequence's value.  No lane is locked.
+ */
+static bool
+has_backlogs(Projection *projection, int count)
+{
+	foreach_ptr(Lane, lane, lane_list(projection->store))
+	{
+		Mark mark = marks_read(lane);
+		int64 upto = lane->shares_sequence ? mark.value : mark.sequence_value;
+		Shard *shard = upto >= MIN_FILL_NUMBERS ? shard_read(projection, lane) : NULL;
+
+		if (shard != NULL && shard->state != SHARD_STOPPED && shard->failure.kind == FAILURE_NONE &&
+			upto - shard->position >= MIN_FILL_NUMBERS && --count == 0)
+			return true;
+	}
+	return false;
+}
+
+static void
+plan(Rebuilder *rebuilder, Work *work)
+{
+	if (work->rebuild->fill_upto > 0 && rebuilder->options.slices > 1 &&
+		has_backlogs(work->extent.projection, rebuilder->options.slices))
+		rebuilder->options.slices = 1;
+	work_plan(work);
+}
+
 /* Plans the rebuild, takes a step of one of its slices, or merges them.  False if others are at it. */
 static bool
 advance(Rebuilder *rebuilder, const Rebuild *rebuild, const Extent *extent)
@@ -151,7 +181,7 @@ advance(Rebuilder *rebuilder, const Rebuild *rebuild, const Extent *extent)
 		if (slice != NULL && slice->state == lowest)
 			work_step(&work, slice);
 		else if (slices_list(rebuild->id) == NIL)
-			work_plan(&work);
+			plan(rebuilder, &work);
 		close_work(rebuilder, &work);
 	}
 	return true;

@@ -113,5 +113,33 @@ scenario 'a pause holds' => sub {
 	is_as_in_batches('until it is resumed');
 };
 
+scenario 'a tenant is not sliced while another has a backlog too' => sub {
+	new_store(tenants => [qw(a b)]);
+	for my $tenant (qw(a b))
+	{
+		sql("SELECT setval('es.mt_events_sequence_$tenant', 300000);" . append_sql(1, $tenant));
+	}
+	sql(q{
+		CREATE TABLE counts (tenant_id text, id text, n integer DEFAULT 0, PRIMARY KEY (tenant_id, id));
+		CREATE FUNCTION one(bigint) RETURNS integer IMMUTABLE LANGUAGE plpgsql AS $$
+		BEGIN
+			PERFORM pg_advisory_xact_lock_shared(1);
+			RETURN 1;
+		END $$});
+	await('count(*) = 2 FROM high_water WHERE mark = 300001');
+	configure('projection_daemon.enabled', 'off');
+	await(q{count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'projection_daemon worker'});
+	sql(q{SELECT create_table_projection('Counts', 'counts', '{"noted": "n = n + one(e.seq_id)"}')});
+
+	# The second tenant's shard cannot start its own backlog yet.
+	my $keeper = begin_transaction('SELECT pg_advisory_xact_lock(1); LOCK es.mt_events_b');
+	configure('projection_daemon.enabled', 'on');
+	await('count(*) > 0 FROM rebuild_slice');
+	is_sql('SELECT count(*) FROM rebuild_slice', 1, 'the first gets one worker');
+	end_transaction($keeper);
+	settle();
+	is_sql('SELECT tenant_id, n FROM counts ORDER BY 1', "a|1\nb|1", 'both catch up');
+};
+
 $node->stop;
 done_testing();
