@@ -257,15 +257,16 @@ parked_add(const Shard *shard, List *events)
 List *
 parked_take_waiting(const Shard *shard, List *letters, bool all_later)
 {
-	return to_ranges(shard_run(shard,
-							   all_later
-								   ? "WITH taken AS (DELETE" FROM_PARKED SHARD_KEY
-									 " AND seq_id <> behind AND seq_id > $4[1] RETURNING seq_id)"
-									 " SELECT seq_id FROM taken ORDER BY 1"
-								   : "WITH taken AS (DELETE" FROM_PARKED SHARD_KEY
-									 " AND seq_id <> behind AND behind = ANY ($4) RETURNING seq_id)"
-									 " SELECT seq_id FROM taken ORDER BY 1",
-							   VALUES(value_ends(letters, false))));
+	/* width_bucket() is a binary search, where = ANY may go through the array for each row. */
+	return to_ranges(
+		shard_run(shard,
+				  all_later ? "WITH taken AS (DELETE" FROM_PARKED SHARD_KEY
+							  " AND seq_id <> behind AND seq_id > $4[1] RETURNING seq_id)"
+							  " SELECT seq_id FROM taken ORDER BY 1"
+							: "WITH taken AS (DELETE" FROM_PARKED SHARD_KEY
+							  " AND seq_id <> behind AND behind = $4[width_bucket(behind, $4)]"
+							  " RETURNING seq_id) SELECT seq_id FROM taken ORDER BY 1",
+				  VALUES(value_ends(letters, false))));
 }
 
 /* The ranges are SeqRanges, which are ascending and do not overlap. */
