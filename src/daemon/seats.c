@@ -31,9 +31,12 @@
 static int
 count_seats(bool for_fills)
 {
-	long cores = sysconf(_SC_NPROCESSORS_ONLN);
+	static long cores = 0;
 	int workers = Max(settings_max_workers - 1, for_fills ? Min(settings_max_workers, 2) : 1);
 
+	/* Every batch comes here, and the C library reads a file for the answer. */
+	if (cores == 0)
+		cores = sysconf(_SC_NPROCESSORS_ONLN);
 	return cores > 0 ? (int) Min(cores, workers) : workers;
 }
 
