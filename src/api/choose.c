@@ -72,8 +72,9 @@ named_store(const Catalog *catalog, const Args *args)
 }
 
 Store *
-choose_store_in(const Catalog *catalog, const Args *args)
+choose_store(const Args *args)
 {
+	const Catalog *catalog = cache_get();
 	Store *store = named_store(catalog, args);
 
 	if (store != NULL)
@@ -86,12 +87,6 @@ choose_store_in(const Catalog *catalog, const Args *args)
 				errmsg("more than one store is attached"),
 				errdetail("Attached stores: %s.", list_stores(catalog)), errhint("Pass store."));
 	return linitial(catalog->stores);
-}
-
-Store *
-choose_store(const Args *args)
-{
-	return choose_store_in(cache_get(), args);
 }
 
 static List *

@@ -18,7 +18,7 @@
 #define CHOOSE_MEMBER 0x40 /* a member of a composite stands for itself, not for the composite */
 
 extern char *choose_schema_name(const char *text);
-extern Store *choose_store_in(const Catalog *catalog, const Args *args);
+
 extern Store *choose_store(const Args *args);
 extern Projection *choose_by_name(const Store *store, const char *name);
 extern Choice choose_shards(const Args *args, int flags);

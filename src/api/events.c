@@ -27,6 +27,7 @@ tenant_argument(const Args *args)
 	return tenant;
 }
 
+/* create_tenant().  The symbol is in released scripts, which pg_upgrade must be able to load. */
 Datum
 pd_add_tenant(PG_FUNCTION_ARGS)
 {
@@ -34,11 +35,11 @@ pd_add_tenant(PG_FUNCTION_ARGS)
 	char *tenant = tenant_argument(&args);
 	Store *store = choose_store(&args);
 
-	PreventCommandIfReadOnly("add_tenant()");
+	PreventCommandIfReadOnly("create_tenant()");
 	stores_check_partitioned(store);
 	locks_take(LOCK_TENANTS, lane_id(store, ""), ExclusiveLock);
 	store = choose_store(&args);
-	store->source->add_tenant(store, tenant);
+	store->source->create_tenant(store, tenant);
 	wake_upkeep();
 	PG_RETURN_VOID();
 }
@@ -47,7 +48,7 @@ Datum
 pd_append(PG_FUNCTION_ARGS)
 {
 	Args args = args_of(fcinfo);
-	Store *store = choose_store_in(cache_get_stores(), &args);
+	Store *store = choose_store(&args);
 	char *type = args_required_text(&args, "type");
 	NewEvent event = {.tenant = DEFAULT_TENANT,
 					  .type = value_text(type),

@@ -13,7 +13,6 @@
 #include "base/names.h"
 #include "base/role.h"
 #include "rules/rules.h"
-#include "store/ledger.h"
 
 #define MAX_BATCH_SIZE 1000000
 #define MAX_VERSION 999999999
@@ -197,14 +196,11 @@ read_delete_on(const Args *args, Projection *projection)
 	projection->delete_on = as_set(args_text_list(args, "delete_on"));
 	foreach_ptr(char, type, projection->delete_on)
 	{
-		if (projection->event_types != NIL && !names_contain(projection->event_types, type))
+		if (projection->event_types != NIL && strcmp(type, OTHER_TYPES) != 0 &&
+			!names_contain(projection->event_types, type))
 			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 					errmsg("type \"%s\" is in delete_on, but not in event_types", type));
 	}
-
-	/* An empty list would be stored as none.  No event has the empty type. */
-	if (projection->delete_on == NIL)
-		projection->delete_on = list_make1(pstrdup(""));
 }
 
 static void

@@ -182,24 +182,6 @@ cache_get(void)
 	return catalog;
 }
 
-/*
- * The same for a caller that needs only the stores.  Those of an earlier
- * release can be read too, so that appends need not wait for the update.
- */
-Catalog *
-cache_get_stores(void)
-{
-	char *other_version;
-	Catalog *catalog = cache_try_get(&other_version);
-
-	if (other_version != NULL && strcmp(other_version, "0.1.0") == 0 && tables_locate())
-	{
-		catalog = palloc0(sizeof(Catalog));
-		catalog->stores = definitions_read_stores(0);
-	}
-	return catalog != NULL ? catalog : cache_get();
-}
-
 Store *
 cache_find_store(const Catalog *catalog, const char *name)
 {

@@ -22,7 +22,7 @@ typedef struct Catalog
 
 extern Catalog *cache_try_get(char **other_version);
 extern Catalog *cache_get(void);
-extern Catalog *cache_get_stores(void);
+
 extern Store *cache_find_store(const Catalog *catalog, const char *name);
 extern Projection *cache_find_projection(const Catalog *catalog, uint64 id);
 extern Projection *cache_find_identity(const Catalog *catalog, const Store *store,

@@ -93,7 +93,6 @@ next_interval(SqlResult *rows)
 	return clock_interval_usecs(DatumGetIntervalP(sql_value(rows).datum));
 }
 
-/* Generation 0 stands for the tables of 0.1.0, which has only Marten's stores. */
 List *
 definitions_read_stores(uint64 generation)
 {
@@ -116,8 +115,7 @@ definitions_read_stores(uint64 generation)
 		store->registry_name = sql_text(&rows);
 		store->restored = !sql_bool(&rows);
 		store->generation = generation;
-		if (generation != 0)
-			sources_read(store);
+		sources_read(store);
 		sources_describe(store);
 		stores = lappend(stores, store);
 	}

@@ -120,7 +120,7 @@ check_lane(Subject subject, const LaneReport *lane)
 	subject.tenant = lane->lane->tenant;
 	if (lane->problem != NULL && subject.tenant != NULL)
 		report(&subject, "error", "tenant_incomplete", lane->problem,
-			   psprintf("SELECT projection_daemon.add_tenant(%s, store => %s);",
+			   psprintf("SELECT projection_daemon.create_tenant(%s, store => %s);",
 						quote_literal_cstr(subject.tenant),
 						quote_literal_cstr(subject.store->name)));
 	else if (lane->problem != NULL)

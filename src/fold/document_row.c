@@ -8,11 +8,11 @@
 #include "utils/numeric.h"
 
 #include "base/names.h"
-#include "base/sql.h"
 #include "fold/document_row.h"
 #include "fold/member_row.h"
 #include "rules/dotnet.h"
 #include "rules/dotnet_time.h"
+#include "rules/rules.h"
 #include "store/scan.h"
 
 /* Also detoasts it, for good. */
@@ -208,14 +208,15 @@ derive_columns(const Program *program, Evaluator *evaluator)
 static void
 check_deletion(const Projection *projection, const Event *event)
 {
-	if (projection->delete_on != NIL &&
+	if (!names_contain(projection->delete_on, OTHER_TYPES) &&
 		!names_contain(projection->delete_on, event_text(event, EVENT_TYPE)))
 		ereport(
 			ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 			errmsg("the evolve function returned NULL for an event of type \"%s\"",
 				   event_text(event, EVENT_TYPE)),
-			errdetail("Only the types in delete_on may do so."),
-			errhint("jsonb_set() and || give NULL if an argument is NULL, as a missing key is."));
+			errdetail("jsonb_set() and || give NULL if an argument is NULL, as a missing key is."),
+			errhint(
+				"If this type is meant to delete the document, list it in the option delete_on."));
 }
 
 /* Runs a rule's assignments, and completes the row.  False if that leaves no document. */

@@ -173,7 +173,7 @@ tenants_sequence(const Store *store, const char *tenant)
 				errmsg("store \"%s\" has no tenant \"%s\"", store->name, tenant),
 				strcmp(tenant, DEFAULT_TENANT) == 0
 					? errhint("The store is partitioned, so pass tenant.")
-					: errhint("Call add_tenant() first."));
+					: errhint("Call create_tenant() first."));
 	return sequence;
 }
 

@@ -222,8 +222,7 @@ describe_evolve(Program *program, Document *document)
 	/* IMMUTABLE vouches for the functions that it calls, too. */
 	if (body != NULL)
 		environment->opaque_function = opaque_function;
-	if (program->projection->delete_on != NIL)
-		environment->fields |= FIELD(EVENT_TYPE);
+	environment->fields |= FIELD(EVENT_TYPE);
 }
 
 void

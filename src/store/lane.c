@@ -199,7 +199,7 @@ lane_check_usable(const Lane *lane)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("tenant \"%s\" of store \"%s\" %s", lane->tenant, lane->store->name,
 					   lane->problem),
-				errhint("Add the tenant again, with add_tenant() or through Marten."));
+				errhint("Add the tenant again, with create_tenant() or through Marten."));
 }
 
 /*

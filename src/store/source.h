@@ -56,7 +56,7 @@ typedef struct SourceRoutine
 
 	/* Of a partitioned store: a Lane for each tenant, sorted, with its table, sequence and problem. */
 	List *(*list_tenants)(Store *store);
-	void (*add_tenant)(Store *store, const char *tenant);
+	void (*create_tenant)(Store *store, const char *tenant);
 
 	/* Is a row of this type no event, but there to fill a hole?  The type has no zero byte. */
 	bool (*is_filler)(const char *type, size_t length);

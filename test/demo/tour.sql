@@ -10,7 +10,7 @@ SELECT pg_reload_conf() \gset
 \echo '== 1. An event store in Marten''s shape, in which each tenant draws its own sequence'
 \echo
 SELECT projection_daemon.create_store('public', tenancy => 'partitioned', stream_identity => 'text');
-SELECT projection_daemon.add_tenant('acme'), projection_daemon.add_tenant('globex');
+SELECT projection_daemon.create_tenant('acme'), projection_daemon.create_tenant('globex');
 
 \echo
 \echo '== 2. A read model kept by rules, and a subscription that calls a function'

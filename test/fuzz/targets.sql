@@ -7,7 +7,7 @@ SET ROLE fuzzer;
 SET search_path = public, projection_daemon;
 
 SELECT create_store('public', 'partitioned', 'text');
-SELECT add_tenant(t) FROM unnest('{acme,All,V2}'::text[]) t;
+SELECT create_tenant(t) FROM unnest('{acme,All,V2}'::text[]) t;
 SELECT append('s', type, '{"Amount": 3, "Owner": "o", "Tags": ["x", "y"]}', 'acme')
 FROM unnest('{opened,deposited,deposited,closed,other}'::text[]) type;
 
@@ -127,7 +127,7 @@ INSERT INTO targets VALUES
 	'Trips', 'My.App.Trips', 'Audit_V2']),
 ('composite name', $$SELECT create_table_projection('F', 'pairs', '{"*": "n = n + 1"}'::text, 'e.stream_id, 1'),
 	create_composite($1, '{F}'), pause($1), drop_composite($1)$$, ARRAY['Stages']),
-('tenant', $$SELECT add_tenant($1), append('s', 'opened', '{}', $1), check_identities()$$, ARRAY[
+('tenant', $$SELECT create_tenant($1), append('s', 'opened', '{}', $1), check_identities()$$, ARRAY[
 	'blue', '6f1c0a52-0d0e-4c0b-9d57-0c1f4f1c2a01']),
 ('store', $$SELECT create_store($1), append('6f1c0a52-0d0e-4c0b-9d57-0c1f4f1c2a01', 'opened', '{}', store => $1)$$, ARRAY[
 	'events', 'Events_2']),

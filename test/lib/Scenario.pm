@@ -176,7 +176,7 @@ sub new_store
 	sql(qq{
 		SELECT create_store('es', tenancy => '$tenancy', stream_identity => 'text');
 		SELECT attach_store('es', append_mode => '$mode', gap_grace => '$grace');}
-		  . join(q{}, map { "SELECT add_tenant('$_');" } @{ $option{tenants} // [] }));
+		  . join(q{}, map { "SELECT create_tenant('$_');" } @{ $option{tenants} // [] }));
 	return;
 }
 

@@ -101,7 +101,7 @@ create_audit($node, 'audit');
 $node->safe_psql(
 	'postgres', q{
 	SET search_path = public, projection_daemon;
-	SELECT create_store('public', 'partitioned', 'text'), add_tenant('a'), add_tenant('b');
+	SELECT create_store('public', 'partitioned', 'text'), create_tenant('a'), create_tenant('b');
 	SELECT create_subscription('Strict', 'audit', on_error => 'pause');
 	SELECT create_subscription('Lenient', 'audit', on_error => 'park');
 	SELECT append('s', 'noted', '{}', tenant) FROM unnest('{a,a,a,b}'::text[]) tenant;

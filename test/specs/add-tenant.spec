@@ -1,4 +1,4 @@
-# add_tenant() is idempotent under a race, and neither waits for appends nor blocks them.
+# create_tenant() is idempotent under a race, and neither waits for appends nor blocks them.
 
 setup
 {
@@ -6,7 +6,7 @@ setup
 	SET search_path = public, projection_daemon;
 	CREATE EXTENSION projection_daemon;
 	SELECT FROM create_store('es', tenancy => 'partitioned', stream_identity => 'text');
-	SELECT FROM add_tenant('old');
+	SELECT FROM create_tenant('old');
 }
 
 teardown
@@ -18,15 +18,15 @@ teardown
 
 session first
 setup { SET search_path = public, projection_daemon; }
-step add { BEGIN; SELECT add_tenant('new'); }
+step add { BEGIN; SELECT create_tenant('new'); }
 step append_open { BEGIN; SELECT append('s', 'noted', '0', tenant => 'old'); }
 step commit { COMMIT; }
 step rollback { ROLLBACK; }
 
 session second
 setup { SET search_path = public, projection_daemon; }
-step add_same { SELECT add_tenant('new'); }
-step add_other { SELECT add_tenant('other'); }
+step add_same { SELECT create_tenant('new'); }
+step add_other { SELECT create_tenant('other'); }
 step append_old { SELECT append('s', 'noted', '0', tenant => 'old'); }
 step append_new { SELECT append('s', 'noted', '0', tenant => 'new'); }
 step tenants

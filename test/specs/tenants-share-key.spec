@@ -6,7 +6,7 @@ setup
 	SET search_path = public, projection_daemon;
 	CREATE EXTENSION projection_daemon;
 	SELECT FROM create_store('es', tenancy => 'partitioned', stream_identity => 'text');
-	SELECT add_tenant('a'), add_tenant('b');
+	SELECT create_tenant('a'), create_tenant('b');
 
 	-- Makes a batch stand still after it has read its rows and before it writes them.
 	CREATE FUNCTION at_gate(tenant text) RETURNS int LANGUAGE plpgsql AS

@@ -3,7 +3,7 @@
 \i :top/sql/include/setup.psql
 
 CALL quick_store('es', 'partitioned');
-SELECT add_tenant('acme'), add_tenant('bolt');
+SELECT create_tenant('acme'), create_tenant('bolt');
 CREATE TABLE counts (tenant_id text PRIMARY KEY, n integer DEFAULT 0);
 CREATE TABLE copies (LIKE counts INCLUDING ALL);
 SELECT create_table_projection('Counts', 'counts', '{"tick": "n = n + 1"}', paused => true);

@@ -54,7 +54,7 @@ SELECT seq_id, tenant_id, version FROM joined.mt_events ORDER BY seq_id;
 
 -- Partitioned tenants have their own sequences, and must be known.
 CALL quick_store('parted', 'partitioned');
-SELECT add_tenant('acme', 'parted'), add_tenant('bolt', 'parted');
+SELECT create_tenant('acme', 'parted'), create_tenant('bolt', 'parted');
 SELECT append('s', 'tick', '{}', t, store => 'parted') FROM unnest('{acme,bolt,acme}'::text[]) t;
 SELECT tableoid::regclass, tenant_id, seq_id, version FROM parted.mt_events ORDER BY 2, 3;
 SELECT append('s', 'tick', '{}', 'ACME', store => 'parted') :refused

@@ -101,13 +101,13 @@ SELECT append('a', 'tick', '{}', store => 'ar') :refused
 
 -- The tenant registry may stand in the schema of the documents.
 SELECT create_store('parted', 'partitioned', 'text');
-SELECT add_tenant('acme', 'parted');
+SELECT create_tenant('acme', 'parted');
 SELECT detach_store('parted');
 CREATE SCHEMA documents;
 ALTER TABLE parted.mt_tenant_partitions SET SCHEMA documents;
 SELECT attach_store('parted', tenant_registry => 'seen') :refused
 SELECT attach_store('parted', append_mode => 'quick', tenant_registry => 'documents.mt_tenant_partitions');
-SELECT add_tenant('bolt', 'parted');
+SELECT create_tenant('bolt', 'parted');
 SELECT * FROM documents.mt_tenant_partitions ORDER BY 1;
 SELECT append('s', 'tick', '{}', 'acme', store => 'parted');
 

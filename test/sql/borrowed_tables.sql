@@ -18,11 +18,11 @@ SET ROLE regress_daemon_other;
 GRANT SELECT ON theirs.registry TO regress_daemon_keeper;
 SET ROLE regress_daemon_keeper;
 SELECT attach_store('es', tenant_registry => 'theirs.registry');
-SELECT add_tenant('a') :refused
+SELECT create_tenant('a') :refused
 SET ROLE regress_daemon_other;
 GRANT INSERT, UPDATE ON theirs.registry TO regress_daemon_keeper;
 SET ROLE regress_daemon_keeper;
-SELECT add_tenant('a');
+SELECT create_tenant('a');
 TABLE theirs.registry;
 SET ROLE regress_daemon_other;
 REVOKE ALL ON theirs.registry FROM regress_daemon_keeper;

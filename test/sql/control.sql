@@ -3,7 +3,7 @@
 \i :top/sql/include/setup.psql
 
 CALL quick_store('es', 'partitioned');
-SELECT add_tenant('a'), add_tenant('b');
+SELECT create_tenant('a'), create_tenant('b');
 SELECT create_subscription('Audit', 'note', paused => true);
 CREATE VIEW stopped AS SELECT string_agg(tenant, ' ' ORDER BY tenant) FROM shards WHERE agent_status = 'Stopped';
 
@@ -11,11 +11,11 @@ CREATE VIEW stopped AS SELECT string_agg(tenant, ' ' ORDER BY tenant) FROM shard
 BEGIN;
 SELECT resume('Audit', 'a');
 TABLE stopped;
-SELECT add_tenant('c');
+SELECT create_tenant('c');
 TABLE stopped;
 SELECT resume('AUDIT');
 SELECT pause('Audit:All:b');
-SELECT add_tenant('d');
+SELECT create_tenant('d');
 TABLE stopped;
 SELECT paused FROM projections;
 SELECT pause('Audit:All');

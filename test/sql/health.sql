@@ -11,7 +11,7 @@ FROM health() WHERE code = 'not_preloaded';
 
 -- A healthy store has none.
 CALL quick_store('es', 'partitioned');
-SELECT add_tenant('a');
+SELECT create_tenant('a');
 CREATE TABLE sums (id text PRIMARY KEY, n integer DEFAULT 0);
 SELECT create_table_projection('Sums', 'sums', $${"paid": "n = n + (e.data->'Amount')::int"}$$, paused => true);
 SELECT count(append('s', 'paid', '{"Amount": 1}', 'a')) FROM generate_series(1, 3);

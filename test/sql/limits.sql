@@ -7,8 +7,8 @@ CALL quick_store('es', 'partitioned');
 CREATE TABLE t (id text PRIMARY KEY, n integer DEFAULT 0);
 
 -- Names, in bytes.  The longest of each work together.
-SELECT add_tenant(repeat('é', 250));
-SELECT add_tenant(repeat('é', 250) || 'x') :refused
+SELECT create_tenant(repeat('é', 250));
+SELECT create_tenant(repeat('é', 250) || 'x') :refused
 SELECT create_subscription(repeat('é', 100), 'note', version => 999999999, batch_size => 1000000, paused => true);
 SELECT create_subscription(repeat('é', 100) || 'x', 'note') :refused
 SELECT create_subscription('Over', 'note', version => 1000000000) :refused
@@ -34,7 +34,7 @@ SELECT create_table_projection('Over', 't', '{"a": "n = 1' || repeat('+n', 20000
 SELECT create_table_projection('Over', 't', '{"a": ' || repeat('[', 500000)) :refused
 \set VERBOSITY default
 SELECT create_table_projection('Rules', 't', jsonb_object_agg(type, 'n = n + 1'), paused => true) FROM unnest(types(1000)) type;
-SELECT add_tenant('a');
+SELECT create_tenant('a');
 SELECT count(append('s', type, '{}', 'a')) FROM unnest('{type1,type1000,type1001}'::text[]) type;
 CALL catch_up('Rules');
 TABLE t;

@@ -16,7 +16,7 @@ SELECT create_table_projection($$It's "残高" 100%$$, $$"残高 'x'"$$,
 CREATE TABLE tenants (tenant text COLLATE "C");
 INSERT INTO tenants VALUES ('a b'), ('a_b'), ('a-b'), ('a%'), ('a:b'), ('a'), ($$o'k"\$$), ('Ωμέγα'), ('テナント'), ('*DEFAULT*'),
 	('6f1c0a52-0d0e-4c0b-9d57-0c1f4f1c2a01'), (repeat('x', 70) || '1'), (repeat('x', 70) || '2');
-SELECT count(add_tenant(tenant)) FROM tenants;
+SELECT count(create_tenant(tenant)) FROM tenants;
 SELECT count(DISTINCT lower(partition_suffix)), bool_and(partition_suffix ~ '^[A-Za-z0-9_]+$') FROM :store.mt_tenant_partitions;
 SELECT count(append($$'s"; --$$, $$l'"été"$$, '{}', tenant)) FROM tenants, generate_series(1, 2);
 SELECT create_subscription('Audit', 'note', paused => true);

@@ -3,7 +3,7 @@
 \i :top/sql/include/setup.psql
 
 CALL quick_store('es', 'partitioned');
-SELECT add_tenant('a');
+SELECT create_tenant('a');
 CALL tick(2, 'a');
 CREATE TABLE counts (tenant_id text, id text, n integer, PRIMARY KEY (tenant_id, id));
 CREATE TABLE spare (LIKE counts INCLUDING ALL);

@@ -3,7 +3,7 @@
 \i :top/sql/include/setup.psql
 
 CALL quick_store('es', 'partitioned');
-SELECT add_tenant('a'), add_tenant('b');
+SELECT create_tenant('a'), create_tenant('b');
 CALL tick(3, 'a');
 CALL tick(2, 'b');
 CREATE TABLE extra (tenant_id text);

@@ -3,7 +3,7 @@
 \i :top/sql/include/setup.psql
 
 CALL quick_store('es', 'partitioned');
-SELECT add_tenant('a');
+SELECT create_tenant('a');
 CREATE TABLE sums (k text PRIMARY KEY, n integer DEFAULT 0, CONSTRAINT small CHECK (n < 10));
 SELECT create_table_projection('Sums', 'sums', $${"add": "n = n + (e.data->>'N')::int"}$$, key => $$e.data->>'K'$$, paused => true);
 SELECT count(append('s' || i, 'add', jsonb_build_object('K', k, 'N', n), 'a')) FROM (VALUES

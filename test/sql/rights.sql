@@ -21,11 +21,11 @@ SET ROLE regress_daemon_stranger;
 SELECT create_store('es') :refused
 SET ROLE regress_daemon_keeper;
 CALL quick_store('es', 'partitioned');
-SELECT add_tenant('a');
+SELECT create_tenant('a');
 CALL tick(3, 'a');
 SET ROLE regress_daemon_stranger;
 SELECT attach_store('es') :refused
-SELECT add_tenant('b') :refused
+SELECT create_tenant('b') :refused
 SELECT detach_store('es') :refused
 SELECT append('s', 'tick', '{}', 'a') :refused
 

@@ -3,7 +3,7 @@
 \i :top/sql/include/setup.psql
 
 CALL quick_store('es', 'partitioned');
-SELECT add_tenant('a'), add_tenant('b'), add_tenant('empty');
+SELECT create_tenant('a'), create_tenant('b'), create_tenant('empty');
 CALL tick(3, 'a');
 CALL tick(5, 'b');
 -- The first events at or after 2 January are a's second and b's fourth.
@@ -24,7 +24,7 @@ SELECT * FROM progression('es') WHERE name ~ '^Present' AND last_seq_id > 0;
 COMMIT;
 
 -- The start is applied once.  A later tenant starts at 0; a future time stays as a filter.
-SELECT add_tenant('late');
+SELECT create_tenant('late');
 CALL tick(1, 'a');
 CALL tick(2, 'late');
 UPDATE es.mt_events SET "timestamp" = '2999-01-01' WHERE tenant_id = 'late' AND seq_id = 2;

@@ -4,22 +4,22 @@
 
 CALL quick_store('es', 'partitioned');
 
--- add_tenant() makes two partitions, a registry row and a sequence, once.
-SELECT add_tenant('acme');
-SELECT add_tenant('acme');
+-- create_tenant() makes two partitions, a registry row and a sequence, once.
+SELECT create_tenant('acme');
+SELECT create_tenant('acme');
 SELECT relname, relkind, pg_get_expr(relpartbound, oid) FROM pg_class
 WHERE relnamespace = 'es'::regnamespace AND relname ~ 'acme' AND relkind IN ('r', 'S') ORDER BY 1;
 TABLE es.mt_tenant_partitions;
-SELECT add_tenant('') :refused
+SELECT create_tenant('') :refused
 BEGIN;
-SELECT add_tenant('undone');
+SELECT create_tenant('undone');
 ROLLBACK;
 SELECT count(*) FROM pg_class WHERE relname ~ 'undone';
 
 -- Each tenant has its own shard and mark, one that is added later too.
-SELECT add_tenant('bolt');
+SELECT create_tenant('bolt');
 SELECT create_subscription('Audit', 'note', paused => true);
-SELECT add_tenant('idle');
+SELECT create_tenant('idle');
 CALL tick(3, 'acme');
 CALL tick(5, 'bolt');
 CALL catch_up('Audit', 'acme');
@@ -39,7 +39,7 @@ SELECT pause('Audit:All:nobody') :refused
 SELECT pause('Audit:All:acme', tenant => 'bolt') :refused
 
 -- Ids that differ in case alone are two tenants.
-SELECT add_tenant('red'), add_tenant('RED');
+SELECT create_tenant('red'), create_tenant('RED');
 CALL tick(1, 'red');
 CALL tick(2, 'RED');
 CALL catch_up('Audit');
@@ -62,7 +62,7 @@ DROP SEQUENCE es.mt_events_sequence_acme;
 DELETE FROM es.mt_event_progression WHERE name ~ ':acme$';
 COMMIT;
 SELECT (SELECT count(*) FROM shards WHERE tenant = 'acme'), (SELECT count(*) FROM high_water WHERE tenant = 'acme');
-SELECT add_tenant('acme');
+SELECT create_tenant('acme');
 CALL tick(2, 'acme');
 CALL catch_up('Audit');
 SELECT * FROM delivered WHERE shard ~ 'acme';
@@ -71,7 +71,7 @@ SELECT * FROM delivered WHERE shard ~ 'acme';
 CALL quick_store('joined', 'conjoined');
 SELECT create_subscription('Joined', 'note', store => 'joined', paused => true);
 SELECT shard, tenant FROM shards WHERE store = 'joined';
-SELECT add_tenant('acme', 'joined') :refused
+SELECT create_tenant('acme', 'joined') :refused
 SELECT pause('Joined', 'acme', store => 'joined') :refused
 CALL catch_up('Joined', 'acme', store => 'joined') :refused
 

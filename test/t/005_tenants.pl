@@ -77,7 +77,7 @@ scenario "one tenant's agent is stopped and started alone" => sub {
 	sql(q{CALL catch_up('Audit:All:a')});
 	exact('audit', 'catch_up takes the identity too');
 
-	sql(q{SELECT pause('Audit'); SELECT add_tenant('c'); SELECT resume('Audit', tenant => 'a')});
+	sql(q{SELECT pause('Audit'); SELECT create_tenant('c'); SELECT resume('Audit', tenant => 'a')});
 	$node->restart;
 	sql(join q{}, map { append_sql(1, $_) } qw(a b c));
 	settle();
@@ -103,7 +103,7 @@ scenario 'tenants come and go while the workers run' => sub {
 	settle();
 	my $offset = log_offset();
 	my $slow = begin_transaction(append_sql(1, 'a'));
-	sql(q{SELECT add_tenant('b');} . append_sql(2, 'b'));
+	sql(q{SELECT create_tenant('b');} . append_sql(2, 'b'));
 	becomes(delivered('audit', 'b'), '1 2', 'a tenant added during an append is served');
 	end_transaction($slow);
 

@@ -41,7 +41,7 @@ for my $case (
 		unlike(log_since($offset), qr/ERROR|WARNING|FATAL/, 'no error is logged');
 
 		# Whatever seeded again would now jump over these events.
-		sql(q{SELECT pause('Audit'); SELECT add_tenant('c');} . append_sql(1, 'a') . append_sql(1, 'b') . append_sql(2, 'c'));
+		sql(q{SELECT pause('Audit'); SELECT create_tenant('c');} . append_sql(1, 'a') . append_sql(1, 'b') . append_sql(2, 'c'));
 		$node->restart;
 		sql($create . q{SELECT resume('Audit')});
 		settle();

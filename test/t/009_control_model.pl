@@ -148,7 +148,7 @@ sub step_add_tenant
 	my $id = 't' . keys %tenants;
 
 	return if keys %tenants >= 6;
-	sql("SELECT add_tenant('$id')");
+	sql("SELECT create_tenant('$id')");
 	return new_tenant($id);
 }
 

@@ -144,7 +144,7 @@ scenario 'a tenant is removed and added again' => sub {
 	running_store(tenants => [qw(a b)]);
 	change($remove_tenant . q{
 		DELETE FROM es.mt_event_progression WHERE split_part(name, ':', -1) = 'a';
-		SELECT add_tenant('a')});
+		SELECT create_tenant('a')});
 	append_events(3, 'a');
 	exact('audit', 'it starts afresh');
 	becomes(progression('HighWaterMark') . q{ AND name = 'HighWaterMark:a'}, 'HighWaterMark:a=3', 'with a new mark');
@@ -152,7 +152,7 @@ scenario 'a tenant is removed and added again' => sub {
 
 scenario 'a tenant is added again under its old progression row' => sub {
 	running_store(tenants => [qw(a b)]);
-	change($remove_tenant . q{SELECT add_tenant('a')});
+	change($remove_tenant . q{SELECT create_tenant('a')});
 	sql(append_sql(3, 'a') . append_sql(1, 'b'));
 	becomes('SELECT tenant, agent_status, last_seq_id FROM shards ORDER BY 1', "a|Paused|5\nb|Running|1", 'it alone pauses');
 	sql(q{SELECT rewind('Audit:All:a')});

@@ -9,7 +9,7 @@ use Test::More;
 start_server();
 
 scenario 'a store whose tenants cannot be read stops no other' => sub {
-	sql(q{SELECT create_store('broken', 'partitioned'); SELECT add_tenant('a')});
+	sql(q{SELECT create_store('broken', 'partitioned'); SELECT create_tenant('a')});
 	new_store();
 	subscribe('Audit', q{store => 'es'});
 	sql(q{

@@ -164,7 +164,7 @@ scenario "a removed tenant's dead letters" => sub {
 	await('count(*) = 0 FROM projection_daemon.mark_state');
 	is_sql(letters('Audit'), 'a:1 b:1', 'stay');
 	is_sql(q{SELECT discard_dead_letters('Audit', 'b')}, 1, 'until they are discarded');
-	sql(q{SELECT add_tenant('a');} . append_sql(2, 'a'));
+	sql(q{SELECT create_tenant('a');} . append_sql(2, 'a'));
 	exact('audit', 'or the id is used again');
 	is_sql(letters('Audit'), q{}, 'for other events');
 };

@@ -89,7 +89,7 @@ scenario 'joining and parting under load' => sub {
 
 scenario 'a tenant that comes later' => sub {
 	open_shop();
-	sql(q{SELECT add_tenant('c'); SELECT append('tea', 'priced', '{"Price": 3}', 'c'), append('s', 'sold', '{}', 'c')});
+	sql(q{SELECT create_tenant('c'); SELECT append('tea', 'priced', '{"Price": 3}', 'c'), append('s', 'sold', '{}', 'c')});
 	becomes('SELECT tenant_id, paid FROM sales', 'c|3', 'is served');
 	becomes(progression($_), "$_:All:a=0 $_:All:b=0 $_:All:c=2", "and has a row for $_") for qw(Shop Prices Sales);
 };

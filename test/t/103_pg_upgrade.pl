@@ -27,7 +27,7 @@ $old->start;
 create_audited_store($old, tenancy => 'partitioned');
 $old->safe_psql(
 	'postgres', q{
-	SELECT projection_daemon.add_tenant('a'), projection_daemon.add_tenant('b');
+	SELECT projection_daemon.create_tenant('a'), projection_daemon.create_tenant('b');
 	CREATE TABLE counts (tenant_id text, id text, n int NOT NULL DEFAULT 0, PRIMARY KEY (tenant_id, id));
 	SELECT projection_daemon.create_table_projection('Counts', 'counts', '{"*": "n = n + 1"}')});
 append_events($old, 10, tenant => $_) for qw(a b);

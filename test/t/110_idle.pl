@@ -10,7 +10,7 @@ use Workload qw(create_audited_store set_setting);
 my $tenants = 500;
 my $node = start_node('main', "autovacuum = off\nprojection_daemon.heartbeat_interval = 0");
 create_audited_store($node, tenancy => 'partitioned');
-$node->safe_psql('postgres', qq{SELECT format('SELECT projection_daemon.add_tenant(%L)', 't' || i) FROM generate_series(1, $tenants) i \\gexec});
+$node->safe_psql('postgres', qq{SELECT format('SELECT projection_daemon.create_tenant(%L)', 't' || i) FROM generate_series(1, $tenants) i \\gexec});
 $node->safe_psql('postgres',
 	qq{SELECT format('SELECT projection_daemon.append(''s'', ''noted'', ''{}'', %L)', 't' || i) FROM generate_series(1, $tenants) i \\gexec});
 eventually($node, q{SELECT n_tup_ins FROM pg_stat_user_tables WHERE relname = 'audit'}, $tenants,

@@ -15,7 +15,7 @@ my $node = start_node('main');
 $node->safe_psql(
 	'postgres', qq{
 	SELECT projection_daemon.create_store('public', 'partitioned', 'text');
-	SELECT format('SELECT projection_daemon.add_tenant(%L)', 't' || i) FROM generate_series(1, $tenants) i \\gexec
+	SELECT format('SELECT projection_daemon.create_tenant(%L)', 't' || i) FROM generate_series(1, $tenants) i \\gexec
 	CREATE SEQUENCE big_batches;
 	CREATE TABLE brake AS SELECT;
 	CREATE TABLE batches (shard text, tenant_id text, events int, big_batches bigint);

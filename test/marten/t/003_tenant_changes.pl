@@ -61,10 +61,10 @@ for my $place (
 	$app = MartenTest->new(tenancy => 'partitioned', schema => 'events', %settings);
 	$app->create_audit('audit');
 	$app->call('add_tenants', suffixes => { late => 'Other' });
-	$app->sql(q{SELECT projection_daemon.add_tenant('ours')});
+	$app->sql(q{SELECT projection_daemon.create_tenant('ours')});
 	$app->deploy;
 	$app->write_events(saves => 20, tenants => [qw(a late ours)]);
-	$app->is_exact('audit', "registry $where: tenants of Marten and of add_tenant are served");
+	$app->is_exact('audit', "registry $where: tenants of Marten and of create_tenant are served");
 	$app->stop;
 }
 

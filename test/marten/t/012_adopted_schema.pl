@@ -27,7 +27,7 @@ for my $case ([qw(single uuid)], [qw(conjoined uuid)], [qw(partitioned uuid)], [
 	my $app = MartenTest->empty;
 
 	$app->sql("SELECT projection_daemon.create_store('public', '$tenancy', '$identity')");
-	$app->sql(q{SELECT projection_daemon.add_tenant('a'), projection_daemon.add_tenant('b')}) if $tenancy eq 'partitioned';
+	$app->sql(q{SELECT projection_daemon.create_tenant('a'), projection_daemon.create_tenant('b')}) if $tenancy eq 'partitioned';
 	$app->prepare(qw(Account Branch));
 	$app->register($_) for @documents;
 	$app->create_audit('audit');

@@ -174,7 +174,7 @@ CREATE FUNCTION resume_stopped() RETURNS void LANGUAGE sql SET search_path FROM 
 
 -- The name may be that of a tenant removed in an earlier round.
 CREATE FUNCTION admit_tenant() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT add_tenant(tenant, 'parted') FROM pick('{t2,t3,t4,t5}'::text[]) tenant
+	SELECT create_tenant(tenant, 'parted') FROM pick('{t2,t3,t4,t5}'::text[]) tenant
 	WHERE tenant NOT IN (TABLE departed) $$;
 
 -- Removes what Marten removes.

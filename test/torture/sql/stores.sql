@@ -14,7 +14,7 @@
 \set tenancy partitioned
 \set identity uuid
 \ir marten.sql
-SELECT add_tenant(tenant, 'parted') FROM unnest('{t1,t2}'::text[]) tenant;
+SELECT create_tenant(tenant, 'parted') FROM unnest('{t1,t2}'::text[]) tenant;
 
 \set store mapped
 \set identity uuid

@@ -104,7 +104,7 @@ sub add_tenants
 	$self->{server}->connect_anew->run(
 		qq{SET synchronous_commit = off;
 		SELECT projection_daemon.attach_store('public');
-		SELECT format('SELECT projection_daemon.add_tenant(%L)', t) $each
+		SELECT format('SELECT projection_daemon.create_tenant(%L)', t) $each
 		SELECT projection_daemon.detach_store();
 		SELECT format('SELECT load_events(%L, %L, $events, $self->{stream_length}, false, %L)', t, '_' || t,
 			\$p\$$self->{payloads}\$p\$) $each
