@@ -15,15 +15,15 @@
 
 #include "agent/apply.h"
 #include "agent/claim.h"
-#include "agent/consumer.h"
-#include "agent/deadline.h"
-#include "agent/failure.h"
 #include "agent/parking.h"
 #include "base/clock.h"
 #include "base/locks.h"
 #include "base/settings.h"
 #include "catalog/losses.h"
 #include "catalog/skips.h"
+#include "pass/blame.h"
+#include "pass/deadline.h"
+#include "pass/user_code.h"
 #include "store/reader.h"
 
 #define MAX_BATCH_EVENTS 1000000
@@ -232,7 +232,7 @@ settle_fault(ApplyState *state, const Cursor *cursor, int64 seq_id, const ErrorD
 
 	if (!goes_on)
 	{
-		state->result.fault = failure_from_error(error, kind, seq_id);
+		state->result.fault = blame_describe(error, kind, seq_id);
 		state->result.fault.message = pstrdup(letter->message);
 		state->result.fault.event_type = event != NULL ? event_text(event, EVENT_TYPE) : NULL;
 		state->result.fault.tenant = tenant != NULL ? pstrdup(tenant) : NULL;
@@ -295,7 +295,7 @@ try_attempt(ApplyState *state, Cursor *cursor, int64 upto, MemoryContext scratch
 		state->since_fault += attempt.count;
 		state->bytes += attempt.reader->bytes_read;
 		state->subtransactions++;
-		state->over |= applier->ran_ahead;
+
 		state->suspects = Max(state->suspects - attempt.count, 0);
 		state->attempt_limit = state->suspects > 0
 								   ? Max(state->suspects / 2, 1)
@@ -303,9 +303,9 @@ try_attempt(ApplyState *state, Cursor *cursor, int64 upto, MemoryContext scratch
 		return;
 	}
 
-	if (attempt.count == 0 || failure_classify(error) != FAILURE_EVENT)
+	if (attempt.count == 0 || blame_classify(error) != FAILURE_EVENT)
 		ReThrowError(error);
-	kind = failure_is_of_table(error)			   ? FAILURE_SETUP
+	kind = blame_is_table(error)				   ? FAILURE_SETUP
 		   : applier->blame != NULL && !unreadable ? applier->blame(applier, error)
 												   : FAILURE_EVENT;
 	if (kind == FAILURE_TRANSIENT)
@@ -373,7 +373,7 @@ apply_cursors(void *arg)
 {
 	ApplyState *state = arg;
 	const Shard *shard = state->plan->shard;
-	Applier *applier = state->applier = consumer_open(shard->projection, shard->lane);
+	Applier *applier = state->applier = user_code_open(shard->projection, shard->lane);
 	bool start_small =
 		shard->failure.kind != FAILURE_NONE ||
 		(shard->rate > 0 && shard->rate < SLOW_RATE && shard->projection->batch_size == 0);
@@ -397,7 +397,7 @@ apply_cursors(void *arg)
 		}
 		losses_watch(shard->projection, false);
 	}
-	consumer_close(applier);
+	user_code_close(applier);
 }
 
 /* Moves the plan's cursors, within the projection's timeout.  The shard itself is not changed. */

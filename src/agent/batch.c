@@ -13,7 +13,6 @@
 
 #include "agent/batch.h"
 #include "agent/claim.h"
-#include "agent/dead_letters.h"
 #include "agent/interest.h"
 #include "agent/tracker.h"
 #include "base/names.h"
@@ -22,6 +21,7 @@
 #include "catalog/holes.h"
 #include "catalog/losses.h"
 #include "catalog/marks.h"
+#include "failures/dead_letters.h"
 #include "store/scan.h"
 
 /* Nothing in an identity is escaped, so a tenant's can spell another projection's. */

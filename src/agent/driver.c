@@ -12,15 +12,15 @@
 #include "utils/guc.h"
 
 #include "agent/claim.h"
-#include "agent/deadline.h"
 #include "agent/driver.h"
-#include "agent/failure.h"
 #include "agent/group.h"
 #include "agent/tracker.h"
 #include "base/clock.h"
 #include "base/names.h"
 #include "base/settings.h"
 #include "catalog/cache.h"
+#include "pass/blame.h"
+#include "pass/deadline.h"
 #include "store/reader.h"
 
 /* A shard that takes this long for an event would hold up those that it shares a commit with. */
@@ -186,7 +186,7 @@ driver_run(Driver *driver)
 		driver->error = driver->transact(run_batch, driver);
 		if (driver->error == NULL)
 			return;
-		driver->failure = failure_of_batch(driver->error, *driver->options.seq_id);
+		driver->failure = blame_batch(driver->error, *driver->options.seq_id);
 		driver->outcome = BATCH_DONE;
 		driver->moved = false;
 		driver->followers = NIL;

@@ -12,8 +12,6 @@
 
 #include "utils/snapmgr.h"
 
-#include "agent/consumer.h"
-#include "agent/deadline.h"
 #include "agent/group.h"
 #include "base/clock.h"
 #include "base/locks.h"
@@ -21,6 +19,8 @@
 #include "catalog/losses.h"
 #include "catalog/parked.h"
 #include "catalog/skips.h"
+#include "pass/deadline.h"
+#include "pass/user_code.h"
 #include "store/reader.h"
 
 /* How long one call of an applier may keep the others waiting. */
@@ -62,7 +62,7 @@ begin_call(const Reading *reading, GroupMember *member)
 	reading->group->blame(reading->group, member);
 	deadline_renew(timeout > 0 ? Min(timeout, patience) : patience);
 	if (member->applier != NULL)
-		consumer_enter(member->applier);
+		user_code_enter(member->applier);
 	return GetCurrentTimestamp();
 }
 
@@ -70,7 +70,7 @@ static void
 end_call(const Reading *reading, GroupMember *member, TimestampTz began)
 {
 	if (member->applier != NULL)
-		consumer_leave(member->applier);
+		user_code_leave(member->applier);
 	deadline_renew(0);
 	member->batch.applied.took += GetCurrentTimestamp() - began;
 	*reading->group->options.seq_id = 0;
@@ -83,12 +83,12 @@ open_member(const Reading *reading, GroupMember *member, Reader *reader)
 {
 	TimestampTz began = begin_call(reading, member);
 	const Cursor *cursor = cursor_of(member);
-	Applier *applier = member->applier = consumer_open(member->projection, reading->group->lane);
+	Applier *applier = member->applier = user_code_open(member->projection, reading->group->lane);
 	Selection selection = applier->selection;
 
 	if (applier->shared_keys)
 	{
-		consumer_close(applier);
+		user_code_close(applier);
 		member->applier = NULL;
 		member->batch.outcome = BATCH_ALONE;
 	}
@@ -198,7 +198,7 @@ read_and_apply(void *arg)
 
 		member->applier->finish(member->applier);
 		losses_watch(member->projection, false);
-		consumer_close(member->applier);
+		user_code_close(member->applier);
 		member->applier = NULL;
 		end_call(reading, member, began);
 

@@ -15,6 +15,7 @@
 #include "base/settings.h"
 #include "catalog/cache.h"
 #include "catalog/marks.h"
+#include "replica/arrival.h"
 #include "store/holders.h"
 #include "store/scan.h"
 #include "store/watch.h"

@@ -10,8 +10,8 @@
 
 #include "agent/interest.h"
 #include "base/memo.h"
-#include "catalog/upcasters.h"
-#include "marten/documents.h"
+#include "catalog/upcaster_table.h"
+#include "marten/conventions.h"
 #include "rules/rules.h"
 #include "store/reader.h"
 
@@ -74,7 +74,8 @@ may_take(const void *arg, const char *type, size_t length)
 		if (strncmp(name, type, length) == 0 && name[length] == '\0')
 			return interest;
 	}
-	return interest->takes_all || (interest->has_documents && documents_is_own_event(type, length))
+	return interest->takes_all ||
+				   (interest->has_documents && conventions_is_own_event(type, length))
 			   ? interest
 			   : NULL;
 }

@@ -17,10 +17,10 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
-#include "agent/failure.h"
 #include "agent/parking.h"
 #include "base/attempt.h"
 #include "catalog/parked.h"
+#include "pass/blame.h"
 #include "store/reader.h"
 
 #define FIRST_KEYS 16
@@ -278,7 +278,7 @@ list_keys(void *arg)
 static bool
 has_failed(ErrorData *error)
 {
-	if (error != NULL && failure_classify(error) != FAILURE_EVENT)
+	if (error != NULL && blame_classify(error) != FAILURE_EVENT)
 		ReThrowError(error);
 	return error != NULL;
 }

@@ -9,8 +9,6 @@
 #include "postgres.h"
 
 #include "agent/claim.h"
-#include "agent/dead_letters.h"
-#include "agent/failure.h"
 #include "agent/tracker.h"
 #include "base/attempt.h"
 #include "base/locks.h"
@@ -21,6 +19,8 @@
 #include "catalog/parked.h"
 #include "catalog/rebuilds.h"
 #include "catalog/skips.h"
+#include "failures/dead_letters.h"
+#include "pass/blame.h"
 
 static void
 log_failure(const Shard *shard, const Failure *failure)
@@ -49,7 +49,7 @@ note_failure(Shard *shard, const Failure *failure)
 	shard->failure = *failure;
 	shard->attempts = Min(shard->attempts, PG_INT32_MAX - 1) + 1;
 	shard->errors_total++;
-	shard->next_retry_at = now + failure_backoff(failure->kind, shard->attempts);
+	shard->next_retry_at = now + blame_backoff(failure->kind, shard->attempts);
 	if (failure->kind == FAILURE_CONFLICT)
 		shard->conflict_at = now;
 }

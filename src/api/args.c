@@ -15,11 +15,11 @@
 #include "utils/syscache.h"
 #include "utils/tuplestore.h"
 
-#include "agent/consumer.h"
 #include "api/args.h"
 #include "base/clock.h"
 #include "base/names.h"
 #include "catalog/cache.h"
+#include "pass/user_code.h"
 
 /* The names and types come from the function's row in pg_proc. */
 Args
@@ -48,7 +48,7 @@ args_of_command(FunctionCallInfo call)
 {
 	PreventCommandDuringRecovery(function_name(call));
 	PreventCommandIfReadOnly(function_name(call));
-	consumer_check_inactive();
+	user_code_check_inactive();
 
 	/* Before an update, the function may lack arguments that we ask for. */
 	(void) cache_get();

@@ -6,7 +6,7 @@
 
 #include "funcapi.h"
 
-#include "api/choose.h"
+#include "api/resolve.h"
 #include "control/operate.h"
 #include "control/position.h"
 
@@ -19,7 +19,7 @@ static Datum
 set_stopped(FunctionCallInfo fcinfo, bool stopped)
 {
 	Args args = args_of_command(fcinfo);
-	Choice choice = choose_shards(&args, CHOOSE_LOCK);
+	Choice choice = resolve_shards(&args, RESOLVE_LOCK);
 
 	operate_set_stopped(&choice, stopped);
 	PG_RETURN_VOID();
@@ -61,7 +61,7 @@ pd_rewind(PG_FUNCTION_ARGS)
 {
 	Args args = args_of_command(fcinfo);
 	Rewind rewind = read_rewind(&args);
-	Choice choice = choose_shards(&args, CHOOSE_LOCK);
+	Choice choice = resolve_shards(&args, RESOLVE_LOCK);
 
 	InitMaterializedSRF(fcinfo, 0);
 	foreach_ptr(Rewound, row, position_rewind(&choice, &rewind))
@@ -76,7 +76,7 @@ pd_skip_event(PG_FUNCTION_ARGS)
 {
 	Args args = args_of_command(fcinfo);
 	int64 seq_id = DatumGetInt64(args_required(&args, "seq_id"));
-	Choice choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_LOCK);
+	Choice choice = resolve_shards(&args, RESOLVE_ANY_TENANT | RESOLVE_LOCK);
 
 	operate_skip_event(&choice, seq_id);
 	PG_RETURN_VOID();

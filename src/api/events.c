@@ -7,11 +7,11 @@
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 
-#include "api/choose.h"
+#include "api/resolve.h"
 #include "base/locks.h"
 #include "base/names.h"
-#include "control/stores.h"
 #include "daemon/wake.h"
+#include "registry/attach.h"
 
 PG_FUNCTION_INFO_V1(pd_add_tenant);
 PG_FUNCTION_INFO_V1(pd_append);
@@ -33,12 +33,12 @@ pd_add_tenant(PG_FUNCTION_ARGS)
 {
 	Args args = args_of(fcinfo);
 	char *tenant = tenant_argument(&args);
-	Store *store = choose_store(&args);
+	Store *store = resolve_store(&args);
 
 	PreventCommandIfReadOnly("create_tenant()");
-	stores_check_partitioned(store);
+	attach_check_partitioned(store);
 	locks_take(LOCK_TENANTS, lane_id(store, ""), ExclusiveLock);
-	store = choose_store(&args);
+	store = resolve_store(&args);
 	store->source->create_tenant(store, tenant);
 	wake_upkeep();
 	PG_RETURN_VOID();
@@ -48,7 +48,7 @@ Datum
 pd_append(PG_FUNCTION_ARGS)
 {
 	Args args = args_of(fcinfo);
-	Store *store = choose_store(&args);
+	Store *store = resolve_store(&args);
 	char *type = args_required_text(&args, "type");
 	NewEvent event = {.tenant = DEFAULT_TENANT,
 					  .type = value_text(type),
@@ -63,5 +63,12 @@ pd_append(PG_FUNCTION_ARGS)
 	if (!args_value(&args, "tenant").isnull)
 		event.tenant = tenant_argument(&args);
 
-	PG_RETURN_INT64(stores_append(store, event));
+	if (store_has_own_ledger(store))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot append to store \"%s\"", store->name),
+				errdetail("It is %s.", store->replica ? "a replica" : "a mapped table"),
+				errhint("Write to table %s as the application does%s.", store->events.name,
+						store->replica ? ", on the publisher" : ""));
+	choice_check_single_tenant(store, event.tenant);
+	PG_RETURN_INT64(store->source->append(store, &event));
 }

@@ -8,13 +8,12 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "agent/dead_letters.h"
-#include "api/choose.h"
+#include "api/resolve.h"
 #include "catalog/parked.h"
+#include "catalog/rights.h"
 #include "control/discard.h"
 #include "control/retry.h"
-#include "control/rights.h"
-#include "store/ledger.h"
+#include "failures/dead_letters.h"
 #include "store/reader.h"
 
 PG_FUNCTION_INFO_V1(pd_retry_dead_letters);
@@ -31,7 +30,7 @@ pd_retry_dead_letters(PG_FUNCTION_ARGS)
 	List *retries;
 
 	args_require_read_committed(&args);
-	choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_LOCK);
+	choice = resolve_shards(&args, RESOLVE_ANY_TENANT | RESOLVE_LOCK);
 	retries = retry_letters(&choice, id, out_of_order);
 
 	InitMaterializedSRF(fcinfo, 0);
@@ -52,8 +51,8 @@ pd_discard_dead_letters(PG_FUNCTION_ARGS)
 {
 	Args args = args_of_command(fcinfo);
 	char *stream = args_text(&args, "stream");
-	Choice choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_LOCK |
-											 (stream == NULL ? CHOOSE_PAST_TENANT : 0));
+	Choice choice = resolve_shards(&args, RESOLVE_ANY_TENANT | RESOLVE_LOCK |
+											  (stream == NULL ? RESOLVE_PAST_TENANT : 0));
 
 	/* It applies the events that waited. */
 	if (choice.projection->on_error == ON_ERROR_PARK)

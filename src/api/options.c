@@ -7,12 +7,13 @@
 #include "miscadmin.h"
 #include "utils/array.h"
 
-#include "api/choose.h"
 #include "api/options.h"
+#include "api/resolve.h"
 #include "applier/function.h"
 #include "base/names.h"
 #include "base/role.h"
 #include "rules/rules.h"
+#include "store/ledger.h"
 
 #define MAX_BATCH_SIZE 1000000
 #define MAX_VERSION 999999999
@@ -113,7 +114,7 @@ read_common(const Args *args, Projection *projection)
 					   (projection->version == 1 && names_match(name, projection->name));
 
 		lfirst(cell) = pstrdup(is_self ? projection->identity
-									   : choose_by_name(projection->store, name)->identity);
+									   : resolve_by_name(projection->store, name)->identity);
 	}
 	projection->after = as_set(after);
 
@@ -297,7 +298,7 @@ options_read_composite(const Args *args, Store *store)
 	check_list_length("projections", list_length(names), false);
 	foreach_ptr(char, name, names)
 	{
-		Projection *member = choose_by_name(store, name);
+		Projection *member = resolve_by_name(store, name);
 		char *identity = pstrdup(member->identity);
 
 		if (names_contain(composite->stages, identity))

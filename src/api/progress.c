@@ -8,12 +8,12 @@
 #include "funcapi.h"
 #include "utils/snapmgr.h"
 
-#include "agent/consumer.h"
-#include "api/choose.h"
+#include "api/resolve.h"
 #include "control/catch_up.h"
-#include "control/health.h"
-#include "control/preview.h"
 #include "control/wait.h"
+#include "health/health.h"
+#include "pass/user_code.h"
+#include "recompute/preview.h"
 
 PG_FUNCTION_INFO_V1(pd_wait_for_non_stale);
 PG_FUNCTION_INFO_V1(pd_catch_up);
@@ -28,9 +28,9 @@ pd_wait_for_non_stale(PG_FUNCTION_ARGS)
 	List *choices;
 
 	wait.timeout = args_duration(&args, "timeout");
-	consumer_check_inactive();
+	user_code_check_inactive();
 	args_require_read_committed(&args);
-	choices = choose_all(&args, CHOOSE_TO_READ);
+	choices = resolve_all(&args, RESOLVE_TO_READ);
 	PG_RETURN_BOOL(
 		wait_for_shards(&wait, choices, args_number(&args, "sequence", 0, PG_INT64_MAX, -1)));
 }
@@ -48,7 +48,7 @@ pd_catch_up(PG_FUNCTION_ARGS)
 
 	SPI_connect_ext(SPI_OPT_NONATOMIC);
 	PushActiveSnapshot(GetTransactionSnapshot());
-	catch_up_shards(choose_all(&args, 0));
+	catch_up_shards(resolve_all(&args, 0));
 	SPI_finish();
 	PG_RETURN_VOID();
 }
@@ -58,7 +58,7 @@ pd_preview(PG_FUNCTION_ARGS)
 {
 	Args args = args_of(fcinfo);
 	char *stream = args_required_text(&args, "stream");
-	Choice choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_MEMBER);
+	Choice choice = resolve_shards(&args, RESOLVE_ANY_TENANT | RESOLVE_MEMBER);
 
 	InitMaterializedSRF(fcinfo, 0);
 	foreach_ptr(PreviewStep, step, preview_stream(&choice, stream))

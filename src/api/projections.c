@@ -6,13 +6,14 @@
 
 #include "miscadmin.h"
 
-#include "agent/consumer.h"
-#include "api/choose.h"
 #include "api/options.h"
+#include "api/resolve.h"
 #include "base/locks.h"
 #include "base/names.h"
-#include "control/composites.h"
-#include "control/register.h"
+#include "pass/user_code.h"
+#include "registry/drop.h"
+#include "registry/membership.h"
+#include "registry/register.h"
 #include "store/source.h"
 
 PG_FUNCTION_INFO_V1(pd_create_subscription);
@@ -32,14 +33,14 @@ create(FunctionCallInfo fcinfo, ProjectionKind kind)
 	Args args = args_of_command(fcinfo);
 	Registration registration = {.replace = args_flag(&args, "replace"),
 								 .keep_rows = args_flag(&args, "keep_rows")};
-	Store *store = choose_store(&args);
+	Store *store = resolve_store(&args);
 	Projection *projection;
 
 	/* A role without rights must not hold up others with the lock. */
 	source_check_usable(store);
 	store_check_readable(&store->events, GetUserId());
 	locks_take(LOCK_DEFINITIONS, 0, ExclusiveLock);
-	store = choose_store(&args);
+	store = resolve_store(&args);
 	lane_recheck(store, true);
 
 	projection = options_read(&args, store, kind);
@@ -78,13 +79,13 @@ static Projection *
 choose_to_drop(const Args *args, const char *noun)
 {
 	int flags =
-		CHOOSE_WHOLE | CHOOSE_MEMBER | (args_flag(args, "if_exists") ? CHOOSE_IF_EXISTS : 0);
-	Projection *projection = choose_shards(args, flags).projection;
+		RESOLVE_WHOLE | RESOLVE_MEMBER | (args_flag(args, "if_exists") ? RESOLVE_IF_EXISTS : 0);
+	Projection *projection = resolve_shards(args, flags).projection;
 
 	if (projection != NULL)
 	{
 		locks_take(LOCK_DEFINITIONS, 0, ExclusiveLock);
-		projection = choose_shards(args, flags | CHOOSE_LOCK).projection;
+		projection = resolve_shards(args, flags | RESOLVE_LOCK).projection;
 	}
 	if (projection == NULL)
 		ereport(NOTICE,
@@ -101,9 +102,9 @@ pd_drop_projection(PG_FUNCTION_ARGS)
 
 	if (projection != NULL)
 	{
-		register_check_droppable(projection);
-		register_drop(projection, keep_progress.isnull ? projection->adopted
-													   : DatumGetBool(keep_progress.datum));
+		drop_check_dependents(projection);
+		drop_projection(projection, keep_progress.isnull ? projection->adopted
+														 : DatumGetBool(keep_progress.datum));
 	}
 	PG_RETURN_VOID();
 }
@@ -113,12 +114,12 @@ pd_create_composite(PG_FUNCTION_ARGS)
 {
 	Args args = args_of_command(fcinfo);
 	bool rebuild = args_flag(&args, "rebuild");
-	Store *store = choose_store(&args);
+	Store *store = resolve_store(&args);
 
 	source_check_usable(store);
 	store_check_readable(&store->events, GetUserId());
 	locks_take(LOCK_DEFINITIONS, 0, ExclusiveLock);
-	composites_create(options_read_composite(&args, choose_store(&args)), rebuild);
+	membership_create(options_read_composite(&args, resolve_store(&args)), rebuild);
 	PG_RETURN_VOID();
 }
 
@@ -129,14 +130,14 @@ pd_drop_composite(PG_FUNCTION_ARGS)
 	Projection *composite = choose_to_drop(&args, "composite");
 
 	if (composite != NULL)
-		composites_drop(composite);
+		membership_drop(composite);
 	PG_RETURN_VOID();
 }
 
 Datum
 pd_current_shard(PG_FUNCTION_ARGS)
 {
-	const Applier *applier = consumer_active();
+	const Applier *applier = user_code_active();
 
 	if (applier == NULL || applier->lane == NULL)
 		PG_RETURN_NULL();
@@ -147,5 +148,5 @@ pd_current_shard(PG_FUNCTION_ARGS)
 Datum
 pd_is_replay(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_BOOL(consumer_active() != NULL && consumer_active()->replaying);
+	PG_RETURN_BOOL(user_code_active() != NULL && user_code_active()->replaying);
 }

@@ -6,12 +6,12 @@
 
 #include "funcapi.h"
 
-#include "agent/consumer.h"
-#include "api/choose.h"
-#include "control/findings.h"
+#include "api/resolve.h"
 #include "control/online.h"
-#include "control/rebuild.h"
-#include "control/verify.h"
+#include "pass/user_code.h"
+#include "recompute/findings.h"
+#include "recompute/in_place.h"
+#include "recompute/verify.h"
 
 PG_FUNCTION_INFO_V1(pd_rebuild);
 PG_FUNCTION_INFO_V1(pd_wait_for_rebuild);
@@ -42,14 +42,14 @@ pd_rebuild(PG_FUNCTION_ARGS)
 				errmsg("cannot rebuild one stream online"),
 				errdetail("Its row is replaced at once, in this transaction."),
 				errhint("Leave out online."));
-	choice = choose_shards(&args, CHOOSE_ANY_TENANT);
-	rebuild_check_history(&choice, stream, force);
+	choice = resolve_shards(&args, RESOLVE_ANY_TENANT);
+	in_place_check_history(&choice, stream, force);
 
-	choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_LOCK);
+	choice = resolve_shards(&args, RESOLVE_ANY_TENANT | RESOLVE_LOCK);
 	if (online)
 		online_start(&choice, force);
 	else
-		rebuild_start(&choice, stream, force);
+		in_place_start(&choice, stream, force);
 	PG_RETURN_VOID();
 }
 
@@ -60,9 +60,9 @@ pd_wait_for_rebuild(PG_FUNCTION_ARGS)
 	int64 timeout = args_value(&args, "timeout").isnull ? -1 : args_duration(&args, "timeout");
 	Choice choice;
 
-	consumer_check_inactive();
+	user_code_check_inactive();
 	args_require_read_committed(&args);
-	choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_TO_READ);
+	choice = resolve_shards(&args, RESOLVE_ANY_TENANT | RESOLVE_TO_READ);
 	PG_RETURN_BOOL(online_wait(&choice, timeout));
 }
 
@@ -70,7 +70,7 @@ Datum
 pd_cancel_rebuild(PG_FUNCTION_ARGS)
 {
 	Args args = args_of_command(fcinfo);
-	Choice choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_LOCK);
+	Choice choice = resolve_shards(&args, RESOLVE_ANY_TENANT | RESOLVE_LOCK);
 
 	PG_RETURN_BOOL(online_cancel(&choice));
 }
@@ -81,7 +81,7 @@ pd_verify(PG_FUNCTION_ARGS)
 	Args args = args_of(fcinfo);
 	char *stream = read_stream(&args);
 	int64 max_rows = args_number(&args, "max_rows", 0, PG_INT32_MAX, PG_INT32_MAX);
-	Choice choice = choose_shards(&args, CHOOSE_ANY_TENANT | CHOOSE_MEMBER);
+	Choice choice = resolve_shards(&args, RESOLVE_ANY_TENANT | RESOLVE_MEMBER);
 
 	if (args_value(&args, "rules").type == JSONBOID)
 		(void) args_required(&args, "rules");

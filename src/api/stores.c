@@ -6,18 +6,18 @@
 
 #include "utils/lsyscache.h"
 
-#include "api/choose.h"
+#include "api/resolve.h"
 #include "base/clock.h"
 #include "base/locks.h"
 #include "base/names.h"
 #include "base/role.h"
 #include "base/settings.h"
+#include "catalog/rights.h"
 #include "catalog/sources.h"
-#include "control/rights.h"
-#include "control/stores.h"
 #include "daemon/wake.h"
 #include "mapped/kinds.h"
-#include "store/arrival_trigger.h"
+#include "registry/attach.h"
+#include "replica/arrival_trigger.h"
 
 #define DEFAULT_GAP_GRACE SECS(3)
 #define TABLE_KIND "table"
@@ -47,7 +47,7 @@ new_store(const Args *args)
 	Store *store = palloc0(sizeof(Store));
 
 	locks_take(LOCK_DEFINITIONS, 0, ExclusiveLock);
-	store->name = choose_schema_name(args_required_text(args, "store"));
+	store->name = resolve_schema_name(args_required_text(args, "store"));
 	store->gap_grace = DEFAULT_GAP_GRACE;
 	return store;
 }
@@ -68,7 +68,7 @@ find_map(const Store *store)
 	if (attached != NULL && strcmp(attached->map->kind, TABLE_KIND) == 0)
 	{
 		if (OidIsValid(marten.events.relid))
-			stores_report_name_taken(attached);
+			attach_report_name_taken(attached);
 
 		/* Only attach_table() shows the expressions to the owner as whom they will run. */
 		source_check_usable(attached);
@@ -91,7 +91,7 @@ pd_attach_store(PG_FUNCTION_ARGS)
 	if (!registry.isnull)
 		store->registry_name = names_of_relation(DatumGetObjectId(registry.datum));
 	store->map = find_map(store);
-	stores_attach(store);
+	attach_store(store);
 	PG_RETURN_VOID();
 }
 
@@ -126,7 +126,7 @@ pd_attach_table(PG_FUNCTION_ARGS)
 		store->append_mode = attached->append_mode;
 		store->gap_grace = attached->gap_grace;
 	}
-	stores_attach(store);
+	attach_store(store);
 	PG_RETURN_VOID();
 }
 
@@ -155,7 +155,7 @@ pd_create_store(PG_FUNCTION_ARGS)
 	Tenancy tenancy = args_word(&args, "tenancy", store_tenancy_words);
 	bool text_streams = args_word(&args, "stream_identity", identities) == 1;
 
-	stores_create(store, tenancy, text_streams);
+	attach_new_store(store, tenancy, text_streams);
 	PG_RETURN_VOID();
 }
 
@@ -164,9 +164,9 @@ pd_detach_store(PG_FUNCTION_ARGS)
 {
 	Args args = args_of_command(fcinfo);
 
-	rights_check_store_owner(choose_store(&args));
+	rights_check_store_owner(resolve_store(&args));
 	locks_take(LOCK_DEFINITIONS, 0, ExclusiveLock);
-	stores_detach(choose_store(&args));
+	attach_undo(resolve_store(&args));
 	PG_RETURN_VOID();
 }
 
@@ -174,6 +174,6 @@ Datum
 pd_resume_after_restore(PG_FUNCTION_ARGS)
 {
 	(void) args_of_command(fcinfo);
-	stores_resume_restored();
+	attach_resume_restored();
 	PG_RETURN_VOID();
 }

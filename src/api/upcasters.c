@@ -7,12 +7,12 @@
 #include "funcapi.h"
 
 #include "api/args.h"
-#include "api/choose.h"
+#include "api/resolve.h"
 #include "base/locks.h"
 #include "base/names.h"
 #include "catalog/cache.h"
-#include "control/rights.h"
-#include "control/upcasting.h"
+#include "catalog/rights.h"
+#include "registry/upcaster_commands.h"
 #include "rules/rules.h"
 #include "store/source.h"
 
@@ -38,9 +38,9 @@ read_type(const Args *args, const char *name)
 static Store *
 lock_store(const Args *args)
 {
-	rights_check_store_owner(choose_store(args));
+	rights_check_store_owner(resolve_store(args));
 	locks_take(LOCK_DEFINITIONS, 0, ExclusiveLock);
-	return choose_store(args);
+	return resolve_store(args);
 }
 
 Datum
@@ -60,7 +60,7 @@ pd_create_upcaster(PG_FUNCTION_ARGS)
 
 	store = lock_store(&args);
 	source_check_usable(store);
-	upcasting_create(store, &upcaster, args_flag(&args, "replace"));
+	upcaster_commands_create(store, &upcaster, args_flag(&args, "replace"));
 	PG_RETURN_VOID();
 }
 
@@ -70,7 +70,7 @@ pd_drop_upcaster(PG_FUNCTION_ARGS)
 	Args args = args_of_command(fcinfo);
 	char *event_type = read_type(&args, "event_type");
 
-	upcasting_drop(lock_store(&args), event_type, args_flag(&args, "if_exists"));
+	upcaster_commands_drop(lock_store(&args), event_type, args_flag(&args, "if_exists"));
 	PG_RETURN_VOID();
 }
 

@@ -11,8 +11,8 @@
 #include "base/names.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
-#include "control/report.h"
-#include "control/rights.h"
+#include "catalog/rights.h"
+#include "health/report.h"
 
 PG_FUNCTION_INFO_V1(pd_list_stores);
 PG_FUNCTION_INFO_V1(pd_list_projections);

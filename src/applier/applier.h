@@ -38,7 +38,7 @@ struct Applier
 	void (*finish)(Applier *self);
 	void (*close)(Applier *self);
 
-	/* If set, "apply" runs the upcasters and then this; see rules/upcast.c. */
+	/* If set, "apply" runs the upcasters and then this; see rules/conversion.c. */
 	void (*apply_upcast)(Applier *self, Event *events, int count);
 
 	/* The tag for an event type, or NULL.  "listed": the option event_types lets it through. */
@@ -62,8 +62,8 @@ struct Applier
 	bool shared_keys; /* other tenants' shards can meet this one on a row */
 	bool retrying;	  /* dead letters, which count even if they have been archived since */
 	bool late;		  /* the events are from a hole, so later ones may have been applied */
-	bool ran_ahead;	  /* it has archived events that the batch's snapshot would still give it */
-	bool replaying;	  /* what is_replay() returns */
+
+	bool replaying; /* what is_replay() returns */
 
 	/* The events in hand.  Unless there is exactly one, an error cannot be put down to any. */
 	const Event *current;

@@ -184,7 +184,7 @@ list_keys(Applier *applier, const Event *events, int count, const KeyVisitor *vi
 							  visitor->list};
 
 			if (keys.stage->list_keys != NULL)
-				attempt_rethrow_cancel(attempt_run(list_stage_keys, &keys));
+				(void) attempt_run(list_stage_keys, &keys);
 		}
 		visitor->event_done(visitor->arg);
 	}

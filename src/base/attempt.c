@@ -9,7 +9,6 @@
 #include "utils/resowner.h"
 
 #include "base/attempt.h"
-#include "base/json.h"
 
 /* An error can quote a whole payload. */
 #define MAX_STORED_TEXT_BYTES 4000
@@ -45,30 +44,37 @@ attempt(AttemptFunction function, void *arg, bool keep)
 	return error;
 }
 
+static ErrorData *
+pass_cancel(ErrorData *error)
+{
+	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	return error;
+}
+
 /*
- * Returns NULL if the function succeeded, and otherwise its error, with its
- * effects undone.  The function runs in the caller's memory context.  The
- * caller must rethrow what it cannot handle, a cancel above all.
+ * Calls a function in a subtransaction, in the caller's memory context.  Returns
+ * NULL if it succeeded, and otherwise its error, with its effects undone.  A
+ * cancel is raised again instead, so that no caller can swallow it.
  */
 ErrorData *
 attempt_run(AttemptFunction function, void *arg)
 {
+	return pass_cancel(attempt(function, arg, true));
+}
+
+/* Like attempt_run(), for a caller that must tell a batch's timeout from a user's cancel. */
+ErrorData *
+attempt_catching_cancel(AttemptFunction function, void *arg)
+{
 	return attempt(function, arg, true);
 }
 
-/* The same, but the effects are undone after success too. */
+/* Like attempt_run(), but the effects are undone after success too. */
 ErrorData *
 attempt_and_roll_back(AttemptFunction function, void *arg)
 {
-	return attempt(function, arg, false);
-}
-
-/* For a caller that reports every other error.  The error may be NULL. */
-void
-attempt_rethrow_cancel(ErrorData *error)
-{
-	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
+	return pass_cancel(attempt(function, arg, false));
 }
 
 static char *

@@ -23,7 +23,7 @@
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
 #include "catalog/tables.h"
-#include "catalog/upcasters.h"
+#include "catalog/upcaster_table.h"
 
 static MemoryContext cache_context = NULL;
 static Catalog *cached = NULL;
@@ -119,7 +119,7 @@ load(void)
 	catalog->stores = definitions_read_stores(++generation);
 	catalog->definitions = definitions_read_projections(catalog->stores);
 	link_composites(catalog);
-	upcasters_read(catalog->stores);
+	upcaster_table_read(catalog->stores);
 	sources = list_sources(catalog);
 	MemoryContextSwitchTo(caller);
 

@@ -11,6 +11,7 @@
 #include "catalog/tables.h"
 #include "mapped/table.h"
 #include "marten/routines.h"
+#include "replica/arrival.h"
 
 /* Completes a store that has its name. */
 void
@@ -47,6 +48,7 @@ sources_describe(Store *store)
 {
 	store->source = store->map != NULL ? &table_source : &marten_source;
 	store->ledger = store_has_own_ledger(store) ? &own_ledger : &marten_ledger;
+	store->arrival_state = store->replica ? arrival_state : NULL;
 	store->problem = NULL;
 	store->source->describe(store);
 	if (store->replica && store->problem == NULL)

@@ -12,14 +12,14 @@
 #include "utils/guc.h"
 #include "utils/snapmgr.h"
 
-#include "agent/deadline.h"
 #include "agent/driver.h"
 #include "agent/high_water.h"
 #include "base/clock.h"
 #include "base/names.h"
+#include "catalog/choice.h"
 #include "control/catch_up.h"
-#include "control/choice.h"
 #include "daemon/wake.h"
+#include "pass/deadline.h"
 #include "recompute/rebuilder.h"
 
 #define PROGRESS_INTERVAL SECS(2)
@@ -57,7 +57,7 @@ transact(AttemptFunction function, void *arg)
 	(void) set_config_option("transaction_isolation", "read committed", PGC_USERSET, PGC_S_SESSION,
 							 GUC_ACTION_LOCAL, true, 0, false);
 	PushActiveSnapshot(GetTransactionSnapshot());
-	error = attempt_run(function, arg);
+	error = attempt_catching_cancel(function, arg);
 	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED && !deadline_expired())
 		ReThrowError(error);
 	PopActiveSnapshot();

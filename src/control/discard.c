@@ -6,12 +6,12 @@
 
 #include "miscadmin.h"
 
-#include "agent/dead_letters.h"
 #include "catalog/rebuilds.h"
 #include "catalog/skips.h"
 #include "control/discard.h"
 #include "control/retry.h"
 #include "daemon/wake.h"
+#include "failures/dead_letters.h"
 #include "store/source.h"
 
 /* The letters that name the stream, which may be gone, and those of its present events. */

@@ -7,7 +7,7 @@
 
 #include "utils/uuid.h"
 
-#include "control/choice.h"
+#include "catalog/choice.h"
 
 extern int64 discard_letters(Choice *choice, const pg_uuid_t *id, const char *stream);
 

@@ -15,10 +15,10 @@
 #include "base/names.h"
 #include "base/settings.h"
 #include "catalog/cache.h"
+#include "catalog/rights.h"
 #include "control/online.h"
-#include "control/rebuild.h"
-#include "control/rights.h"
 #include "daemon/wake.h"
+#include "recompute/in_place.h"
 #include "recompute/work.h"
 
 /* The scratch rows never pass through it. */
@@ -55,7 +55,7 @@ check_possible(const Extent *extent)
 void
 online_start(Choice *choice, bool force)
 {
-	Extent extent = rebuild_extent(choice, NULL);
+	Extent extent = in_place_extent(choice, NULL);
 
 	check_possible(&extent);
 	foreach_ptr(Rebuild, other, rebuilds_list(extent.projection))

@@ -5,7 +5,7 @@
 #ifndef PD_ONLINE_H
 #define PD_ONLINE_H
 
-#include "control/choice.h"
+#include "catalog/choice.h"
 
 extern void online_start(Choice *choice, bool force);
 extern void online_check_none(const Projection *projection);

@@ -129,7 +129,7 @@ operate_quiesce_store(const Store *store)
 
 	/* If the store cannot be read, no position is in effect, and the change may be the remedy. */
 	projections = cache_list_projections(cache_get(), store);
-	attempt_rethrow_cancel(attempt_run(settle_shards, projections));
+	(void) attempt_run(settle_shards, projections);
 	foreach_ptr(Projection, projection, projections)
 		rebuilds_restart(projection, NULL);
 	wake_database();

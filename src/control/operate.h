@@ -5,7 +5,7 @@
 #ifndef PD_OPERATE_H
 #define PD_OPERATE_H
 
-#include "control/choice.h"
+#include "catalog/choice.h"
 
 extern void operate_set_stopped(const Choice *choice, bool stopped);
 extern void operate_quiesce_store(const Store *store);

@@ -8,10 +8,10 @@
 #include "control/order.h"
 #include "fold/fold.h"
 #include "fold/rows.h"
+#include "pass/blame.h"
+#include "pass/user_code.h"
 #include "store/reader.h"
 #include "store/source.h"
-#include "agent/failure.h"
-#include "agent/consumer.h"
 
 typedef struct Order
 {
@@ -29,7 +29,7 @@ try_step(AttemptFunction step, Order *order)
 {
 	ErrorData *error = attempt_run(step, order);
 
-	if (error != NULL && failure_classify(error) == FAILURE_TRANSIENT)
+	if (error != NULL && blame_classify(error) == FAILURE_TRANSIENT)
 		ReThrowError(error);
 	return error;
 }
@@ -160,8 +160,8 @@ order_survey(const Shard *shard, List *retries, List *unapplied)
 
 		if (!projection_is_fold(part))
 			continue;
-		order.applier = consumer_open(part, shard->lane);
+		order.applier = user_code_open(part, shard->lane);
 		survey_fold(&order, retries, unapplied);
-		consumer_close(order.applier);
+		user_code_close(order.applier);
 	}
 }

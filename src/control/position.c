@@ -10,13 +10,14 @@
 #include "miscadmin.h"
 
 #include "agent/batch.h"
-#include "agent/dead_letters.h"
 #include "agent/high_water.h"
 #include "agent/tracker.h"
 #include "base/names.h"
 #include "catalog/cache.h"
 #include "catalog/parked.h"
 #include "control/position.h"
+#include "failures/dead_letters.h"
+#include "replica/arrival.h"
 #include "store/scan.h"
 
 /*

@@ -5,7 +5,7 @@
 #ifndef PD_POSITION_H
 #define PD_POSITION_H
 
-#include "control/choice.h"
+#include "catalog/choice.h"
 
 typedef struct Rewind
 {

@@ -11,8 +11,6 @@
 #include "utils/memutils.h"
 
 #include "agent/claim.h"
-#include "agent/consumer.h"
-#include "agent/dead_letters.h"
 #include "agent/tracker.h"
 #include "base/attempt.h"
 #include "base/names.h"
@@ -22,7 +20,9 @@
 #include "control/release.h"
 #include "control/retry.h"
 #include "daemon/wake.h"
+#include "failures/dead_letters.h"
 #include "fold/rows.h"
+#include "pass/user_code.h"
 #include "store/reader.h"
 
 #define BEHIND_EARLIER "an earlier dead letter of the same key is still waiting"
@@ -150,7 +150,6 @@ retry_one(Retries *retries, Retry *retry, MemoryContext scratch)
 	{
 		Letter updated = *retry->letter;
 
-		attempt_rethrow_cancel(error);
 		updated.projection = retries->applier->stage->name;
 		updated.version = retries->applier->stage->version;
 		letter_set_error(&updated, error);
@@ -397,7 +396,7 @@ list_outcomes(List *letters, List *retries)
 static void
 open_applier(Retries *retries)
 {
-	retries->applier = consumer_open(retries->shard->projection, retries->shard->lane);
+	retries->applier = user_code_open(retries->shard->projection, retries->shard->lane);
 	retries->applier->selection.include_archived = retries->applier->retrying = true;
 }
 
@@ -432,12 +431,12 @@ retry_shard(Shard *shard, List *chosen, List *all, bool out_of_order)
 			claim_keys_for_control(shard->projection->id);
 		add_waiting(&retries, given_up);
 		copy_flags(retries.retries, unusual);
-		consumer_close(retries.applier);
+		user_code_close(retries.applier);
 		if (!out_of_order && retries.retries != NIL)
 			order_survey(shard, retries.retries, list_unapplied(&retries));
 		open_applier(&retries);
 		parked = retry_in_order(&retries);
-		consumer_close(retries.applier);
+		user_code_close(retries.applier);
 		if (parked != NIL)
 			failed = release(&retries, parked);
 	}

@@ -5,7 +5,7 @@
 #ifndef PD_RETRY_H
 #define PD_RETRY_H
 
-#include "control/choice.h"
+#include "catalog/choice.h"
 #include "control/order.h"
 
 extern List *retry_letters(const Choice *choice, const pg_uuid_t *id, bool out_of_order);

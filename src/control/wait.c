@@ -17,12 +17,13 @@
 #include "base/clock.h"
 #include "base/locks.h"
 #include "catalog/cache.h"
+#include "catalog/choice.h"
 #include "catalog/marks.h"
-#include "control/choice.h"
-#include "control/report.h"
-#include "control/rights.h"
+#include "catalog/rights.h"
 #include "control/wait.h"
 #include "daemon/wake.h"
+#include "health/report.h"
+#include "replica/arrival.h"
 #include "store/scan.h"
 
 /* Asking who blocks a worker takes every lock partition, so it is done rarely. */

@@ -15,7 +15,6 @@
 #include "utils/lsyscache.h"
 
 #include "agent/driver.h"
-#include "agent/failure.h"
 #include "agent/high_water.h"
 #include "agent/interest.h"
 #include "base/settings.h"
@@ -23,6 +22,7 @@
 #include "daemon/pool.h"
 #include "daemon/seats.h"
 #include "daemon/transaction.h"
+#include "pass/blame.h"
 #include "store/watch.h"
 
 /* After finding a shard claimed.  Whoever has it wakes the shard on letting go. */
@@ -238,7 +238,7 @@ jobs_run_mark(Job *job, Wakes *followers)
 
 		/* If it is the ledger that fails, the shards will meet that too, and show it. */
 		context.refresh_flags |= REFRESH_OWN_ROW;
-		if (failure_classify(error) == FAILURE_TRANSIENT ||
+		if (blame_classify(error) == FAILURE_TRANSIENT ||
 			transaction_run(refresh_marks, &context) != NULL)
 		{
 			retry_later(job, followers);
@@ -343,7 +343,7 @@ jobs_run_shards(Job *jobs, int count, Wakes *followers)
 							  .sharing = jobs[i].sharing,
 							  .reached = jobs[i].position};
 	if (jobs[0].flags & WAKE_EXITED)
-		drivers[0].failure = failure_of_exit(jobs[0].exit_seq_id);
+		drivers[0].failure = blame_exit(jobs[0].exit_seq_id);
 
 	if (count == 1)
 		driver_run(&drivers[0]);

@@ -20,17 +20,12 @@
 #include "base/names.h"
 #include "base/relations.h"
 #include "base/settings.h"
-#include "fold/archive.h"
-#include "fold/document_row.h"
 #include "fold/fold.h"
-#include "fold/member_row.h"
 #include "fold/row_keys.h"
 #include "fold/step.h"
 #include "fold/storage.h"
-#include "marten/documents.h"
 #include "rules/compile.h"
-#include "rules/document.h"
-#include "rules/upcast.h"
+#include "rules/conversion.h"
 #include "store/reader.h"
 
 #define FIRST_CHUNK_EVENTS 256
@@ -52,18 +47,17 @@ void
 fold_pack_rows(Applier *applier)
 {
 	Fold *fold = (Fold *) applier;
-	const Document *document = fold->program->document;
+
 	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
 
 	foreach_ptr(Row, row, fold->rows->rows)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (document == NULL || document->members == NULL || !row->present || !row->dirty)
+		if (!fold->program->packs || !row->present || !row->dirty)
 			continue;
 		ResetExprContext(fold->evaluator->context);
 		step_check_out(fold, row);
-		document_row_pack(fold->program, fold->evaluator);
-		member_row_forget(document, fold->evaluator);
+		fold->program->format->pack(fold->program, fold->evaluator);
 		rows_store(fold->rows, row, fold->evaluator->values, fold->evaluator->nulls);
 	}
 	MemoryContextSwitchTo(caller);
@@ -168,7 +162,7 @@ name_member(const Fold *fold, const Column *column)
 	ErrorData *error = CopyErrorData();
 	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
 
-	if (index == fold->program->document->data ||
+	if (index == fold->program->json_column ||
 		(category != ERRCODE_DATA_EXCEPTION && category != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION))
 		return;
 	FlushErrorState();
@@ -194,7 +188,7 @@ run_rules(Fold *fold, void (*work)(Fold *, const Event *, int), const Event *eve
 	PG_CATCH();
 	{
 		MemoryContextSwitchTo(caller);
-		if (fold->program->document != NULL && fold->evaluator->column != NULL)
+		if (fold->program->json_column >= 0 && fold->evaluator->column != NULL)
 			name_member(fold, fold->evaluator->column);
 		PG_RE_THROW();
 	}
@@ -208,8 +202,6 @@ apply(Applier *applier, Event *events, int count)
 	Fold *fold = (Fold *) applier;
 
 	run_rules(fold, apply_all, events, count);
-	if (count > 0)
-		fold->last_seq_id = event_seq_id(&events[count - 1]);
 }
 
 static void
@@ -221,7 +213,7 @@ begin_attempt(Fold *fold, bool skip_loads)
 												ALLOCSET_DEFAULT_SIZES);
 	fold->checks = NULL;
 	fold->rule = NULL;
-	fold->previewing = fold->archiving = false;
+	fold->previewing = false;
 	fold->archived = NIL;
 }
 
@@ -249,7 +241,8 @@ finish(Applier *applier)
 {
 	Fold *fold = (Fold *) applier;
 
-	archive_streams(fold);
+	if (fold->archived != NIL)
+		fold->program->format->archive(fold->program, applier->lane, fold->archived);
 	flush(applier);
 	expression_end(fold->evaluator);
 	if (fold->checks != NULL)
@@ -267,19 +260,17 @@ static const void *
 classify(const Applier *applier, const char *type, size_t length, bool listed)
 {
 	const Program *program = ((const Fold *) applier)->program;
-	bool archives =
-		program->document != NULL && program->stream_keyed && documents_is_archived(type, length);
+	const RuleList *own;
 
-	if (archives && !listed)
-		return &program->document->unlisted_archived;
 	foreach_ptr(RuleList, list, program->rule_lists)
-		if (list->length == length && memcmp(list->type, type, length) == 0)
+	{
+		if (list->length == length && memcmp(list->type, type, length) == 0 &&
+			(listed || !list->archives))
 			return listed ? list : NULL;
-	if (archives)
-		return &program->document->archived;
-	if (program->document != NULL &&
-		documents_is_snapshot(type, length, program->document->class_names))
-		return &program->document->snapshot;
+	}
+	if (program->format->classify != NULL &&
+		(own = program->format->classify(program, type, length, listed)) != NULL)
+		return own;
 	return listed ? program->other_types : NULL;
 }
 
@@ -311,14 +302,14 @@ blame(const Applier *applier, const ErrorData *error)
 
 /* The caller is the projection's owner.  The target stays locked until the transaction ends. */
 Applier *
-fold_open(const Projection *projection)
+fold_open(const Projection *projection, const RowFormat *format)
 {
 	Fold *fold = palloc0(sizeof(Fold));
 	const char *target = linitial(projection->tables);
 	const Program *program;
 
 	fold->table = target_open(target, ACL_SELECT | ACL_INSERT | ACL_UPDATE, RowExclusiveLock);
-	fold->program = program = compile_program(projection, fold->table);
+	fold->program = program = compile_program(projection, format, fold->table);
 	if (program->deletes)
 		relations_check_rights(program->target.relid, GetUserId(), ACL_DELETE);
 	fold->base =
@@ -332,8 +323,7 @@ fold_open(const Projection *projection)
 				  .list_keys = program->row_is_stream ? NULL : row_keys_list,
 				  .keys_look_up = row_keys_look_up(program),
 				  .merges_tenants = program->stream_keyed && !program->tenant_keyed,
-				  .selection.fields = program->environment.fields |
-									  (program->environment.has_volatile ? FIELD(EVENT_ID) : 0),
+				  .selection.fields = program->environment.fields,
 				  .first_chunk = program->per_event != NULL ? 1 : FIRST_CHUNK_EVENTS,
 				  .max_events = program->per_event != NULL ? MAX_SINGLY_WRITTEN_EVENTS : 0,
 				  .buffers = program->per_event == NULL && !program->environment.has_volatile,
@@ -367,14 +357,14 @@ List *
 fold_preview(Applier *applier, Event *event)
 {
 	Fold *fold = (Fold *) applier;
-	Upcast *upcast;
+	Conversion *upcast;
 
 	MemoryContextReset(fold->match_context);
 	fold->previewing = true;
 	fold->changes = NIL;
-	upcast = upcast_begin(applier, event, 1);
+	upcast = conversion_begin(applier, event, 1);
 	run_rules(fold, preview_one, event, 1);
-	upcast_end(upcast);
+	conversion_end(upcast);
 	return fold->changes;
 }
 
@@ -392,10 +382,10 @@ fold_preview_has_changed_rows(const Applier *applier)
 void
 fold_list_rows(Applier *applier, Event *event, bool enter, List **rows)
 {
-	Upcast *upcast = upcast_begin(applier, event, 1);
+	Conversion *upcast = conversion_begin(applier, event, 1);
 
 	step_list_candidates((Fold *) applier, event, enter ? rows_enter : rows_find, rows);
-	upcast_end(upcast);
+	conversion_end(upcast);
 }
 
 /* In an attempt of a stream-keyed fold, deletes the row that an event of this stream would have. */

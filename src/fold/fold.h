@@ -8,7 +8,7 @@
 #include "applier/applier.h"
 #include "rules/program.h"
 
-extern Applier *fold_open(const Projection *projection);
+extern Applier *fold_open(const Projection *projection, const RowFormat *format);
 extern const Program *fold_program(const Applier *applier);
 
 /* Instead of begin: an attempt that neither reads nor writes the target, and needs no finish. */

@@ -15,7 +15,7 @@ typedef struct Row
 	bool present;  /* it exists after the events so far */
 	bool dirty;	   /* a rule has changed it */
 	bool replaced; /* the stored row was deleted, whatever came after */
-	bool started;  /* a document that document_row_start() has seen */
+	bool started;  /* its format's start function has seen it */
 	bool listed;   /* among the current event's rows, while those are collected */
 
 	/* For retrying dead letters. */

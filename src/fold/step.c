@@ -14,10 +14,8 @@
 #include "utils/datum.h"
 #include "utils/memutils.h"
 
-#include "fold/document_row.h"
 #include "fold/step.h"
 #include "fold/storage.h"
-#include "rules/document.h"
 
 static bool
 holds(Fold *fold, const Expression *condition)
@@ -153,8 +151,8 @@ step_check_out(Fold *fold, Row *row)
 		if (environment->columns[i].initial != NULL && !environment->columns[i].is_key)
 			expression_assign(evaluator, i, environment->columns[i].initial);
 	}
-	if (fold->program->document != NULL && !(row->present && row->started))
-		document_row_start(fold->program, evaluator, !row->present);
+	if (fold->program->format->start != NULL && !(row->present && row->started))
+		fold->program->format->start(fold->program, evaluator, !row->present);
 }
 
 /* The server's own check, for its own messages. */
@@ -224,8 +222,8 @@ note_change(Fold *fold, const Row *row, bool was_present, bool written)
 		bool isnull;
 
 		step_check_out(fold, unconstify(Row *, row));
-		if (fold->program->document != NULL)
-			document_row_pack(fold->program, fold->evaluator);
+		if (fold->program->packs)
+			fold->program->format->pack(fold->program, fold->evaluator);
 		change->row = PointerGetDatum(PG_DETOAST_DATUM_COPY(
 			expression_evaluate(fold->evaluator, fold->program->row_as_json, &isnull)));
 		change->outcome = was_present ? "updated" : "inserted";
@@ -268,15 +266,13 @@ check_in(Fold *fold, Row *row)
 static void
 delete_row(Fold *fold, Row *row)
 {
-	const Document *document = fold->program->document;
-
-	if (document == NULL || document->deleted < 0)
+	if (!fold->program->soft_deletes)
 	{
 		rows_delete(fold->rows, row);
 		return;
 	}
 	step_check_out(fold, row);
-	document_row_mark_deleted(fold->program, fold->evaluator);
+	fold->program->format->mark_deleted(fold->program, fold->evaluator);
 	check_in(fold, row);
 }
 
@@ -286,23 +282,24 @@ apply_rule(Fold *fold, const Rule *rule, Row *row, bool archives)
 {
 	const Program *program = fold->program;
 	Evaluator *evaluator = fold->evaluator;
+	const RowFormat *format = program->format;
 	bool was_present = row->present;
 	bool writes = !rule->deletes && (was_present || rule->inserts);
 
 	/* A retried event is older than the document's version, and yet not in it. */
-	if (program->document != NULL && program->document->skips_inline && !fold->base.retrying &&
-		document_row_has_event(program, row, evaluator->event))
+	if (format->has_event != NULL && was_present && !fold->base.retrying &&
+		format->has_event(program, row->values, row->nulls, evaluator->event))
 		return true;
 
 	if (writes || depends_on_row(rule))
 		step_check_out(fold, row);
-	if (depends_on_row(rule) && program->document != NULL)
-		document_row_read(program, evaluator, rule->where);
+	if (depends_on_row(rule) && format->read != NULL)
+		format->read(program, evaluator, rule->where);
 	if (depends_on_row(rule) && !holds(fold, rule->where))
 		return false;
 
-	if (writes && program->document != NULL)
-		writes = document_row_apply(program, evaluator, rule, !was_present);
+	if (writes && format->assign != NULL)
+		writes = format->assign(program, evaluator, rule, !was_present);
 	else if (writes)
 		expression_assign_all(evaluator, rule->set);
 	if (writes)
@@ -313,7 +310,7 @@ apply_rule(Fold *fold, const Rule *rule, Row *row, bool archives)
 
 	if (unlikely(fold->previewing))
 		note_change(fold, row, was_present, writes);
-	else if (unlikely(archives) && (was_present || writes) && !fold->archiving)
+	else if (unlikely(archives) && (was_present || writes))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(fold->rows));
 		int64 seq_id = event_seq_id(evaluator->event);

@@ -41,9 +41,8 @@ typedef struct Fold
 	bool must_write;  /* for a program that skips writes */
 	bool previewing;
 	List *changes;
-	int64 last_seq_id; /* of the events so far */
-	List *archived;	   /* the Archived events among them that had a document, as SeqRanges */
-	bool archiving;	   /* those are being carried out */
+
+	List *archived; /* the events that are to archive their streams, as SeqRanges */
 
 	/* Of an attempt that keeps its rows in memory, and can go on after an error. */
 	bool in_memory;

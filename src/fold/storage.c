@@ -14,7 +14,6 @@
 #include "utils/array.h"
 #include "utils/memutils.h"
 
-#include "fold/document_row.h"
 #include "fold/storage.h"
 #include "marten/row_security.h"
 
@@ -208,8 +207,9 @@ take_loaded(RowSet *set, List *rows, int first, SqlResult *found)
 		if (row->stored)
 		{
 			row->replaced = row->dirty = true;
-			if (set->program->document == NULL ||
-				!document_row_is_older(set->program, row, values, nulls))
+			if (set->program->format->is_older == NULL ||
+				!set->program->format->is_older(set->program, row->values, row->nulls, values,
+												nulls))
 				continue;
 		}
 		rows_store(set, row, values, nulls);

@@ -93,14 +93,12 @@ append_event(const Store *store, const NewEvent *event)
 	typed = get_attnum(store->events.relid, "mt_dotnet_type") != InvalidAttrNumber;
 
 	/* Drawn under the stream's lock, so that its numbers follow its versions. */
-	sql_run(
-		SQL_AS_CALLER,
-		psprintf(
-			"INSERT INTO %s (seq_id, id, stream_id, version, type, data, \"timestamp\","
-			" tenant_id%s) VALUES ($1, coalesce($7, pg_catalog.gen_random_uuid()), $2, $3, $4, $5,"
-			" pg_catalog.clock_timestamp(), $6%s)",
-			store->events.name, typed ? ", mt_dotnet_type" : "", typed ? ", ''" : ""),
-		VALUES(value_int8(nextval_internal(sequence, false)), event->stream, value_int8(version),
-			   event->type, event->data, value_text(event->tenant), value_uuid(event->id)));
+	sql_run(SQL_AS_CALLER,
+			psprintf("INSERT INTO %s (seq_id, id, stream_id, version, type, data, \"timestamp\","
+					 " tenant_id%s) VALUES ($1, pg_catalog.gen_random_uuid(), $2, $3, $4, $5,"
+					 " pg_catalog.clock_timestamp(), $6%s)",
+					 store->events.name, typed ? ", mt_dotnet_type" : "", typed ? ", ''" : ""),
+			VALUES(value_int8(nextval_internal(sequence, false)), event->stream,
+				   value_int8(version), event->type, event->data, value_text(event->tenant)));
 	return version;
 }

@@ -17,7 +17,7 @@
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
-#include "marten/documents.h"
+#include "marten/conventions.h"
 #include "marten/letters.h"
 #include "marten/marten.h"
 
@@ -29,7 +29,7 @@ static void
 append_key(StringInfo json, const Store *store, const char *key)
 {
 	appendStringInfo(json, "%c\"%s\":", json->len == 0 ? '{' : ',',
-					 documents_json_key(store->casing, key));
+					 conventions_json_key(store->casing, key));
 }
 
 static void
@@ -105,7 +105,8 @@ static char *
 member(const char *key)
 {
 	return psprintf("coalesce(data->>'%s', data->>'%s', data->>'%s')", key,
-					documents_json_key(CASING_CAMEL, key), documents_json_key(CASING_SNAKE, key));
+					conventions_json_key(CASING_CAMEL, key),
+					conventions_json_key(CASING_SNAKE, key));
 }
 
 /* The same as a number, or NULL if it is none. */

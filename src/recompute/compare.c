@@ -13,7 +13,6 @@
 #include "utils/typcache.h"
 
 #include "recompute/compare.h"
-#include "rules/document.h"
 
 #define ROWS_PER_TICK 1024
 
@@ -149,8 +148,7 @@ compare_list_members(const Scratch *scratch, const Row *stored, const Row *compu
 
 		if (same_column(scratch, i, stored, computed))
 			continue;
-		if (program->document == NULL || i != program->document->data || stored->nulls[i] ||
-			computed->nulls[i])
+		if (i != program->json_column || stored->nulls[i] || computed->nulls[i])
 		{
 			members = lappend(members, pstrdup(program->environment.columns[i].name));
 			continue;

@@ -10,10 +10,10 @@
 #include "miscadmin.h"
 #include "utils/fmgrprotos.h"
 
-#include "agent/dead_letters.h"
 #include "catalog/holes.h"
 #include "catalog/parked.h"
 #include "catalog/skips.h"
+#include "failures/dead_letters.h"
 #include "recompute/cut.h"
 
 typedef struct Reading

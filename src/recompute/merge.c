@@ -13,18 +13,17 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
-#include "agent/dead_letters.h"
 #include "agent/tracker.h"
 #include "base/names.h"
 #include "base/relations.h"
 #include "catalog/losses.h"
 #include "catalog/marks.h"
+#include "catalog/parked.h"
+#include "failures/dead_letters.h"
 #include "fold/storage.h"
 #include "recompute/bystanders.h"
 #include "recompute/compare.h"
 #include "recompute/merge.h"
-#include "rules/document.h"
-#include "catalog/parked.h"
 
 /* The live shard waits for the merge, which therefore waits long for nobody. */
 #define LOCK_TIMEOUT "50ms"
@@ -48,8 +47,8 @@ take_over(Scratch *scratch, RowSet *table, Row *stored, Row *computed)
 		expression_assign_all(evaluator, scratch->serials);
 
 	/* Whoever follows the documents by that time must see this change. */
-	if (program->document != NULL && program->document->last_modified >= 0)
-		evaluator->values[program->document->last_modified] =
+	if (program->modified_column >= 0)
+		evaluator->values[program->modified_column] =
 			TimestampTzGetDatum(GetCurrentTransactionStartTimestamp());
 	rows_store(table, stored, evaluator->values, evaluator->nulls);
 	stored->dirty = true;

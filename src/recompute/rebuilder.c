@@ -12,8 +12,6 @@
 #include "miscadmin.h"
 
 #include "agent/claim.h"
-#include "agent/dead_letters.h"
-#include "agent/deadline.h"
 #include "agent/high_water.h"
 #include "base/locks.h"
 #include "base/names.h"
@@ -23,6 +21,8 @@
 #include "catalog/marks.h"
 #include "catalog/parked.h"
 #include "catalog/skips.h"
+#include "failures/dead_letters.h"
+#include "pass/deadline.h"
 #include "recompute/history.h"
 #include "recompute/merge.h"
 #include "recompute/rebuilder.h"

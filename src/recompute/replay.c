@@ -11,12 +11,12 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "agent/failure.h"
 #include "base/activity.h"
 #include "base/attempt.h"
 #include "base/clock.h"
 #include "catalog/holes.h"
 #include "fold/fold.h"
+#include "pass/blame.h"
 #include "recompute/replay.h"
 #include "store/reader.h"
 
@@ -145,7 +145,7 @@ settle_fault(Pass *pass, ErrorData *error, MemoryContext work)
 	int64 seq_id = pass->reader != NULL ? reader_blame(pass->reader, &preceding) : 0;
 	int index = 0;
 
-	if ((seq_id == 0 && fold->base.ncurrent != 1) || failure_classify(error) != FAILURE_EVENT)
+	if ((seq_id == 0 && fold->base.ncurrent != 1) || blame_classify(error) != FAILURE_EVENT)
 		ReThrowError(error);
 	if (seq_id == 0)
 		seq_id = event_seq_id(fold->base.current);

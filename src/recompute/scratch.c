@@ -15,15 +15,14 @@
 #include "utils/memutils.h"
 #include "utils/rls.h"
 
-#include "agent/consumer.h"
 #include "base/names.h"
 #include "base/relations.h"
 #include "base/settings.h"
-#include "catalog/upcasters.h"
+#include "catalog/upcaster_table.h"
 #include "fold/fold.h"
 #include "marten/row_security.h"
+#include "pass/user_code.h"
 #include "recompute/scratch.h"
-#include "rules/document.h"
 
 /* Less would not hold the blocks that a set of rows begins with. */
 #define MIN_MEMORY ((Size) 1024 * 1024)
@@ -89,7 +88,7 @@ is_bookkeeping(const Program *program, int index)
 {
 	const Column *column = &program->environment.columns[index];
 
-	return program->document != NULL && index != program->document->data &&
+	return program->json_column >= 0 && index != program->json_column &&
 		   column->read_only != NULL && column->type != BOOLOID;
 }
 
@@ -120,8 +119,7 @@ inspect_program(Scratch *scratch)
 		inspect_rules(scratch, list);
 	if (program->other_types != NULL)
 		inspect_rules(scratch, program->other_types);
-	reads =
-		add_reads(scratch->inputs, program->document != NULL ? program->document->derived : NIL);
+	reads = scratch->inputs;
 
 	scratch->inputs = NULL;
 	for (int i = 0; i < program->target.desc->natts; i++)
@@ -159,7 +157,7 @@ scratch_open(const Extent *extent)
 
 	/* As a definition that is not stored, it shares its program with no batch. */
 	projection->generation = 0;
-	applier = consumer_open(projection, extent->lanes != NIL ? linitial(extent->lanes) : NULL);
+	applier = user_code_open(projection, extent->lanes != NIL ? linitial(extent->lanes) : NULL);
 	applier->replaying = true;
 	scratch->extent = *extent;
 	scratch->fold = (Fold *) applier;
@@ -217,7 +215,7 @@ scratch_close(Scratch *scratch)
 	if (scratch->fold->checks != NULL)
 		FreeExecutorState(scratch->fold->checks_state);
 	MemoryContextDelete(scratch->rows->context);
-	consumer_close(&scratch->fold->base);
+	user_code_close(&scratch->fold->base);
 	MemoryContextDelete(scratch->program->context);
 }
 

@@ -12,7 +12,6 @@
 #include "base/changes.h"
 #include "base/memo.h"
 #include "rules/compile.h"
-#include "rules/document.h"
 #include "rules/key.h"
 #include "rules/rules.h"
 
@@ -92,28 +91,31 @@ static void
 compile(Program *program, Relation table)
 {
 	const Projection *projection = program->projection;
+	const RowFormat *format = program->format;
 	Environment *environment = &program->environment;
 	ColumnRange columns = {0, RelationGetNumberOfAttributes(table)};
 
 	environment->stream_key_type = projection->store->text_streams ? TEXTOID : UUIDOID;
 	target_describe(&program->target, environment, table,
-					projection->kind == KIND_DOCUMENT ? document_extra_columns(projection) : 0,
-					projection->kind == KIND_DOCUMENT &&
-						table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE &&
-						get_attnum(RelationGetRelid(table), "id") != InvalidAttrNumber &&
-						key_is_one_value(projection));
+					format->count_extra_columns != NULL ? format->count_extra_columns(projection)
+														: 0,
+					format->is_keyed_by_id != NULL && format->is_keyed_by_id(projection, table));
+	program->json_column = program->modified_column = -1;
 	program->scope = (Scope){environment, NULL,	   pstrdup(RelationGetRelationName(table)),
 							 columns,	  columns, false};
 	program->stream_keyed = program->row_is_stream = program->tenant_keyed = true;
 
 	if (projection->key != NULL || projection->rules == NULL)
 		program->key = key_compile(program, projection->key, "key");
-	if (projection->kind == KIND_DOCUMENT)
-		document_describe(program);
+	if (format->before_rules != NULL)
+		format->before_rules(program);
 	if (projection->rules != NULL)
 		compile_rules(program);
-	if (projection->kind == KIND_DOCUMENT)
-		document_complete(program);
+	if (format->after_rules != NULL)
+		format->after_rules(program);
+	if (program->json_column >= 0)
+		program->row_as_json =
+			expression_plan(environment, expression_column(environment, program->json_column));
 	else
 		program->row_as_json = expression_plan(
 			environment, parse_row_as_json(environment, columns, table->rd_rel->reltype));
@@ -125,8 +127,8 @@ compile(Program *program, Relation table)
 			psprintf("Table %s has a further unique index or an exclusion constraint.",
 					 program->target.name);
 
-		/* A document's columns are not current between writes. */
-		program->skips_writes = projection->kind == KIND_TABLE;
+		/* Columns that are worked out from JSON are not current between writes. */
+		program->skips_writes = program->json_column < 0;
 	}
 }
 
@@ -135,7 +137,7 @@ compile(Program *program, Relation table)
  * result lasts until the next call for the same projection.
  */
 const Program *
-compile_program(const Projection *projection, Relation table)
+compile_program(const Projection *projection, const RowFormat *format, Relation table)
 {
 	static Memo programs;
 	Program **kept = memo_get(&programs, projection->generation, projection->id, sizeof(Program *));
@@ -161,6 +163,7 @@ compile_program(const Projection *projection, Relation table)
 	caller = MemoryContextSwitchTo(context);
 	program = palloc0(sizeof(Program));
 	program->projection = projection;
+	program->format = format;
 	program->context = context;
 	program->generation = changes_count();
 	compile(program, table);

@@ -7,6 +7,7 @@
 
 #include "rules/program.h"
 
-extern const Program *compile_program(const Projection *projection, Relation table);
+extern const Program *compile_program(const Projection *projection, const RowFormat *format,
+									  Relation table);
 
 #endif

@@ -67,8 +67,7 @@ plan_part(Program *program, Key *key, int part, Node *node, const char *label)
 	Oid type = fans_out ? get_array_type(column->type) : column->type;
 	Node *value;
 
-	if (fans_out &&
-		(program->projection->kind != KIND_DOCUMENT || key->fan_out >= 0 || !OidIsValid(type)))
+	if (fans_out && (!program->format->fans_out || key->fan_out >= 0 || !OidIsValid(type)))
 		ereport(
 			ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 			errmsg("key column \"%s\" is of type %s but expression is an array", column->name,

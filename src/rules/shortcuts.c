@@ -14,9 +14,8 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 
-#include "base/compat.h"
 #include "base/json_build.h"
-#include "rules/dotnet.h"
+#include "dotnet/dotnet.h"
 #include "rules/shortcuts.h"
 
 /* A member of a call of jsonb_build_object(). */

@@ -96,7 +96,6 @@ evaluate(MappedRow *row, int field)
 {
 	Mapper *mapper = row->mapper;
 	Evaluation evaluation = {row, field};
-	ErrorData *error;
 
 	if (!mapper->is_owner)
 	{
@@ -119,10 +118,9 @@ evaluate(MappedRow *row, int field)
 		run_expression(&evaluation);
 		mapper->at_fault = 0;
 	}
-	else if ((error = attempt_run(run_expression, &evaluation)) != NULL)
+	else if (attempt_run(run_expression, &evaluation) != NULL)
 	{
 		/* What the expression's functions kept for their next call has gone with the abort. */
-		attempt_rethrow_cancel(error);
 		row->states[field] = NULL;
 
 		/* A row that the filter fails on is a dead letter, so it counts as an event. */

@@ -237,7 +237,8 @@ mark_advance(const Lane *lane, const LaneState *state, Mark *mark, MarkProbe *pr
 	MarkOutcome outcome = pass_holes(lane, state, mark, probe);
 
 	/* Asked afterwards, so that it covers every row that the walk has seen. */
-	mark->arrival = arrival_state(lane);
+	mark->arrival =
+		lane->store->arrival_state != NULL ? lane->store->arrival_state(lane) : ARRIVAL_ORDERED;
 	if (mark->arrival != ARRIVAL_ORDERED)
 	{
 		mark->value = mark->walked_from = before;

@@ -7,7 +7,7 @@
 
 #include "utils/uuid.h"
 
-#include "store/arrival.h"
+#include "store/lane.h"
 
 /* Enough steps to cover the hour for which a hole is remembered. */
 #define MARK_HISTORY_STEPS 16

@@ -13,7 +13,6 @@
 
 typedef struct NewEvent
 {
-	const pg_uuid_t *id; /* NULL: a random one */
 	Value stream;
 	const char *tenant;
 	Value type;

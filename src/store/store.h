@@ -30,6 +30,17 @@ typedef enum AppendMode
 	APPEND_RICH
 } AppendMode;
 
+/* Whether a lane's rows have their final numbers.  Only a replica's can lack them. */
+typedef enum ArrivalState
+{
+	ARRIVAL_ORDERED,	 /* every row has its number for good; so it is on any other store */
+	ARRIVAL_UNNUMBERED,	 /* an initial copy is complete, and arrival_number() is due */
+	ARRIVAL_COPYING,	 /* one is under way */
+	ARRIVAL_UNSUBSCRIBED /* a partition is not in the subscription yet */
+} ArrivalState;
+
+struct Lane;
+
 extern const char *const store_tenancy_words[];
 extern const char *const store_casing_words[];
 extern const char *const store_append_mode_words[];
@@ -84,7 +95,7 @@ typedef struct Store
 	bool replica;			   /* its events come through a subscription; see arrival.c */
 	bool restored;			   /* from a dump, and nothing runs until resume_after_restore() */
 	uint64 generation;		   /* of this copy of the definitions; see memo.c */
-	List *upcasters;		   /* see catalog/upcasters.c */
+	List *upcasters;		   /* see catalog/upcaster_table.c */
 	const struct SourceRoutine *source;
 	const struct LedgerRoutine *ledger;
 
@@ -107,6 +118,7 @@ typedef struct Store
 	const char *published_number; /* the column with the publisher's numbers */
 	const char *published_tenant; /* the tenant's, if each counts for itself there */
 	bool lacks_arrival;			  /* its only problem is that it has no numbers of its own */
+	ArrivalState (*arrival_state)(const struct Lane *lane); /* NULL on any other store */
 
 	struct LaneSet *lanes; /* loaded by lane.c on first use */
 } Store;

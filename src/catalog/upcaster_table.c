@@ -1,0 +1,128 @@
+/*
+ * upcaster_table.c
+ *		The table of upcasters.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "catalog/tables.h"
+#include "catalog/upcaster_table.h"
+
+static Upcaster *
+find(const Store *store, const char *type, size_t length)
+{
+	int low = 0;
+	int high = list_length(store->upcasters);
+
+	while (low < high)
+	{
+		int middle = (low + high) / 2;
+		Upcaster *upcaster = list_nth(store->upcasters, middle);
+		int order = strncmp(upcaster->event_type, type, length);
+
+		if (order == 0 && upcaster->event_type[length] == '\0')
+			return upcaster;
+		if (order < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return NULL;
+}
+
+/* The first upcaster for events of this type, which need not end in a zero byte; or NULL. */
+const Upcaster *
+upcaster_table_find(const Store *store, const char *type, size_t length)
+{
+	return find(store, type, length);
+}
+
+/* The type that projections see for a stored one. */
+const char *
+upcaster_table_final_type(const Store *store, const char *type)
+{
+	const Upcaster *upcaster = find(store, type, strlen(type));
+
+	return upcaster != NULL ? upcaster->final_type : type;
+}
+
+/* Links the chain from this upcaster on, as far as one that is linked already. */
+static void
+link_chain(const Store *store, Upcaster *first)
+{
+	List *path = NIL;
+	Upcaster *step = first;
+
+	/* On the way there, final_type says that an upcaster is on the path. */
+	for (; step != NULL && step->final_type == NULL; step = step->next)
+	{
+		step->final_type = step->event_type;
+		step->next = find(store, step->to_type, strlen(step->to_type));
+		path = lappend(path, step);
+	}
+
+	/* Only a hand-made row can close a cycle. */
+	if (step != NULL && path != NIL && step->final_type == step->event_type)
+		((Upcaster *) llast(path))->next = NULL;
+
+	for (int i = list_length(path) - 1; i >= 0; i--)
+	{
+		step = list_nth(path, i);
+		step->final_type = step->next != NULL ? step->next->final_type : step->to_type;
+		step->changes_data = step->data != NULL || (step->next != NULL && step->next->changes_data);
+	}
+	list_free(path);
+}
+
+/* Gives each store its upcasters, in the order of their types. */
+void
+upcaster_table_read(List *stores)
+{
+	foreach_ptr(Store, store, stores)
+	{
+		SqlResult rows = tables_run(
+			"SELECT event_type, to_type, data, owner, settings"
+			" FROM projection_daemon.upcaster_definition WHERE store = $1 ORDER BY event_type",
+			VALUES(value_text(store->name)));
+
+		while (sql_next(&rows))
+		{
+			Upcaster *upcaster = palloc0(sizeof(Upcaster));
+
+			upcaster->event_type = sql_text(&rows);
+			upcaster->to_type = sql_text(&rows);
+			upcaster->data = sql_text(&rows);
+			upcaster->owner = DatumGetObjectId(sql_value(&rows).datum);
+			upcaster->settings = sql_text_list(&rows);
+			store->upcasters = lappend(store->upcasters, upcaster);
+		}
+		foreach_ptr(Upcaster, upcaster, store->upcasters)
+		{
+			CHECK_FOR_INTERRUPTS();
+			link_chain(store, upcaster);
+		}
+	}
+}
+
+void
+upcaster_table_save(const Store *store, const Upcaster *upcaster)
+{
+	tables_run("INSERT INTO projection_daemon.upcaster_definition VALUES ($1, $2, $3, $4, $5, $6)"
+			   " ON CONFLICT (store, event_type) DO UPDATE"
+			   " SET (to_type, data, owner, settings) = ($3, $4, $5, $6)",
+			   VALUES(value_text(store->name), value_text(upcaster->event_type),
+					  value_text(upcaster->to_type), value_text(upcaster->data),
+					  value_role(upcaster->owner), value_text_list(upcaster->settings)));
+	tables_announce_change();
+}
+
+/* All of the store's, if the type is NULL. */
+void
+upcaster_table_delete(const Store *store, const char *event_type)
+{
+	tables_run("DELETE FROM projection_daemon.upcaster_definition"
+			   " WHERE store = $1 AND ($2 IS NULL OR event_type = $2)",
+			   VALUES(value_text(store->name), value_text(event_type)));
+	tables_announce_change();
+}
