@@ -67,7 +67,7 @@ online_start(Choice *choice, bool force)
 	}
 	rebuilds_forget(extent.projection, extent.tenant);
 	rebuilds_add(extent.projection, extent.tenant, 0, force);
-	wake_seats();
+	wake_rebuilds();
 	if (!settings_preloaded || !settings_enabled)
 		ereport(NOTICE, errmsg("no worker runs, so the rebuild waits for catch_up()"));
 }
@@ -125,7 +125,7 @@ online_cancel(const Choice *choice)
 					errdetail("It is not online, and has cleared the rows already."),
 					errhint("Let it finish, or call pause()."));
 	}
-	wake_seats();
+	wake_rebuilds();
 	return cancelled;
 }
 

@@ -35,7 +35,7 @@ remember_suspects(int code, Datum arg)
 	{
 		const WorkerSlot *slot = &shared->slots[i];
 
-		if (slot->has_task && slot->task.projection != 0)
+		if (shared_slot_is_applying(slot))
 			suspects[nsuspects++] = (Suspect){slot->task, slot->seq_id};
 	}
 }

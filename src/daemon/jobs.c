@@ -278,7 +278,7 @@ should_yield(int64 elapsed)
 }
 
 void
-jobs_run_seat(Job *job, Wakes *followers)
+jobs_run_rebuild(Job *job, Wakes *followers)
 {
 	seats_run(job, followers, transact, should_yield);
 }

@@ -14,7 +14,7 @@ extern void jobs_forget_other_stores(List *stores, TimestampTz since);
 extern void jobs_warm_up(void);
 
 /* The followers are the tasks that the job wakes once it has committed. */
-extern void jobs_run_seat(Job *job, Wakes *followers);
+extern void jobs_run_rebuild(Job *job, Wakes *followers);
 extern void jobs_run_mark(Job *job, Wakes *followers);
 extern void jobs_run_shards(Job *jobs, int count, Wakes *followers);
 

@@ -266,7 +266,7 @@ cancel_blocked_batches(const Demand *demand, TimestampTz now)
 	{
 		WorkerSlot *slot = &shared->slots[i];
 
-		if (slot->has_task && slot->task.projection != 0 && !slot->cancelled &&
+		if (shared_slot_is_applying(slot) && !slot->cancelled &&
 			now - slot->task_since >= BLOCKED_PATIENCE && locks_is_waiting(slot->proc))
 		{
 			slot->cancelled = true;

@@ -24,26 +24,29 @@ static uint64 taken_at_last_written;
 TaskKey
 queue_upkeep_key(Oid database)
 {
-	return (TaskKey){.database = database};
+	return (TaskKey){.kind = TASK_UPKEEP, .database = database};
 }
 
-/* It counts as a shard's task in how it waits its turn, and in being blamed for a crash. */
 TaskKey
-queue_seat_key(int seat)
+queue_rebuild_key(int number)
 {
-	return (TaskKey){.database = MyDatabaseId, .projection = 1, .lane = seat};
+	return (TaskKey){.kind = TASK_REBUILD, .database = MyDatabaseId, .number = number};
 }
 
 TaskKey
 queue_mark_key(Oid relid)
 {
-	return (TaskKey){.database = MyDatabaseId, .relid = relid};
+	return (TaskKey){.kind = TASK_MARK, .database = MyDatabaseId, .relid = relid};
 }
 
 TaskKey
 queue_shard_key(const Projection *projection, const Lane *lane)
 {
-	return (TaskKey){MyDatabaseId, lane->relid, projection->id, lane->id};
+	return (TaskKey){.kind = TASK_SHARD,
+					 .database = MyDatabaseId,
+					 .relid = lane->relid,
+					 .projection = projection->id,
+					 .lane = lane->id};
 }
 
 bool
@@ -96,7 +99,8 @@ queue_make_waiting(Database *database, Task *task, TimestampTz due, bool firm)
 Task *
 queue_wake_locked(Database *database, const TaskKey *key, uint8 flags)
 {
-	bool has_room = hash_get_num_entries(shared_tasks) < MAX_TASKS || !OidIsValid(key->relid);
+	bool has_room = hash_get_num_entries(shared_tasks) < MAX_TASKS || key->kind == TASK_UPKEEP ||
+					key->kind == TASK_REBUILD;
 	bool live = !(flags & WAKE_BULK);
 	bool found;
 	Task *task = hash_search(shared_tasks, key, has_room ? HASH_ENTER_NULL : HASH_FIND, &found);
@@ -250,7 +254,7 @@ queue_hasten_marks(void)
 		{
 			Task *task = queue_task_at(iterator.cur);
 
-			if (task->key.projection == 0 && !task->firm)
+			if (task->key.kind == TASK_MARK && !task->firm)
 				(void) queue_wake_locked(database, &task->key, 0);
 		}
 		queue_notify(database);

@@ -21,6 +21,13 @@
 /* The task of a shard that runs alone is kept this long, to remember that. */
 #define ALONE_MEMORY SECS(3600)
 
+/* Can the task have a backlog of events, and so occupy a worker for long? */
+static bool
+applies_events(const TaskKey *key)
+{
+	return key->kind == TASK_SHARD || key->kind == TASK_REBUILD;
+}
+
 /* Takes the next task off its list: a live one, unless the backlog is overdue. */
 static Task *
 pick(Database *database, TimestampTz now)
@@ -59,7 +66,7 @@ start_task(WorkerSlot *slot, Task *task)
 static bool
 may_share(const Task *task)
 {
-	return task->key.projection != 0 && task->sharing == SHARES && !(task->flags & WAKE_EXITED);
+	return task->key.kind == TASK_SHARD && task->sharing == SHARES && !(task->flags & WAKE_EXITED);
 }
 
 /* Starts the task, and those of its queue that can share its transaction.  Returns how many. */
@@ -122,11 +129,12 @@ schedule_take(WorkerSlot *slot, Job *jobs, TimestampTz *sleep_until)
 		slot->has_task = true;
 		slot->task = task->key;
 		slot->task_since = now;
-		if (slot->slice_since == 0 && task->key.projection != 0)
+		if (slot->slice_since == 0 && applies_events(&task->key))
 			slot->slice_since = now;
 		slot->cancelled = false;
 		slot->seq_id = 0;
-		if (!(jobs[0].flags & WAKE_BULK) && OidIsValid(task->key.relid))
+		if (!(jobs[0].flags & WAKE_BULK) &&
+			(task->key.kind == TASK_MARK || task->key.kind == TASK_SHARD))
 			slot->needed_at = now;
 
 		database->ready_since = now;
@@ -149,7 +157,7 @@ finish_task(Database *database, const Job *job)
 	task->position = job->position;
 	task->lazy_since = job->lazy_since;
 	if (!job->at_once)
-		task->behind = job->again && job->key.projection != 0;
+		task->behind = job->again && applies_events(&job->key);
 
 	if (job->again || job->at_once)
 		queue_make_ready(database, task, job->at_once && !job->from_backlog);

@@ -54,7 +54,7 @@ void
 seats_run(Job *job, Wakes *followers, ErrorData *(*transact)(AttemptFunction, void *),
 		  bool (*should_yield)(int64))
 {
-	int seat = (int) job->key.lane;
+	int seat = job->key.number;
 	Rebuilder rebuilder = {.transact = transact,
 						   .wake = wake_after_merge,
 						   .options = {should_yield, count_seats(true)},
@@ -75,7 +75,7 @@ seats_run(Job *job, Wakes *followers, ErrorData *(*transact)(AttemptFunction, vo
 	for (int other = 0; rebuilder.worked && other < count_seats(true); other++)
 	{
 		if (other != seat)
-			queue_collect(followers, queue_seat_key(other), 0);
+			queue_collect(followers, queue_rebuild_key(other), 0);
 	}
 }
 
@@ -86,6 +86,6 @@ seats_offer_backlog(const Shard *shard, const Mark *mark)
 	bool taken = count_seats(true) > 1 && rebuilder_offer_fill(shard, mark);
 
 	if (taken)
-		wake_seats();
+		wake_rebuilds();
 	return taken;
 }

@@ -22,14 +22,28 @@
 /* Only shards and marks with work take an entry.  Beyond this, sweeps find the rest. */
 #define MAX_TASKS 65536
 
-/* Without a relation it is a database's upkeep, or a seat; without a projection, a mark. */
+typedef enum TaskKind
+{
+	TASK_UPKEEP, /* a database's periodic work */
+	TASK_MARK,	 /* refreshes the marks of the lanes on one table */
+	TASK_SHARD,	 /* runs a shard's next batch */
+	TASK_REBUILD /* takes the next step of any of a database's rebuilds */
+} TaskKind;
+
+/* Identifies a task.  The fields that its kind does not use are zero. */
 typedef struct TaskKey
 {
+	TaskKind kind;
 	Oid database;
-	Oid relid; /* of the lane */
-	uint64 projection;
-	uint64 lane;
+	Oid relid;		   /* TASK_MARK, TASK_SHARD: the lane's table */
+	int32 number;	   /* TASK_REBUILD: which of the database's rebuild tasks, from 0 */
+	uint64 projection; /* TASK_SHARD: the projection's id */
+	uint64 lane;	   /* TASK_SHARD: the lane's id */
 } TaskKey;
+
+StaticAssertDecl(sizeof(TaskKey) ==
+					 sizeof(TaskKind) + 2 * sizeof(Oid) + sizeof(int32) + 2 * sizeof(uint64),
+				 "TaskKey is hashed and compared as bytes, so it must have no padding");
 
 /* Why a task was woken. */
 #define WAKE_WRITTEN 0x01 /* a mark's events may have changed; upkeep should sweep */
@@ -148,5 +162,14 @@ extern Database *shared_find_database(Oid oid);
 extern Database *shared_enter_database(Oid oid);
 extern void shared_remove_database(Database *database);
 extern void shared_wake_launcher(void);
+
+/* Is the worker in a projection's batch or in a step of a rebuild, where user code may run? */
+static inline bool
+shared_slot_is_applying(const WorkerSlot *slot)
+{
+	/* A group has no projection at work while it reads or commits for all of its shards. */
+	return slot->has_task && (slot->task.kind == TASK_REBUILD ||
+							  (slot->task.kind == TASK_SHARD && slot->task.projection != 0));
+}
 
 #endif

@@ -62,8 +62,9 @@ add_mark(Oid relid)
 {
 	for (int i = pending.wakes.count - 1; i >= 0; i--)
 	{
-		if (pending.wakes.items[i].key.relid == relid &&
-			pending.wakes.items[i].flags == WAKE_WRITTEN)
+		const Wake *wake = &pending.wakes.items[i];
+
+		if (wake->key.kind == TASK_MARK && wake->key.relid == relid && wake->flags == WAKE_WRITTEN)
 			return;
 	}
 	add_wake(queue_mark_key(relid), WAKE_WRITTEN);
@@ -275,11 +276,11 @@ wake_shards(const Projection *projection, List *lanes)
 }
 
 void
-wake_seats(void)
+wake_rebuilds(void)
 {
 	if (shared == NULL)
 		return;
-	add_wake(queue_seat_key(0), 0);
+	add_wake(queue_rebuild_key(0), 0);
 	pending.control = true;
 }
 

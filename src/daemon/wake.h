@@ -12,7 +12,7 @@ extern void wake_install_hooks(void);
 
 /* These take effect when the transaction ends, and do nothing without the preload. */
 extern void wake_shards(const Projection *projection, List *lanes);
-extern void wake_seats(void);
+extern void wake_rebuilds(void);
 extern void wake_database(void);
 extern void wake_upkeep(void);
 extern void wake_launcher(void);

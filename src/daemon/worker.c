@@ -124,6 +124,28 @@ sleep_until(TimestampTz time)
 	ResetLatch(MyLatch);
 }
 
+/* Does the work of the tasks that the worker has taken.  Only shards come several at a time. */
+static void
+run_jobs(Job *jobs, int count, Wakes *followers)
+{
+	Assert(count == 1 || jobs[0].key.kind == TASK_SHARD);
+	switch (jobs[0].key.kind)
+	{
+		case TASK_UPKEEP:
+			upkeep_run(&jobs[0], followers);
+			break;
+		case TASK_MARK:
+			jobs_run_mark(&jobs[0], followers);
+			break;
+		case TASK_SHARD:
+			jobs_run_shards(jobs, count, followers);
+			break;
+		case TASK_REBUILD:
+			jobs_run_rebuild(&jobs[0], followers);
+			break;
+	}
+}
+
 /* The main loop.  It returns when the worker is to exit. */
 static void
 work(void)
@@ -157,14 +179,7 @@ work(void)
 		{
 			Wakes followers = {0};
 
-			if (!OidIsValid(jobs[0].key.relid) && jobs[0].key.projection != 0)
-				jobs_run_seat(&jobs[0], &followers);
-			else if (!OidIsValid(jobs[0].key.relid))
-				upkeep_run(&jobs[0], &followers);
-			else if (jobs[0].key.projection == 0)
-				jobs_run_mark(&jobs[0], &followers);
-			else
-				jobs_run_shards(jobs, count, &followers);
+			run_jobs(jobs, count, &followers);
 			schedule_finish(my_slot, jobs, count, &followers);
 			(void) pgstat_report_stat(false);
 			MemoryContextReset(context);
