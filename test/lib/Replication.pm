@@ -63,7 +63,7 @@ sub record
 		CREATE TABLE seen (n bigserial, tenant_id text, stream_id text, version bigint);
 		CREATE FUNCTION see(events projection_daemon.event[]) RETURNS void LANGUAGE sql AS
 			'INSERT INTO public.seen (tenant_id, stream_id, version) SELECT tenant_id, stream_id, version FROM unnest(events)';
-		SELECT projection_daemon.create_subscription('seen', 'see', include_archived => true)};
+		SELECT projection_daemon.create_subscription('seen', 'see')};
 }
 
 # Passes once "seen" has so many events, and each stream's versions came as 1, 2, 3 and so on.

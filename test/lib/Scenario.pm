@@ -81,7 +81,23 @@ sub _clean_up
 	$_->kill_kill for splice @launched;
 	sql("ROLLBACK PREPARED $_") for split /\n/, sql('SELECT quote_literal(gid) FROM pg_prepared_xacts');
 	clear_traps();
+
+	# detach_store() alone would keep the progress, which it refuses while events are parked.
 	sql(q{
+		DO $$
+		DECLARE
+			p record;
+		BEGIN
+			WHILE EXISTS (TABLE projections) LOOP
+				FOR p IN SELECT * FROM projections WHERE composite IS NULL LOOP
+					BEGIN
+						PERFORM drop_projection(p.name, p.version, keep_progress => false, store => p.store);
+					EXCEPTION WHEN dependent_objects_still_exist THEN
+						NULL; -- its followers go first
+					END;
+				END LOOP;
+			END LOOP;
+		END $$;
 		SELECT detach_store(store) FROM stores;
 		DROP SCHEMA IF EXISTS es, public CASCADE;
 		CREATE SCHEMA public;

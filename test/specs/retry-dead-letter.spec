@@ -10,7 +10,7 @@ setup
 	CREATE FUNCTION audit(e projection_daemon.event) RETURNS void LANGUAGE sql AS
 		$$ INSERT INTO audit (tenant_id, seq_id) VALUES (e.tenant_id, e.seq_id) $$;
 	ALTER TABLE audit ADD CONSTRAINT broken CHECK (seq_id <> 2);
-	SELECT FROM create_subscription('Audit', 'audit', paused => true);
+	SELECT FROM create_subscription('Audit', 'audit', on_error => 'dead_letter', paused => true);
 	SELECT count(append('s', 'noted', '0')) AS appended FROM generate_series(1, 3);
 }
 setup { CALL catch_up('Audit'); }

@@ -6,7 +6,7 @@ SET client_min_messages = warning;
 SELECT create_store('es', stream_identity => 'text');
 SELECT attach_store('es', append_mode => 'rich', gap_grace => '0s');
 CREATE FUNCTION define(on_archived text) RETURNS void LANGUAGE sql AS $$
-	SELECT create_document_projection('Count', members => '"N" int DEFAULT 0', paused => true, replace => true,
+	SELECT create_document_projection('Count', members => '"N" int DEFAULT 0', include_archived => false, paused => true, replace => true,
 		rules => jsonb_build_object('tick', 'N = N + 1', 'bad', 'N = N / 0', 'archived', on_archived))
 $$;
 SELECT define('N = N');

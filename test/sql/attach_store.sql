@@ -89,7 +89,7 @@ CREATE TABLE ar.mt_event_progression (LIKE es.mt_event_progression INCLUDING ALL
 CREATE SEQUENCE ar.mt_events_sequence;
 SELECT attach_store('ar', append_mode => 'quick');
 SELECT create_subscription('Early', 'note', store => 'ar', paused => true, include_archived => true);
-SELECT create_subscription('Live', 'note', store => 'ar', paused => true);
+SELECT create_subscription('Live', 'note', store => 'ar', include_archived => false, paused => true);
 SELECT create_subscription('Whole', 'note', store => 'ar', paused => true, include_archived => true);
 SELECT count(append(s, 'tick', '{}', store => 'ar')) FROM unnest('{a,b,a,b,a}'::text[]) s;
 CALL catch_up('Early', store => 'ar');

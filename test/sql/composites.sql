@@ -5,10 +5,10 @@
 CALL quick_store('es');
 CREATE TABLE prices (id text PRIMARY KEY, price integer);
 CREATE TABLE sales (id text PRIMARY KEY, paid integer CHECK (paid < 100));
-SELECT create_table_projection('Prices', 'prices', $${"priced": "price = (e.data->'Price')::int"}$$, paused => true);
+SELECT create_table_projection('Prices', 'prices', $${"priced": "price = (e.data->'Price')::int"}$$, on_error => 'dead_letter', paused => true);
 SELECT create_table_projection('Sales', 'sales', $${"sold": "paid = (SELECT price FROM prices WHERE id = 'tea')"}$$,
-	after => '{Prices}', paused => true);
-SELECT create_subscription('Audit', 'note', event_types => '{sold}', paused => true);
+	after => '{Prices}', on_error => 'dead_letter', paused => true);
+SELECT create_subscription('Audit', 'note', event_types => '{sold}', on_error => 'dead_letter', paused => true);
 CREATE PROCEDURE sell(sale text, price integer) LANGUAGE sql AS $$
 	SELECT append('tea', 'priced', jsonb_build_object('Price', price));
 	SELECT append(sale, 'sold', '{}');
@@ -45,7 +45,7 @@ SELECT drop_projection('Sales') :refused
 
 -- A member can be replaced, and its look-up is no longer worth a notice.
 SELECT create_table_projection('Sales', 'sales', $${"sold": "paid = (SELECT max(price) FROM prices)"}$$,
-	paused => true, replace => true);
+	on_error => 'dead_letter', paused => true, replace => true);
 
 -- What is done to one is done to all.
 SELECT * FROM rewind('Audit', 2, keep_rows => true);

@@ -6,7 +6,7 @@ CALL quick_store('es', 'conjoined');
 CALL tick(3, 'a');
 CALL tick(2, 'b', 't');
 INSERT INTO poison VALUES (1), (2), (4), (5);
-SELECT create_subscription('Audit', 'note', paused => true);
+SELECT create_subscription('Audit', 'note', on_error => 'dead_letter', paused => true);
 CALL catch_up();
 
 -- The view, and the document that Marten reads.
@@ -60,7 +60,7 @@ SELECT detach_store('es');
 CALL quick_store('bank');
 SELECT attach_store('bank', json_casing => 'snake', append_mode => 'quick');
 CREATE TABLE trails (id text PRIMARY KEY, trail text DEFAULT '' CONSTRAINT no_x CHECK (trail !~ 'x'));
-SELECT create_table_projection('Trails', 'trails', '{"*": "trail = trail || e.type"}', paused => true);
+SELECT create_table_projection('Trails', 'trails', '{"*": "trail = trail || e.type"}', on_error => 'dead_letter', paused => true);
 SELECT count(append(s, t, '{}'))
 FROM (VALUES ('early', 'x'), ('early', 'a'), ('last', 'a'), ('last', 'x'), ('last', 'xx')) v(s, t);
 CALL catch_up();

@@ -20,7 +20,7 @@ CREATE FUNCTION account(state jsonb, e event) RETURNS jsonb IMMUTABLE LANGUAGE s
 	SELECT jsonb_build_object('Total', coalesce((state->'Total')::int, 0) + (e.data->'Amount')::int)
 	WHERE e.type = 'paid'
 $$;
-SELECT create_document_projection('Account', 'account', dotnet_type => 'Bank.Account', paused => true);
+SELECT create_document_projection('Account', 'account', dotnet_type => 'Bank.Account', delete_on => '{closed}', paused => true);
 CALL catch_up('Account');
 SELECT columns_of('es.mt_doc_account');
 SELECT id, data, mt_version, mt_dotnet_type, mt_last_modified IS NOT NULL FROM es.mt_doc_account ORDER BY id;
@@ -53,7 +53,7 @@ SELECT pg_typeof(id), id, data FROM es.parities ORDER BY id;
 -- Duplicated fields of a table that Marten has made.
 CREATE TABLE es.mt_doc_indexed (LIKE es.mt_doc_account INCLUDING ALL, total integer NOT NULL);
 ALTER TABLE es.mt_doc_indexed ALTER mt_version TYPE integer;
-SELECT create_document_projection('Indexed', 'account', columns => $$total = (data->'Total')::int$$, paused => true);
+SELECT create_document_projection('Indexed', 'account', columns => $$total = (data->'Total')::int$$, delete_on => '{closed}', paused => true);
 CALL catch_up('Indexed');
 SELECT total, mt_version FROM es.mt_doc_indexed ORDER BY id;
 

@@ -32,8 +32,8 @@ CREATE VIEW rules AS SELECT jsonb_build_object(
 	'seen', $$Seen = greatest(Seen, (e.data->>'At')::timestamptz)$$,
 	'moved', $$Home."City" = e.data->>'City', Stops[2]."City" = e.data->>'City'$$,
 	'stopped', $$Stops = ROW('first', NULL)::stop || Stops, Notes = Notes || '[2]'$$) AS rules;
-SELECT create_document_projection('Trip', members => :'members', rules => rules, paused => true) FROM rules;
-SELECT create_document_projection('Single', members => :'members', rules => rules::text, paused => true, batch_size => 1) FROM rules;
+SELECT create_document_projection('Trip', members => :'members', rules => rules, on_error => 'dead_letter', paused => true) FROM rules;
+SELECT create_document_projection('Single', members => :'members', rules => rules::text, on_error => 'dead_letter', paused => true, batch_size => 1) FROM rules;
 SELECT shape, members FROM projections WHERE name = 'Trip';
 
 -- What no rule changes stays, at any depth, even if its type cannot hold it.
@@ -70,9 +70,10 @@ SELECT append('twins', 'moved', '{}');
 SELECT "row" FROM preview('Twins', 'twins');
 
 -- The list can be replaced.  A name that differs from the stored one only by case is reported.
-SELECT create_document_projection('Trip', members => '"Paid" boolean DEFAULT false, Nights int', rules => '{"paid": "nights = 1"}') :refused
 SELECT create_document_projection('Trip', members => '"Paid" boolean DEFAULT false, Nights int', rules => '{"paid": "nights = 1"}',
-	replace => true);
+	on_error => 'dead_letter') :refused
+SELECT create_document_projection('Trip', members => '"Paid" boolean DEFAULT false, Nights int', rules => '{"paid": "nights = 1"}',
+	on_error => 'dead_letter', replace => true);
 SELECT append('odd', 'paid', '{}');
 CALL catch_up('Trip');
 SELECT data->'Paid' FROM es.mt_doc_trip WHERE id = 'odd';

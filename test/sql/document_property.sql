@@ -65,9 +65,9 @@ CREATE VIEW folds AS
 	FROM unnest('{shape,step,slow_step}'::text[]) form, keys, batch_sizes;
 SELECT count(CASE form
 	WHEN 'shape' THEN create_document_projection(name, shape => 'shape', rules => rules(), key => key,
-												 batch_size => batch_size, paused => true)
-	ELSE create_document_projection(name, form, key => key, event_types => '{a,b,c,d}',
-									batch_size => batch_size, paused => true) END)
+												 batch_size => batch_size, on_error => 'dead_letter', paused => true)
+	ELSE create_document_projection(name, form, key => key, event_types => '{a,b,c,d}', delete_on => '{*}',
+									batch_size => batch_size, on_error => 'dead_letter', paused => true) END)
 FROM folds;
 
 -- Two rounds, so that the largest batch meets stored documents too.

@@ -8,7 +8,7 @@ CREATE TYPE address AS ("City" text, "Zip" integer);
 CREATE TYPE account AS (
 	"Owner" text, "Balance" amount, "Tags" text[], "Address" address, "Extra" jsonb, "Open" boolean,
 	"Since" timestamptz, "Version" integer);
-SELECT create_document_projection('Account', shape => 'account', paused => true, rules => jsonb_build_object(
+SELECT create_document_projection('Account', shape => 'account', on_error => 'dead_letter', paused => true, rules => jsonb_build_object(
 	'opened', $$"Owner" = e.data->>'Owner', "Open" = true, "Since" = '2024-01-01 12:00+00',
 				"Address"."City" = 'Oslo', "Extra" = e.data$$,
 	'paid', $$"Balance" = "Balance" + (e.data->'Amount')::numeric, "Tags" = "Tags" || e.type$$,

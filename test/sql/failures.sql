@@ -11,8 +11,8 @@ CREATE VIEW status AS
 -- A fault of the event: one dead letter, none of its writes, and every other event once.
 INSERT INTO poison VALUES (250);
 CREATE FUNCTION note_all(events event[]) RETURNS void LANGUAGE sql AS 'SELECT note(e) FROM unnest(events) e';
-SELECT create_subscription('Single', 'note', batch_size => 500, paused => true);
-SELECT create_subscription('Array', 'note_all', batch_size => 500, paused => true);
+SELECT create_subscription('Single', 'note', batch_size => 500, on_error => 'dead_letter', paused => true);
+SELECT create_subscription('Array', 'note_all', batch_size => 500, on_error => 'dead_letter', paused => true);
 CALL catch_up();
 SELECT shard, count(*), count(DISTINCT seq_id), count(*) FILTER (WHERE seq_id = 250) FROM seen GROUP BY 1 ORDER BY 1;
 TABLE letters;

@@ -16,7 +16,7 @@ SELECT id, data->'n' FROM es.mt_doc_repeated ORDER BY 1;
 
 -- An event that fails on one document changes none, in the table and in a preview.
 CREATE TYPE named_tag AS ("Id" text, n integer);
-SELECT create_document_projection('Whole', shape => 'named_tag', key => :'tags', paused => true,
+SELECT create_document_projection('Whole', shape => 'named_tag', key => :'tags', on_error => 'dead_letter', paused => true,
 	rules => $${"tagged": "n = coalesce(n, 0) + 1 / (Id <> 'bad')::int"}$$);
 CALL catch_up('Whole');
 SELECT id, data->'n' FROM es.mt_doc_whole ORDER BY 1;

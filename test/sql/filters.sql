@@ -18,13 +18,13 @@ BEGIN;
 SELECT append('a', 'paid', '{}');
 ROLLBACK;
 
+SELECT create_subscription('Live', 'note', include_archived => false, paused => true);
 SELECT create_subscription('Default', 'note', paused => true);
-SELECT create_subscription('Archived', 'note', paused => true, include_archived => true);
-SELECT create_subscription('Types', 'note', paused => true, event_types => '{opened,closed,opened}');
+SELECT create_subscription('Types', 'note', include_archived => false, paused => true, event_types => '{opened,closed,opened}');
 SELECT create_subscription('Accounts', 'note', paused => true, stream_type => 'account');
 SELECT create_subscription('Orders', 'note', paused => true, stream_type => 'order');
 SELECT create_subscription('PaidOrders', 'note', paused => true, stream_type => 'order', event_types => '{paid}',
-						   include_archived => true, batch_size => 1);
+						   batch_size => 1);
 CALL catch_up();
 TABLE delivered;
 
@@ -34,7 +34,7 @@ SELECT DISTINCT last_seq_id, lag FROM shards;
 -- Rules are a filter of their own, and the options narrow it.
 CREATE TABLE counts (id text PRIMARY KEY, n integer DEFAULT 0);
 CREATE TABLE account_counts (LIKE counts INCLUDING ALL);
-SELECT create_table_projection('Counts', 'counts', '{"paid": "n = n + 1"}', paused => true);
+SELECT create_table_projection('Counts', 'counts', '{"paid": "n = n + 1"}', include_archived => false, paused => true);
 SELECT create_table_projection('AccountCounts', 'account_counts', '{"*": "n = n + 1"}', paused => true,
 							   event_types => '{paid,closed}', stream_type => 'account');
 CALL catch_up();

@@ -103,7 +103,7 @@ BEGIN
 	FOR fold IN TABLE folds LOOP
 		EXECUTE format('CREATE TABLE %I (LIKE template INCLUDING ALL)', fold.name);
 		PERFORM create_table_projection(fold.name, fold.name, rules_json(fold.seed), batch_size => fold.batch_size,
-										paused => true);
+										on_error => 'dead_letter', paused => true);
 	END LOOP;
 END $$;
 

@@ -28,7 +28,7 @@ SELECT * FROM watched ORDER BY id;
 
 -- A further unique index refuses event 2, although the rows at the end of the batch would pass.
 CREATE TABLE uniques (id text PRIMARY KEY, name text UNIQUE);
-SELECT create_table_projection('Uniques', 'uniques', :'rules', paused => true);
+SELECT create_table_projection('Uniques', 'uniques', :'rules', on_error => 'dead_letter', paused => true);
 CALL catch_up('Uniques');
 SELECT * FROM uniques ORDER BY id;
 
@@ -36,7 +36,7 @@ SELECT * FROM uniques ORDER BY id;
 CREATE TABLE known (name text PRIMARY KEY);
 INSERT INTO known VALUES ('x'), ('z');
 CREATE TABLE referring (id text PRIMARY KEY, name text REFERENCES known DEFERRABLE INITIALLY DEFERRED);
-SELECT create_table_projection('Referring', 'referring', :'rules', paused => true);
+SELECT create_table_projection('Referring', 'referring', :'rules', on_error => 'dead_letter', paused => true);
 CALL catch_up('Referring');
 SELECT * FROM referring ORDER BY id;
 

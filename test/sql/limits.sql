@@ -42,7 +42,7 @@ TABLE t;
 -- Documents for one event.  One more is a fault of that event.
 CREATE FUNCTION empty(jsonb, event) RETURNS jsonb LANGUAGE sql RETURN '{}'::jsonb;
 SELECT create_document_projection('Fan', 'empty', key => 'ARRAY(SELECT generate_series(1, e.data::int))',
-								  event_types => '{fan}', paused => true);
+								  event_types => '{fan}', on_error => 'dead_letter', paused => true);
 SELECT append('f', 'fan', '10001', 'a'), append('f', 'fan', '10000', 'a');
 CALL catch_up('Fan');
 SELECT count(*) FROM es.mt_doc_fan;

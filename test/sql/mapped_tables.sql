@@ -81,7 +81,7 @@ SELECT create_table_projection('Totals', 'totals',
 	$${"paid": "total = total + (e.data->'n')::int, at = e.timestamp"}$$, paused => true);
 CREATE TYPE total AS ("Total" integer);
 SELECT create_document_projection('Total', shape => 'total',
-	rules => $${"paid": "Total = coalesce(Total, 0) + (e.data->'n')::int"}$$, paused => true);
+	rules => $${"paid": "Total = coalesce(Total, 0) + (e.data->'n')::int"}$$, on_error => 'dead_letter', paused => true);
 CALL catch_up();
 TABLE totals ORDER BY id;
 SELECT data, mt_version FROM test.mt_doc_total ORDER BY id;
@@ -186,7 +186,7 @@ CREATE TABLE box (id serial PRIMARY KEY, stream text, payload text);
 CREATE TABLE box_counts (id text PRIMARY KEY, n integer DEFAULT 0);
 SELECT attach_table('box', 'seq_id = id, stream_id = stream, data = payload::jsonb');
 INSERT INTO box (stream, payload) VALUES ('a', '1'), ('a', 'oops'), ('a', '2');
-SELECT create_table_projection('Boxes', 'box_counts', '{"*": "n = n + e.data::int"}', paused => true, store => 'box');
+SELECT create_table_projection('Boxes', 'box_counts', '{"*": "n = n + e.data::int"}', on_error => 'dead_letter', paused => true, store => 'box');
 CALL catch_up('Boxes');
 UPDATE box_counts SET n = 0;
 SET client_min_messages = warning;

@@ -31,7 +31,7 @@ TABLE held;
 -- Neither .NET nor another on_error would know of the waiting events.
 SELECT drop_projection('Notes', keep_progress => true) :refused
 SELECT detach_store('es') :refused
-SELECT create_subscription('Notes', 'note', paused => true, replace => true) :refused
+SELECT create_subscription('Notes', 'note', on_error => 'dead_letter', paused => true, replace => true) :refused
 
 -- A broken set-up is no event's fault, and leaves all of them parked.
 UPDATE poison SET code = '42P01';

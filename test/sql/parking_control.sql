@@ -23,7 +23,7 @@ CALL start_over();
 
 -- Parked events that have been archived are not read again, which a rewind says.
 INSERT INTO poison VALUES (1);
-SELECT create_projection('Notes', 'note', '{trails}', on_error => 'park', paused => true);
+SELECT create_projection('Notes', 'note', '{trails}', on_error => 'park', include_archived => false, paused => true);
 CALL add('a', 'a', 'a', 'b');
 CALL catch_up();
 BEGIN;
@@ -43,7 +43,7 @@ TABLE delivered;
 CALL start_over();
 
 -- A rebuild in place parks again what still fails, instead of pausing.
-SELECT create_table_projection('Trails', 'trails', :'trail', on_error => 'park', paused => true);
+SELECT create_table_projection('Trails', 'trails', :'trail', on_error => 'park', include_archived => false, paused => true);
 CALL put('a:', 'a:!', 'a:', 'b:!', 'b:', 'c:!', 'c:');
 CALL catch_up();
 CALL mend(4);
@@ -115,7 +115,7 @@ TABLE trails_so_far;
 CALL start_over();
 
 -- A composite parks if a member does.  It holds the stream, and the rows of every stage.
-SELECT create_table_projection('ByStream', 'trails', '{"put": "trail = concat_ws('' '', trail, e.seq_id)"}', paused => true);
+SELECT create_table_projection('ByStream', 'trails', '{"put": "trail = concat_ws('' '', trail, e.seq_id)"}', on_error => 'dead_letter', paused => true);
 SELECT create_document_projection('Trails', shape => 'trail', rules => :'trail'::jsonb, key => :'keys', on_error => 'park', paused => true);
 SELECT create_composite('Both', '{ByStream,Trails}');
 CALL put('s:x', 's:x!', 't:x', 't:y', 'u:z', 's:w');
@@ -123,7 +123,7 @@ CALL catch_up();
 TABLE held;
 TABLE trails UNION ALL SELECT * FROM documents() ORDER BY 1;
 SELECT drop_composite('Both') :refused
-SELECT create_document_projection('Trails', shape => 'trail', rules => :'trail'::jsonb, key => :'keys', paused => true, replace => true) :refused
+SELECT create_document_projection('Trails', shape => 'trail', rules => :'trail'::jsonb, key => :'keys', on_error => 'dead_letter', paused => true, replace => true) :refused
 CALL mend(2);
 SELECT outcome FROM retry_dead_letters('Both');
 TABLE trails UNION ALL SELECT * FROM documents() ORDER BY 1;

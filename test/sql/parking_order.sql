@@ -5,7 +5,7 @@
 CALL quick_store('es');
 
 -- In a composite too, a key that could not be computed may have gone on meanwhile.
-SELECT create_table_projection('ByStream', 'trails', '{"put": "trail = ''seen''"}', paused => true);
+SELECT create_table_projection('ByStream', 'trails', '{"put": "trail = ''seen''"}', on_error => 'dead_letter', paused => true);
 SELECT create_document_projection('Trails', shape => 'trail', rules => :'trail'::jsonb, key => :'keys', on_error => 'park', paused => true);
 SELECT create_composite('Both', '{ByStream,Trails}');
 CALL put('s:?', 't:q');
@@ -21,13 +21,13 @@ SELECT create_document_projection('Trails', shape => 'trail', rules => :'trail':
 	on_error => 'park', paused => true, replace => true) :refused
 CALL start_over();
 SELECT create_table_projection('ByStream', 'trails', :'trail', on_error => 'park', paused => true);
-SELECT create_document_projection('Trails', shape => 'trail', rules => :'trail'::jsonb, key => :'lookup', paused => true);
+SELECT create_document_projection('Trails', shape => 'trail', rules => :'trail'::jsonb, key => :'lookup', on_error => 'dead_letter', paused => true);
 SELECT create_composite('Both', '{ByStream,Trails}') :refused
 RESET client_min_messages;
 CALL start_over();
 
 -- Events that the shard never took have overtaken nothing: archived ones, or those of a type that the mend adds.
-SELECT create_table_projection('Trails', 'trails', :'trail', on_error => 'park', paused => true);
+SELECT create_table_projection('Trails', 'trails', :'trail', on_error => 'park', include_archived => false, paused => true);
 CALL put('a:', 'a:!', 'a:');
 CALL add('a');
 CALL catch_up();
@@ -35,7 +35,7 @@ CALL put('a:');
 UPDATE es.mt_events SET is_archived = true;
 CALL catch_up();
 CALL mend(2);
-SELECT create_table_projection('Trails', 'trails', :'trail'::jsonb || '{"tick": "trail = NULL"}', on_error => 'park', paused => true, replace => true);
+SELECT create_table_projection('Trails', 'trails', :'trail'::jsonb || '{"tick": "trail = NULL"}', on_error => 'park', include_archived => false, paused => true, replace => true);
 SELECT outcome FROM retry_dead_letters('Trails');
 TABLE trails;
 CALL start_over();
@@ -67,7 +67,7 @@ CALL start_over();
 -- An event has changed the row of its first rule, even if a later rule's key cannot be computed.
 SELECT create_table_projection('Trails', 'trails', $${"put": [
 	{"where": "trail IS DISTINCT FROM 'closed'", "set": "trail = 1 / (e.data->'By')::int", "key": "e.data->'Keys'->>0"},
-	{"set": "trail = 'other'", "key": "e.data->'Keys'->>1"}]}$$, paused => true);
+	{"set": "trail = 'other'", "key": "e.data->'Keys'->>1"}]}$$, on_error => 'dead_letter', paused => true);
 CALL put('s:x!', 's:x');
 CALL catch_up();
 CALL mend(1);

@@ -9,7 +9,7 @@ SELECT create_table_projection('Balances', 'balances', $${
 	"paid": "balance = balance + (e.data->'Amount')::numeric",
 	"tipped": {"set": "balance = balance + (e.data->>'Amount')::numeric", "insert": false},
 	"closed": "DELETE"
-}$$, paused => true);
+}$$, on_error => 'dead_letter', paused => true);
 SELECT count(append('s', t, d::jsonb, 'a')) FROM (VALUES
 	('tipped', '{"Amount": 1}'),	-- no row yet
 	('opened', '{"owner": "x"}'),	-- another casing is a missing key: NULL

@@ -8,7 +8,7 @@ CALL tick(3, 'a');
 CALL tick(2, 'b');
 CREATE TABLE extra (tenant_id text);
 INSERT INTO poison VALUES (2);
-SELECT create_projection('Audit', 'note', '{seen,extra}', paused => true);
+SELECT create_projection('Audit', 'note', '{seen,extra}', on_error => 'dead_letter', paused => true);
 CALL catch_up();
 TRUNCATE poison;
 INSERT INTO extra VALUES ('a'), ('b');
@@ -79,8 +79,8 @@ CALL catch_up('Counts');
 SELECT * FROM counts ORDER BY 1, 2;
 SELECT rebuild('Counts', stream => 's') :refused
 
--- A rebuild starts from the beginning whatever the start was, and leaves archived streams out.
-SELECT create_table_projection('Late', 'totals', '{"tick": "n = n + 1"}', start_from => 'present', paused => true);
+-- A rebuild starts from the beginning whatever the start was, and can leave archived streams out.
+SELECT create_table_projection('Late', 'totals', '{"tick": "n = n + 1"}', start_from => 'present', include_archived => false, paused => true);
 UPDATE joined.mt_streams SET is_archived = true WHERE id = 't';
 UPDATE joined.mt_events SET is_archived = true WHERE stream_id = 't';
 SELECT rebuild('Late');
@@ -93,7 +93,7 @@ SELECT rebuild('Counts', tenant => 'nobody');
 -- Owned tables that refer to each other are cleared together.
 CREATE TABLE parent (id integer PRIMARY KEY);
 CREATE TABLE child (parent integer REFERENCES parent);
-SELECT create_projection('Family', 'note', '{parent,child}', paused => true);
+SELECT create_projection('Family', 'note', '{parent,child}', include_archived => false, paused => true);
 INSERT INTO parent VALUES (1);
 INSERT INTO child VALUES (1);
 SELECT rebuild('Family');

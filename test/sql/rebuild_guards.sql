@@ -4,7 +4,7 @@
 CALL quick_store('es');
 CREATE TABLE counts (id text PRIMARY KEY, n integer DEFAULT 0);
 CREATE TABLE totals (id text PRIMARY KEY, n integer DEFAULT 0);
-SELECT create_table_projection('Counts', 'counts', '{"tick": "n = n + 1"}', paused => true);
+SELECT create_table_projection('Counts', 'counts', '{"tick": "n = n + 1"}', include_archived => false, paused => true);
 SELECT create_table_projection('Totals', 'totals', '{"tick": "n = n + 1"}', key => $$'all'$$, paused => true);
 CALL tick(3, stream => 'a');
 CALL tick(3, stream => 'b');

@@ -8,7 +8,7 @@ CREATE TABLE accounts (
 CREATE TABLE remarks (tenant_id text, id text, FOREIGN KEY (tenant_id, id) REFERENCES accounts ON DELETE CASCADE);
 CREATE FUNCTION define(amount text) RETURNS void LANGUAGE sql AS $$
 	SELECT create_table_projection('Accounts', 'accounts', jsonb_build_object('paid', 'balance = balance + ' || amount),
-		paused => true, replace => true)
+		on_error => 'dead_letter', paused => true, replace => true)
 $$;
 CREATE VIEW scratch AS SELECT (SELECT count(*) FROM rebuild_slice) + (SELECT count(*) FROM rebuild_part);
 SELECT define($$(e.data->>'Amount')::numeric$$);

@@ -83,9 +83,9 @@ SELECT * FROM progression('es');
 
 -- Dead letters go with the position, since a new start delivers their events again.
 INSERT INTO poison VALUES (2);
-SELECT create_subscription('Mended', 'note', paused => true);
+SELECT create_subscription('Mended', 'note', on_error => 'dead_letter', paused => true);
 CALL catch_up('Mended');
-SELECT drop_projection('Mended', keep_progress => true), create_subscription('Mended', 'note', paused => true);
+SELECT drop_projection('Mended', keep_progress => true), create_subscription('Mended', 'note', on_error => 'dead_letter', paused => true);
 SELECT count(*) FROM letters;
 SELECT drop_projection('Mended', keep_progress => false);
 SELECT count(*) FROM letters;

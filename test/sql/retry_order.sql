@@ -5,7 +5,7 @@
 CALL quick_store('es', 'partitioned');
 SELECT create_tenant('a');
 CREATE TABLE sums (k text PRIMARY KEY, n integer DEFAULT 0, CONSTRAINT small CHECK (n < 10));
-SELECT create_table_projection('Sums', 'sums', $${"add": "n = n + (e.data->>'N')::int"}$$, key => $$e.data->>'K'$$, paused => true);
+SELECT create_table_projection('Sums', 'sums', $${"add": "n = n + (e.data->>'N')::int"}$$, key => $$e.data->>'K'$$, on_error => 'dead_letter', paused => true);
 SELECT count(append('s' || i, 'add', jsonb_build_object('K', k, 'N', n), 'a')) FROM (VALUES
 	(1, 'overtaken', '20'), (2, NULL, '1'), (3, 'overtaken', '1'),
 	(4, 'held', 'x'), (5, 'held', '20'), (6, 'free', '20')) v(i, k, n);

@@ -9,8 +9,8 @@ CALL tick(5, 'b');
 -- The first events at or after 2 January are a's second and b's fourth.
 UPDATE es.mt_events SET "timestamp" = '2024-01-02'::timestamptz + (seq_id - CASE tenant_id WHEN 'a' THEN 2 ELSE 4 END) * interval '1 day';
 INSERT INTO poison VALUES (1), (3), (4);
-SELECT create_subscription('Audit', 'note', paused => true);
-SELECT create_subscription('Other', 'note', paused => true);
+SELECT create_subscription('Audit', 'note', on_error => 'dead_letter', paused => true);
+SELECT create_subscription('Other', 'note', on_error => 'dead_letter', paused => true);
 CALL catch_up();
 TRUNCATE seen, poison;
 CREATE VIEW state AS
@@ -77,7 +77,7 @@ CALL tick(2, 'a');
 CALL tick(2, 'b');
 UPDATE joined.mt_events SET "timestamp" = '2024-01-01'::timestamptz + ('{0,5,1,6}'::int[])[seq_id] * interval '1 day';
 INSERT INTO poison VALUES (2), (3);
-SELECT create_subscription('Audit', 'note', paused => true);
+SELECT create_subscription('Audit', 'note', on_error => 'dead_letter', paused => true);
 CALL catch_up();
 TRUNCATE seen, poison;
 SELECT * FROM rewind('Audit', tenant => 'a') :refused

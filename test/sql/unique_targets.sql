@@ -9,7 +9,7 @@ SELECT create_table_projection('Users', 'users', $${
 	"named": "name = e.data->>0",
 	"switched": "active = NOT active",
 	"tick": "visits = visits + 1",
-	"left": "DELETE"}$$, paused => true);
+	"left": "DELETE"}$$, on_error => 'dead_letter', paused => true);
 
 -- Events 3 and 7 conflict for a moment only.  Event 10 takes a name that has just been freed.
 SELECT count(append(stream, type, jsonb_build_array(name))) FROM (VALUES

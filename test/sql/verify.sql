@@ -6,7 +6,7 @@ CREATE TABLE accounts (
 	tenant_id text, id text, balance numeric DEFAULT 0, moves integer DEFAULT 0,
 	remark text, number serial, opened timestamptz DEFAULT clock_timestamp(), PRIMARY KEY (tenant_id, id));
 SELECT create_table_projection('Accounts', 'accounts', $${
-	"paid": "balance = balance + (e.data->>'Amount')::numeric, moves = moves + 1", "closed": "delete"}$$, paused => true);
+	"paid": "balance = balance + (e.data->>'Amount')::numeric, moves = moves + 1", "closed": "delete"}$$, include_archived => false, paused => true);
 SELECT count(append(stream, 'paid', '{"Amount": 1.0}', tenant))
 FROM unnest('{a,b}'::text[]) tenant, unnest('{w,x,y,z,x}'::text[]) stream;
 SELECT append('z', 'closed', '{}', 'a'), append('x', 'paid', '{"Amount": "many"}', 'a');

@@ -150,7 +150,7 @@ scenario 'a backlog is applied in bounded transactions, past a bad event' => sub
 	set_trap('audit', 55);
 	sql(q{
 		ALTER TABLE audit ADD xact xid8 DEFAULT pg_current_xact_id();
-		SELECT create_subscription('Audit', 'audit', batch_size => 10)});
+		SELECT create_subscription('Audit', 'audit', batch_size => 10, on_error => 'dead_letter')});
 	settle();
 	is_sql('SELECT max(events) <= 10, sum(events) FROM (SELECT count(*) AS events FROM audit GROUP BY xact) batches',
 		't|99', 'no transaction exceeds batch_size');

@@ -86,6 +86,7 @@ scenario 'a late event needs no later append, and survives a restart' => sub {
 
 scenario 'a late event is folded once, and can be a dead letter' => sub {
 	running_store();
+	sql(q{SELECT create_subscription('Audit', 'audit', on_error => 'dead_letter', replace => true)});
 	sql(q{
 		CREATE TABLE totals (id text PRIMARY KEY, total int NOT NULL DEFAULT 0);
 		SELECT create_table_projection('Totals', 'totals', '{"noted": "total = total + 1"}')});

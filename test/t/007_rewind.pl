@@ -14,7 +14,7 @@ sub tenants_with_letters
 	new_store(tenants => [qw(a b)]);
 	for my $name (qw(Audit Other))
 	{
-		subscribe($name);
+		subscribe($name, q{on_error => 'dead_letter'});
 		set_trap(lc $name, $_) for 2, 4;
 	}
 	sql(append_sql(5, 'a') . append_sql(5, 'b'));

@@ -106,7 +106,7 @@ for my $store ([ partitioned => tenants => [qw(a b)] ], [ conjoined => tenancy =
 
 	scenario "one tenant of a $tenancy store is rebuilt, across a restart" => sub {
 		new_store(%options);
-		owning_projection('batch_size => 4');
+		owning_projection('batch_size => 4', q{on_error => 'dead_letter'});
 		set_trap('audit', 2, undef, 'a');
 		set_trap('audit', 7, undef, 'b');
 		sql(append_sql(5, 'a') . append_sql(5, 'b')) for 1 .. 4;
@@ -157,13 +157,13 @@ scenario 'rebuilds of two tenants of a conjoined store overlap' => sub {
 
 scenario 'a rebuild that fails shows as failed' => sub {
 	new_store();
-	owning_projection();
+	owning_projection(q{on_error => 'dead_letter'});
 	append_events(60);
 	settle();
 	set_trap('audit', 50);
 	sql(q{SELECT rebuild('Audit')});
 	becomes(shard('Audit:All', 'mode, agent_status, last_seq_id, failed_seq_id, dead_letters'),
-		'rebuilding|Paused|49|50|0', 'it pauses on the event, whatever on_error says');
+		'rebuilding|Paused|49|50|0', 'it pauses on the event, and makes no dead letter');
 	clear_traps();
 	exact('audit', 'and finishes once the handler is mended');
 	becomes(shard('Audit:All', 'mode, agent_status'), 'continuous|Running', 'live');
@@ -216,8 +216,8 @@ for my $partitioning (0, 1)
 		sql("BEGIN; $split_by_archived; COMMIT") if $partitioning;
 		recorder($_) for qw(live everything);
 		sql(q{
-			SELECT create_projection('Live', 'live', '{live}');
-			SELECT create_projection('Everything', 'everything', '{everything}', include_archived => true);}
+			SELECT create_projection('Live', 'live', '{live}', include_archived => false);
+			SELECT create_projection('Everything', 'everything', '{everything}');}
 			  . append_sql(1, undef, 'old'));
 		settle();
 		sql(q{SELECT pause('Live'), pause('Everything'); BEGIN;} . append_sql(3, undef, 'old') . q{

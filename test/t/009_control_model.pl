@@ -205,7 +205,7 @@ scenario "a random history with seed $seed" => sub {
 			INSERT INTO audit VALUES (e.tenant_id, e.seq_id);
 			PERFORM 1 / ((e.data->'Amount')::int - $POISON), pg_sleep(0.001);
 		END \$\$;
-		SELECT create_subscription('Audit', 'audit', batch_size => 5);
+		SELECT create_subscription('Audit', 'audit', batch_size => 5, on_error => 'dead_letter');
 		CREATE TABLE totals (tenant_id text, id text, total int NOT NULL DEFAULT 0, PRIMARY KEY (tenant_id, id));
 		SELECT create_table_projection('Totals', 'totals', \$\${"noted": "total = total + (e.data->'Amount')::int"}\$\$,
 			batch_size => 3)});

@@ -100,7 +100,7 @@ scenario 'a rival that arrives during a slow batch' => sub {
 
 scenario "Marten's own rewind deletes the row of a stopped shard" => sub {
 	new_store();
-	subscribe('Audit');
+	subscribe('Audit', q{on_error => 'dead_letter'});
 	set_trap('audit', 3);
 	sql(append_sql(1) . 'BEGIN;' . append_sql(1) . 'ROLLBACK;' . append_sql(2));
 	settle();

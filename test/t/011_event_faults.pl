@@ -19,7 +19,7 @@ for my $case (
 		sql(q{
 			CREATE TABLE parent (id int PRIMARY KEY);
 			CREATE TABLE child (id int REFERENCES parent DEFERRABLE INITIALLY DEFERRED)});
-		subscribe('Audit', 'batch_size => 500');
+		subscribe('Audit', 'batch_size => 500', q{on_error => 'dead_letter'});
 		set_trap('audit', 250, $action);
 		append_events(500);
 		settle();
@@ -36,7 +36,7 @@ scenario 'the bad events in the array of a handler are singled out' => sub {
 	sql(q{
 		CREATE FUNCTION audit_all(batch event[]) RETURNS void LANGUAGE plpgsql AS
 			$$ BEGIN PERFORM audit(e) FROM unnest(batch) e; END $$;
-		SELECT create_subscription('Audit', 'audit_all');} . append_sql(100));
+		SELECT create_subscription('Audit', 'audit_all', on_error => 'dead_letter');} . append_sql(100));
 	settle();
 	is_sql(letters('Audit'), '1 40 41 100', 'first, last and adjacent ones');
 	is_sql(delivered('audit'), join(q{ }, 2 .. 39, 42 .. 99), 'the others are applied once, in order');
@@ -48,7 +48,7 @@ scenario 'many bad events cost work in proportion' => sub {
 		CREATE SEQUENCE handled;
 		CREATE FUNCTION reject(batch event[]) RETURNS void LANGUAGE plpgsql AS
 			$$ BEGIN PERFORM nextval('handled') FROM unnest(batch); RAISE 'rejected'; END $$;
-		SELECT create_subscription('Reject', 'reject', batch_size => 1000);} . append_sql(1000));
+		SELECT create_subscription('Reject', 'reject', batch_size => 1000, on_error => 'dead_letter');} . append_sql(1000));
 	settle();
 	is_sql('SELECT count(*), count(DISTINCT seq_id) FROM dead_letters', '1000|1000', 'each has one letter');
 	cmp_ok(sql('SELECT last_value FROM handled'), '<', 15_000, 'and was handed over a few times');
@@ -97,7 +97,7 @@ scenario 'under pause the shard stops just before the event, until it is skipped
 
 scenario 'a dead letter commits with the position' => sub {
 	new_store();
-	subscribe('Audit');
+	subscribe('Audit', q{on_error => 'dead_letter'});
 	set_trap('audit', 2);
 	my $gate = close_gate('audit', 3);
 	append_events(4);
@@ -111,7 +111,7 @@ scenario 'a dead letter commits with the position' => sub {
 
 scenario "dead letters follow the store's JSON casing" => sub {
 	new_store();
-	subscribe('Audit');
+	subscribe('Audit', q{on_error => 'dead_letter'});
 	for my $case ([ 1, pascal => 'EventSequence' ], [ 2, camel => 'eventSequence' ], [ 3, snake => 'event_sequence' ])
 	{
 		my ($seq_id, $casing, $key) = @{$case};

@@ -13,7 +13,7 @@ my $retry = q{SELECT outcome FROM retry_dead_letters('Audit')};
 sub letter_at_seven
 {
 	new_store();
-	subscribe('Audit');
+	subscribe('Audit', q{on_error => 'dead_letter'});
 	set_trap('audit', 7);
 	append_events(100);
 	settle();
@@ -72,7 +72,7 @@ scenario 'a retry waits for a rewind' => sub {
 
 scenario 'letters are retried in order while the shard runs on' => sub {
 	new_store();
-	subscribe('Audit');
+	subscribe('Audit', q{on_error => 'dead_letter'});
 	set_trap('audit', $_) for 2, 9, 10, 11;
 	append_events(11);
 	settle();

@@ -79,7 +79,7 @@ for my $store ([ partitioned => tenants => [qw(a b)] ], [ conjoined => tenancy =
 scenario 'a new version is built while the old one serves' => sub {
 	new_store();
 	recorder($_) for qw(first second);
-	sql(q{SELECT create_projection('Audit', 'first', '{first}');} . append_sql(10));
+	sql(q{SELECT create_projection('Audit', 'first', '{first}', on_error => 'dead_letter');} . append_sql(10));
 	settle();
 	set_trap('second', 4);
 	sql(q{SELECT create_projection('Audit', 'second', '{second}', version => 2, on_error => 'pause');} . append_sql(2));

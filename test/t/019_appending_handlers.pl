@@ -20,7 +20,7 @@ sub echo
 			PERFORM append('echo-' || e.tenant_id, 'echoed', jsonb_build_object('Of', e.seq_id), tenant => $tenant);
 			PERFORM echoes(e);
 		END \$\$;
-		SELECT create_subscription('Echo', 'echo', event_types => '{noted}', batch_size => 4)});
+		SELECT create_subscription('Echo', 'echo', event_types => '{noted}', batch_size => 4, on_error => 'dead_letter')});
 	return;
 }
 

@@ -153,7 +153,7 @@ scenario "the extension's own tables are truncated" => sub {
 
 scenario "a removed tenant's dead letters" => sub {
 	new_store(tenants => [qw(a b)]);
-	subscribe('Audit');
+	subscribe('Audit', q{on_error => 'dead_letter'});
 	set_trap('audit', 1);
 	append_events(2, $_) for qw(a b);
 	settle();

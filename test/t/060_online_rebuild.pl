@@ -64,9 +64,9 @@ sub is_right
 
 sub start
 {
-	my ($step) = @_;
+	my (@definition) = @_;
 
-	return sql('BEGIN;' . define($step) . q{SELECT rebuild('Sums', online => true); COMMIT});
+	return sql('BEGIN;' . define(@definition) . q{SELECT rebuild('Sums', online => true); COMMIT});
 }
 
 sub finish
@@ -77,10 +77,10 @@ sub finish
 # Leaves a rebuild whose slices have all been compared, and that waits to write a row.
 sub hold_merge
 {
-	my ($step) = @_;
+	my (@definition) = @_;
 	my $keeper = begin_transaction(q{SELECT FROM sums WHERE id = 's0' FOR UPDATE});
 
-	start($step);
+	start(@definition);
 	await('coalesce(min(state) = 2, false) FROM rebuild_slice');
 	return $keeper;
 }
@@ -172,7 +172,7 @@ scenario 'what happens between the comparison and the merge' => sub {
 	finish();
 	is_right(5, 'a replace makes it start again');
 
-	$keeper = hold_merge(6);
+	$keeper = hold_merge(6, 'include_archived => false');
 	sql(q{SELECT append('s4', 'noted', '{}')});
 	settle();
 	sql(q{UPDATE es.mt_events SET is_archived = true WHERE stream_id = 's4'});

@@ -46,8 +46,8 @@ scenario 'a row that the map fails on is a dead letter of each projection that n
 		SELECT attach_table('log', $$seq_id = id, type = head::jsonb->>'type', data = body$$);
 		CREATE TABLE sums (id int PRIMARY KEY, total int DEFAULT 0);
 		CREATE TABLE counts (LIKE sums INCLUDING ALL);
-		SELECT create_table_projection('sums', 'sums', $${"a": "total = total + e.data::int"}$$, key => '1');
-		SELECT create_table_projection('counts', 'counts', '{"a": "total = total + 1"}', key => '1');
+		SELECT create_table_projection('sums', 'sums', $${"a": "total = total + e.data::int"}$$, key => '1', on_error => 'dead_letter');
+		SELECT create_table_projection('counts', 'counts', '{"a": "total = total + 1"}', key => '1', on_error => 'dead_letter');
 		INSERT INTO log (head, body) VALUES ('{"type": "a"}', '1')});
 	settle();
 	sql(q{INSERT INTO log (head, body) VALUES ('torn', '2')});
@@ -83,7 +83,7 @@ scenario 'concurrent writers with rollbacks, a crash, and a dump' => sub {
 	is_in_order($node, $count, 'each event once, in order');
 
 	sql(q{CREATE FUNCTION fail(e event) RETURNS void LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END';
-		SELECT create_subscription('fail', 'fail', start_from => 'present'); CALL put(1); CREATE DATABASE restored});
+		SELECT create_subscription('fail', 'fail', start_from => 'present', on_error => 'dead_letter'); CALL put(1); CREATE DATABASE restored});
 	settle();
 	run([ 'pg_dump', $node->connstr('postgres') ], '|', [ qw(psql -Xq -v ON_ERROR_STOP=1), $node->connstr('restored') ],
 		'>', \my $output) or die "the restore failed\n";

@@ -47,7 +47,8 @@ create_audit($source, 'stopped');
 $source->safe_psql(
 	'postgres', q{
 	CREATE TABLE counts (id text PRIMARY KEY, n int NOT NULL DEFAULT 0);
-	SELECT projection_daemon.create_table_projection('Counts', 'counts', '{"*": "n = n + 1 / (e.seq_id <> 4)::int"}');
+	SELECT projection_daemon.create_table_projection('Counts', 'counts', '{"*": "n = n + 1 / (e.seq_id <> 4)::int"}',
+		on_error => 'dead_letter');
 	SELECT projection_daemon.create_subscription('Stopped', 'stopped');
 	SELECT projection_daemon.wait_for_non_stale(timeout => '30s');
 	SELECT projection_daemon.pause('Stopped')});

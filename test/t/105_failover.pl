@@ -13,7 +13,8 @@ create_audited_store($primary, batch_size => 5);
 $primary->safe_psql(
 	'postgres', q{
 	CREATE TABLE counts (id text PRIMARY KEY, n int NOT NULL DEFAULT 0);
-	SELECT projection_daemon.create_table_projection('Counts', 'counts', '{"*": "n = n + 1 / (e.seq_id <> 2)::int"}')});
+	SELECT projection_daemon.create_table_projection('Counts', 'counts', '{"*": "n = n + 1 / (e.seq_id <> 2)::int"}',
+		on_error => 'dead_letter')});
 $primary->backup('base');
 
 my $standby = PostgreSQL::Test::Cluster->new('standby');

@@ -30,7 +30,7 @@ $node->safe_psql(
 	SELECT projection_daemon.create_table_projection('Counts', 'counts', '{"noted": "n = n + 1"}', 'e.seq_id % 1000');
 	CREATE FUNCTION picky(e projection_daemon.event) RETURNS void LANGUAGE plpgsql AS
 		$$ BEGIN IF e.type = 'bad' THEN RAISE 'bad event %', e.seq_id; END IF; END $$;
-	SELECT projection_daemon.create_subscription('Picky', 'picky');
+	SELECT projection_daemon.create_subscription('Picky', 'picky', on_error => 'dead_letter');
 	CREATE TABLE batches (events int);
 	CREATE FUNCTION weigh(batch projection_daemon.event[]) RETURNS void LANGUAGE sql AS
 		'INSERT INTO batches VALUES (cardinality(batch))';

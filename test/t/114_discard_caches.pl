@@ -44,7 +44,8 @@ $node->safe_psql(
 
 is( discarding(
 		q{
-		SELECT create_table_projection('Sums', 'sums', $${"noted": "n = n + 6 / (e.data->'N')::int"}$$, timeout => '0');
+		SELECT create_table_projection('Sums', 'sums', $${"noted": "n = n + 6 / (e.data->'N')::int"}$$,
+			on_error => 'dead_letter', timeout => '0');
 		SELECT append('s', 'noted', '{"N": 0}');
 		CALL catch_up('Sums');
 		SELECT last_seq_id, dead_letters FROM shards WHERE projection = 'Sums'}),

@@ -91,7 +91,7 @@ like(
 
 $app->define('Account');
 $app->wait_for_workers;
-$app->sql(q{INSERT INTO mt_doc_account (tenant_id, id, data) SELECT t, gen_random_uuid(), '{}' FROM unnest('{a,b}'::text[]) t});
+$app->sql(q{UPDATE mt_doc_account SET data = '{}' WHERE tenant_id IN ('a', 'b')});
 $app->start_writers;
 $app->eventually(q{SELECT count(*) > 20 FROM mt_doc_account}, 't', 'the projection follows the writers');
 $app->sql(q{SELECT projection_daemon.rebuild('Account', tenant => 'a')});

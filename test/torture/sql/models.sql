@@ -24,7 +24,7 @@ BEGIN
 		RAISE 'not mended yet';
 	END IF;
 END $$;
-SELECT create_subscription('Flaky', 'flaky', store => :'store', batch_size => 7);
+SELECT create_subscription('Flaky', 'flaky', store => :'store', on_error => 'dead_letter', batch_size => 7);
 
 -- A table per stream, with deletes.
 CREATE TABLE balances (
@@ -41,7 +41,7 @@ SELECT create_table_projection('Buckets', 'buckets', store => :'store',
 
 -- A rule that fails for good on an amount of 0: a dead letter, or in a rebuild a skipped event.
 CREATE TABLE shares (tenant_id text, type text, total bigint NOT NULL DEFAULT 0, PRIMARY KEY (tenant_id, type));
-SELECT create_table_projection('Shares', 'shares', store => :'store',
+SELECT create_table_projection('Shares', 'shares', store => :'store', on_error => 'dead_letter',
 	key => 'e.type', rules => $${"*": "total = total + 1000 / (e.data->'Amount')::int"}$$::text);
 
 -- An array handler that follows another projection, and is now and then slow or meets a transient error.
@@ -97,8 +97,8 @@ BEGIN
 	PERFORM 1 / (e.data->'Amount')::int;
 END $$;
 BEGIN;
-SELECT create_table_projection('Counts', 'counts', store => :'store', rules => '{"*": "events = events + 1"}'::text);
-SELECT create_projection('Stamps', 'stamps', '{stamps}', store => :'store');
+SELECT create_table_projection('Counts', 'counts', store => :'store', on_error => 'dead_letter', rules => '{"*": "events = events + 1"}'::text);
+SELECT create_projection('Stamps', 'stamps', '{stamps}', store => :'store', on_error => 'dead_letter');
 SELECT create_composite('Pair', '{Counts,Stamps}', store => :'store');
 COMMIT;
 
@@ -114,7 +114,7 @@ BEGIN
 END $$;
 
 CREATE TABLE ledgers (tenant_id text, id :identity, trail text NOT NULL DEFAULT '', PRIMARY KEY (tenant_id, id));
-SELECT create_table_projection('Ledgers', 'ledgers', store => :'store', on_error => 'park',
+SELECT create_table_projection('Ledgers', 'ledgers', store => :'store',
 	rules => '{"*": "trail = md5(trail || if_sound(e.tenant_id, e.seq_id, e.data))"}'::text);
 
 CREATE TABLE journal (n bigserial, tenant_id text, stream_id text, seq_id bigint);
@@ -123,6 +123,6 @@ BEGIN
 	INSERT INTO journal (tenant_id, stream_id, seq_id) VALUES (e.tenant_id, e.stream_id, e.seq_id);
 	PERFORM if_sound(e.tenant_id, e.seq_id, e.data);
 END $$;
-SELECT create_subscription('Journal', 'journal', store => :'store', on_error => 'park');
+SELECT create_subscription('Journal', 'journal', store => :'store');
 
 \ir oracle.sql
