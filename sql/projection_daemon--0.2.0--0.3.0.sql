@@ -2,6 +2,55 @@
 
 ALTER FUNCTION add_tenant RENAME TO create_tenant;
 
+ALTER TABLE projection_definition ADD old_defaults boolean NOT NULL DEFAULT true;
+ALTER TABLE store_source ADD id_seed uuid NOT NULL DEFAULT pg_catalog.gen_random_uuid();
+
+/*
+ * Moves the projections that 0.1.0 or 0.2.0 stored to today's defaults, and names each
+ * one that changes.  The update calls it, and so does resume_after_restore().
+ */
+CREATE FUNCTION adopt_defaults(of_store text)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+	stored record;
+	changes text;
+BEGIN
+	FOR stored IN
+		SELECT * FROM projection_daemon.projection_definition
+		WHERE store = of_store AND old_defaults AND kind <> 'composite' ORDER BY name, version
+	LOOP
+		changes := concat_ws(', ',
+			CASE WHEN stored.on_error = 'dead_letter' THEN 'on_error => ''park''' END,
+			CASE WHEN NOT stored.include_archived THEN 'include_archived => true' END,
+			CASE WHEN stored.kind = 'document' AND stored.handler IS NOT NULL AND stored.delete_on IS NULL
+				THEN 'delete_on => ''{}''' END);
+		IF changes <> '' THEN
+			RAISE WARNING 'projection "%" (version %) of store "%" now has %', stored.name, stored.version, of_store, changes
+			USING HINT = 'To choose otherwise, repeat its create call with these options.';
+		END IF;
+	END LOOP;
+
+	-- A delete_on of NULL meant any type and now means none, which used to be stored as {""}.
+	UPDATE projection_daemon.projection_definition
+	SET on_error = CASE on_error WHEN 'dead_letter' THEN 'park' ELSE on_error END,
+		include_archived = true, delete_on = nullif(delete_on, '{""}'), old_defaults = false
+	WHERE store = of_store AND old_defaults;
+
+	-- Message DB writes its times in UTC, which a map now has to say.
+	UPDATE projection_daemon.store_source
+	SET columns = replace(columns, 'timestamp = time,', 'timestamp = time AT TIME ZONE ''UTC'',')
+	WHERE store = of_store AND kind = 'message_db';
+END
+$$;
+COMMENT ON FUNCTION adopt_defaults IS 'private: moves a store''s projections from an earlier release to today''s defaults';
+
+SELECT adopt_defaults(store) FROM store_definition ORDER BY store;
+
+-- What was computed under the old defaults is void.  An online rebuild starts again, as after a restore.
+DELETE FROM rebuild_part;
+DELETE FROM rebuild_slice;
+DELETE FROM rebuild_state WHERE fill_upto > 0;
+
 /* The defaults of include_archived and on_error change. */
 
 CREATE OR REPLACE FUNCTION create_subscription(

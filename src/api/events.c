@@ -44,11 +44,12 @@ pd_add_tenant(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/* append(): writes one event to a Marten store, and returns its stream's new version. */
 Datum
 pd_append(PG_FUNCTION_ARGS)
 {
 	Args args = args_of(fcinfo);
-	Store *store = resolve_store(&args);
+	Store *store = resolve_store_to_append(&args);
 	char *type = args_required_text(&args, "type");
 	NewEvent event = {.tenant = DEFAULT_TENANT,
 					  .type = value_text(type),

@@ -6,13 +6,17 @@
 
 #include "catalog/namespace.h"
 #include "miscadmin.h"
+#include "utils/lsyscache.h"
 #include "utils/varlena.h"
 
 #include "agent/claim.h"
 #include "api/resolve.h"
 #include "base/names.h"
+#include "catalog/definitions.h"
 #include "catalog/rights.h"
+#include "catalog/tables.h"
 #include "daemon/wake.h"
+#include "replica/arrival.h"
 #include "store/source.h"
 
 /*
@@ -71,10 +75,10 @@ named_store(const Catalog *catalog, const Args *args)
 	return store;
 }
 
-Store *
-resolve_store(const Args *args)
+/* The store that the call names, or else the only one. */
+static Store *
+choose_store(const Catalog *catalog, const Args *args)
 {
-	const Catalog *catalog = cache_get();
 	Store *store = named_store(catalog, args);
 
 	if (store != NULL)
@@ -87,6 +91,36 @@ resolve_store(const Args *args)
 				errmsg("more than one store is attached"),
 				errdetail("Attached stores: %s.", list_stores(catalog)), errhint("Pass store."));
 	return linitial(catalog->stores);
+}
+
+/* The store that a call means. */
+Store *
+resolve_store(const Args *args)
+{
+	return choose_store(cache_get(), args);
+}
+
+/*
+ * The same for append(), which must go on between the start of a new library and
+ * ALTER EXTENSION UPDATE.  Any store that it would refuse gets that remedy meanwhile.
+ */
+Store *
+resolve_store_to_append(const Args *args)
+{
+	char *other_version;
+	Catalog *catalog = cache_try_get(&other_version);
+
+	if (catalog != NULL)
+		return choose_store(catalog, args);
+	if (other_version != NULL && tables_locate())
+	{
+		Store *store = choose_store(&(Catalog){.stores = definitions_read_bare_stores()}, args);
+
+		if (store->problem == NULL &&
+			get_attnum(store->events.relid, ARRIVAL_COLUMN) == InvalidAttrNumber)
+			return store;
+	}
+	return resolve_store(args);
 }
 
 static List *

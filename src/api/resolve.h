@@ -20,6 +20,7 @@
 extern char *resolve_schema_name(const char *text);
 
 extern Store *resolve_store(const Args *args);
+extern Store *resolve_store_to_append(const Args *args);
 extern Projection *resolve_by_name(const Store *store, const char *name);
 extern Choice resolve_shards(const Args *args, int flags);
 extern List *resolve_all(const Args *args, int flags);

@@ -15,7 +15,8 @@
 #include "utils/guc.h"
 #include "utils/syscache.h"
 
-#include "base/json.h"
+#include "base/compat.h"
+#include "base/names.h"
 #include "base/role.h"
 
 static void
@@ -149,5 +150,38 @@ role_capture_settings(void)
 	for (size_t i = 0; i < lengthof(names); i++)
 		settings =
 			lappend(settings, psprintf("%s=%s", names[i], GetConfigOption(names[i], false, false)));
+	return settings;
+}
+
+/*
+ * The settings for a definition that replaces a stored one.  The new text is read in
+ * the new search path.  The other settings decide values, such as an instant's day,
+ * so they stay as they were stored, with a notice about "subject" where that differs.
+ */
+List *
+role_keep_settings(List *stored, List *captured, const char *subject)
+{
+	List *settings = list_copy(captured);
+	List *kept = NIL;
+	ListCell *cell;
+
+	foreach(cell, settings)
+	{
+		char *prefix = pnstrdup(lfirst(cell), strcspn(lfirst(cell), "=") + 1);
+
+		foreach_ptr(char, former, stored)
+		{
+			if (strcmp(prefix, "search_path=") != 0 &&
+				strncmp(former, prefix, strlen(prefix)) == 0 && strcmp(former, lfirst(cell)) != 0)
+			{
+				lfirst(cell) = pstrdup(former);
+				kept = lappend(kept, lfirst(cell));
+			}
+		}
+	}
+	if (kept != NIL)
+		ereport(NOTICE, errmsg("%s keeps its settings, which differ from this session's", subject),
+				errdetail("It goes on with %s.", names_join(kept)),
+				errhint("To compute in another time zone, name it with AT TIME ZONE."));
 	return settings;
 }

@@ -20,5 +20,6 @@ extern void role_make_constraints_immediate(void);
 extern void role_enter_user_code(RoleScope *scope, Oid role, List *settings);
 extern void role_leave(const RoleScope *scope);
 extern List *role_capture_settings(void);
+extern List *role_keep_settings(List *stored, List *captured, const char *subject);
 
 #endif

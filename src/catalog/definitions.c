@@ -81,6 +81,7 @@ static const Field fields[] = {
 	STATE(not_before, AS_MOMENT),
 	STATE(adopted, AS_BOOL),
 	STATE(stopped, AS_BOOL),
+	STATE(old_defaults, AS_BOOL),
 	OPTION(stages, AS_LIST),
 };
 /* clang-format on */
@@ -122,6 +123,30 @@ definitions_read_stores(uint64 generation)
 	return stores;
 }
 
+/*
+ * The stores as append() needs them, from the two columns that every release has.
+ * Each is taken for Marten's, so a mapped table comes back with a problem.
+ */
+List *
+definitions_read_bare_stores(void)
+{
+	List *stores = NIL;
+	SqlResult rows = tables_run(
+		"SELECT store, tenant_registry FROM projection_daemon.store_definition ORDER BY store",
+		NULL);
+
+	while (sql_next(&rows))
+	{
+		Store *store = palloc0(sizeof(Store));
+
+		store->name = sql_text(&rows);
+		store->registry_name = sql_text(&rows);
+		sources_describe(store);
+		stores = lappend(stores, store);
+	}
+	return stores;
+}
+
 Store *
 definitions_find_store(List *stores, const char *name)
 {
@@ -153,10 +178,14 @@ definitions_save_store(const Store *store)
 	tables_announce_change();
 }
 
-/* Lets it run.  That is not dumped, so a restored store waits for this again. */
+/*
+ * Lets a store run, on today's defaults if an earlier release has dumped it.
+ * That it may run is not dumped, so a restored store waits for this again.
+ */
 void
 definitions_release_store(const Store *store)
 {
+	tables_run("SELECT projection_daemon.adopt_defaults($1)", VALUES(value_text(store->name)));
 	tables_run("INSERT INTO projection_daemon.armed_store VALUES ($1) ON CONFLICT DO NOTHING",
 			   VALUES(value_text(store->name)));
 	tables_announce_change();

@@ -8,6 +8,7 @@
 #include "catalog/projection.h"
 
 extern List *definitions_read_stores(uint64 generation);
+extern List *definitions_read_bare_stores(void);
 extern Store *definitions_find_store(List *stores, const char *name);
 extern bool definitions_are_lost(void);
 extern void definitions_save_store(const Store *store);

@@ -82,6 +82,7 @@ typedef struct Projection
 	TimestampTz not_before; /* a start time that lay in the future */
 	bool adopted;			/* it took over existing positions */
 	bool stopped;			/* what shards without a say of their own inherit */
+	bool old_defaults;		/* from an earlier release's dump, until resume_after_restore() */
 
 	/* A composite has shards, and its members have none. */
 	List *members;

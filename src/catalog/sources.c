@@ -19,7 +19,7 @@ sources_read(Store *store)
 {
 	SqlResult row =
 		tables_run("SELECT replica, kind, events, columns, filter, sequence, owner, settings,"
-				   " number_column, fields, uuid_streams, type_may_fail"
+				   " number_column, fields, uuid_streams, type_may_fail, id_seed"
 				   " FROM projection_daemon.store_source WHERE store = $1",
 				   VALUES(value_text(store->name)));
 	TableMap map;
@@ -38,6 +38,7 @@ sources_read(Store *store)
 	map.fields = sql_text_list(&row);
 	map.uuid_streams = sql_bool(&row);
 	map.type_may_fail = sql_bool(&row);
+	map.id_seed = *DatumGetUUIDP(sql_value(&row).datum);
 	if (map.kind != NULL)
 		store->map = memcpy(palloc(sizeof(TableMap)), &map, sizeof(TableMap));
 }
@@ -64,14 +65,14 @@ sources_save(const Store *store)
 			   VALUES(value_text(store->name)));
 	if (store_has_own_ledger(store))
 		tables_run("INSERT INTO projection_daemon.store_source"
-				   " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
+				   " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)",
 				   VALUES(value_text(store->name), value_bool(store->replica),
 						  value_text(map->kind), value_text(map->events), value_text(map->columns),
 						  value_text(map->filter), value_text(map->sequence),
 						  value_if(OidIsValid(map->owner), value_role(map->owner)),
 						  value_text_list(map->settings), value_text(map->number_column),
 						  value_text_list(map->fields), value_bool(map->uuid_streams),
-						  value_bool(map->type_may_fail)));
+						  value_bool(map->type_may_fail), value_uuid(&map->id_seed)));
 }
 
 void

@@ -27,7 +27,7 @@ static const Kind kinds[] = {
 	 "messages",
 	 {"global_position", "position", "stream_name", "time"},
 	 "seq_id = global_position, id = id, stream_id = stream_name, version = position + 1,"
-	 " type = type, data = data, timestamp = time, headers = metadata,"
+	 " type = type, data = data, timestamp = time AT TIME ZONE 'UTC', headers = metadata,"
 	 " correlation_id = metadata->>'correlationStreamName',"
 	 " causation_id = metadata->>'causationMessageStreamName',"
 	 " stream_type = split_part(stream_name, '-', 1)",

@@ -15,6 +15,7 @@
 #include "agent/tracker.h"
 #include "base/locks.h"
 #include "base/names.h"
+#include "base/role.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
 #include "catalog/losses.h"
@@ -177,9 +178,25 @@ replace(Projection *projection)
 	validate_parking(projection_runner(cache_find_projection(cache_get(), projection->id)));
 }
 
-/* False if the call is to do nothing. */
+/* Are these all options that a repeated call sets without "replace"?  Their defaults have changed once. */
 static bool
-may_replace(const Projection *existing, const Projection *projection, bool replace_wanted)
+are_policies(List *changes)
+{
+	foreach_ptr(char, option, changes)
+	{
+		if (strcmp(option, "on_error") != 0 && strcmp(option, "include_archived") != 0 &&
+			strcmp(option, "delete_on") != 0)
+			return false;
+	}
+	return true;
+}
+
+/*
+ * Decides what a call does to a projection that exists: false for nothing, and an error
+ * if it may not change it.  Otherwise it gives the new definition its settings.
+ */
+static bool
+prepare_replace(const Projection *existing, Projection *projection, bool replace_wanted)
 {
 	List *changes;
 
@@ -188,8 +205,15 @@ may_replace(const Projection *existing, const Projection *projection, bool repla
 				errmsg("projection \"%s\" already exists, and belongs to another role",
 					   existing->name));
 	changes = definitions_list_changes(projection);
-	if (changes == NIL)
-		return replace_wanted && is_orphaned(existing);
+	if (changes == NIL && !(replace_wanted && is_orphaned(existing)))
+		return false;
+	if (!replace_wanted && are_policies(changes) && !is_orphaned(existing))
+	{
+		ereport(NOTICE, errmsg("projection \"%s\" already exists, and this call changes its %s",
+							   existing->name, names_join(changes)));
+		projection->settings = existing->settings;
+		return true;
+	}
 	if (!replace_wanted)
 		ereport(
 			ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
@@ -208,10 +232,12 @@ may_replace(const Projection *existing, const Projection *projection, bool repla
 				errdetail("It keeps its position, so table %s gets only the later events.",
 						  (char *) linitial(projection->tables)),
 				errhint("Call rebuild(), unless that table has the rows so far."));
+	projection->settings = role_keep_settings(existing->settings, projection->settings,
+											  psprintf("projection \"%s\"", existing->name));
 	return true;
 }
 
-/* The same definition again changes nothing. */
+/* Adds a projection, or changes the one of its name.  The same definition again changes nothing. */
 void
 register_projection(Projection *projection, const Registration *registration)
 {
@@ -225,7 +251,7 @@ register_projection(Projection *projection, const Registration *registration)
 				errmsg("\"%s\" is the name of a composite", existing->name));
 	if (existing == NULL || existing->version != projection->version)
 		add(projection, registration->keep_rows, has_new_table);
-	else if (may_replace(existing, projection, registration->replace))
+	else if (prepare_replace(existing, projection, registration->replace))
 		replace(projection);
 	else
 		return;

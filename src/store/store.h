@@ -74,6 +74,7 @@ typedef struct TableMap
 	const char *sequence; /* NULL: the column's own */
 	Oid owner;			  /* of the table, when it was attached */
 	List *settings;
+	pg_uuid_t id_seed; /* random; with a row's number, it gives the id that the map lacks */
 
 	/* From map_inspect(). */
 	const char *number_column;

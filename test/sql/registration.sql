@@ -25,7 +25,7 @@ SELECT agent_status FROM shards;
 -- A changed one raises, and says what differs.
 SELECT create_table_projection('Counts', 'counts', '{"tick": "n = n + 10"}', paused => true) :refused
 SELECT create_table_projection('Counts', 'spare', '{"tick": "n = n + 1"}', paused => true) :refused
-SELECT create_table_projection('Counts', 'counts', '{"tick": "n = n + 1"}', paused => true, on_error => 'pause') :refused
+SELECT create_table_projection('Counts', 'counts', '{"tick": "n = n + 1"}', paused => true, batch_size => 5) :refused
 SELECT create_subscription('counts', 'note', paused => true) :refused
 
 -- replace keeps the position and the rows; one that is refused or rolled back keeps the old rules.
