@@ -259,7 +259,8 @@ with_rules(const Projection *projection, const char *rules)
 				errmsg("projection \"%s\" has a function, not rules", projection->name),
 				errhint("Replace the function in a transaction, call verify(), and roll back."));
 	changed->rules = rules_normalize(rules);
-	changed->settings = role_capture_settings();
+	changed->settings = role_keep_settings(projection->settings, role_capture_settings(),
+										   psprintf("projection \"%s\"", projection->name));
 	return changed;
 }
 

@@ -7,6 +7,7 @@
 #include "catalog/namespace.h"
 #include "catalog/partition.h"
 #include "miscadmin.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
 #include "agent/claim.h"
@@ -47,22 +48,33 @@ check_lanes(Store *store)
 	}
 }
 
-/* Checks that the caller owns a map's table, and lets the map run as that table's owner. */
+/*
+ * Checks a new map, and that the caller owns its table.  It will run as that table's
+ * owner.  "former" is the map that it replaces, or NULL; the events' values stay as they were.
+ */
 static void
-inspect_map(Store *store)
+inspect_map(Store *store, const TableMap *former)
 {
-	Oid relid = names_find_relation(store->map->events, false);
+	TableMap *map = store->map;
+	Oid relid = names_find_relation(map->events, false);
 
 	store->events = store_describe_table(relid);
-	store->events_name = store->map->events;
+	store->events_name = map->events;
 	if (!OidIsValid(store->events.relid))
-		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-				errmsg("%s is not a table", store->map->events),
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("%s is not a table", map->events),
 				errhint("Attach the table that holds the rows, and say the rest in columns and "
 						"filter."));
 	rights_check_store_owner(store);
-	store->map->owner = store->events.owner;
-	map_inspect(store->map, relid);
+	map->owner = store->events.owner;
+	if (former != NULL)
+	{
+		map->id_seed = former->id_seed;
+		map->settings = role_keep_settings(former->settings, map->settings,
+										   psprintf("store \"%s\"", store->name));
+	}
+	else
+		map->id_seed = *DatumGetUUIDP(OidFunctionCall0(F_GEN_RANDOM_UUID));
+	map_inspect(map, relid);
 }
 
 /* Is the first table the second, or a partition of it? */
@@ -106,7 +118,7 @@ check_same_numbers(const Store *attached, const Store *store)
 				errhint("Choose another name, or call detach_store() first."));
 }
 
-/* The store has its name and its options, and a map unless it is Marten's. */
+/* Starts to serve a store, or changes how.  It has its name and options, and a map unless it is Marten's. */
 void
 attach_store(Store *store)
 {
@@ -115,7 +127,7 @@ attach_store(Store *store)
 
 	Assert(locks_hold(LOCK_DEFINITIONS, 0, ExclusiveLock));
 	if (store->map != NULL)
-		inspect_map(store);
+		inspect_map(store, is_new ? NULL : attached->map);
 	sources_describe(store);
 
 	/* A replica stays one when its subscription has gone, since its positions are local. */

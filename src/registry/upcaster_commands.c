@@ -34,7 +34,7 @@ check_no_cycle(const Store *store, const Upcaster *upcaster)
 				errhint("Give the new form a type of its own."));
 }
 
-/* Fills in its owner and settings. */
+/* Stores an upcaster, or replaces one if that is asked for.  Fills in its owner and settings. */
 void
 upcaster_commands_create(const Store *store, Upcaster *upcaster, bool replace)
 {
@@ -53,7 +53,9 @@ upcaster_commands_create(const Store *store, Upcaster *upcaster, bool replace)
 	check_no_cycle(store, upcaster);
 
 	upcaster->owner = store->events.owner;
-	upcaster->settings = role_capture_settings();
+	upcaster->settings =
+		role_keep_settings(existing != NULL ? existing->settings : NIL, role_capture_settings(),
+						   psprintf("the upcaster of \"%s\"", upcaster->event_type));
 	conversion_check(store, upcaster);
 	operate_quiesce_store(store);
 	upcaster_table_save(store, upcaster);

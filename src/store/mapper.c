@@ -129,12 +129,35 @@ evaluate(MappedRow *row, int field)
 	}
 }
 
-/* The rest of the extension relies on every event to have these. */
+/*
+ * An id for a row that has none: the store's random uuid, with the row's number
+ * mixed into its end.  On a replica that is the publisher's number, which never changes.
+ */
+static Datum
+make_id(MappedRow *row)
+{
+	int column = row->compiled->columns[EVENT_SEQ_ID] - 1;
+	Datum value = row->slot->tts_values[column];
+	int length = TupleDescAttr(row->slot->tts_tupleDescriptor, column)->attlen;
+	uint64 number = length == sizeof(int64)	  ? DatumGetInt64(value)
+					: length == sizeof(int32) ? DatumGetInt32(value)
+											  : DatumGetInt16(value);
+
+	row->lacks_id = true;
+	row->made_id = row->mapper->store->map->id_seed;
+	for (int i = UUID_LEN - 1; number != 0; i--, number >>= BITS_PER_BYTE)
+		row->made_id.data[i] ^= (uint8) number;
+	return UUIDPGetDatum(&row->made_id);
+}
+
+/* Fills a field that the map leaves NULL, if it is one that every event must have. */
 static void
 supply_default(MappedRow *row, int field)
 {
 	if (field == EVENT_VERSION)
 		row->values[field] = Int64GetDatum(row->seq_id);
+	else if (field == EVENT_ID)
+		row->values[field] = make_id(row);
 	else if (field == EVENT_TYPE)
 		row->values[field] = row->mapper->table_name;
 	else if (field == EVENT_TENANT_ID)
@@ -181,6 +204,7 @@ mapper_begin_row(MappedRow *row, int64 seq_id)
 	slot_getallattrs(row->slot);
 	memset(row->nulls, true, sizeof(row->nulls));
 	row->seq_id = seq_id;
+	row->lacks_id = false;
 	row->filled = FIELD(EVENT_SEQ_ID);
 	if (row->compiled->fields[MAP_FILTER] == NULL)
 		return true;

@@ -30,6 +30,7 @@ typedef struct MappedRow
 {
 	Datum values[MAP_NFIELDS];
 	bool nulls[MAP_NFIELDS];
+	bool lacks_id; /* the one in values is made from its number */
 
 	/* Private. */
 	Mapper *mapper;
@@ -37,6 +38,7 @@ typedef struct MappedRow
 	TupleTableSlot *slot;
 	int64 seq_id;
 	uint32 filled;
+	pg_uuid_t made_id;
 	const CompiledMap *compiled;
 	ExprState *states[MAP_NFIELDS];
 } MappedRow;

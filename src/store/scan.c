@@ -280,7 +280,7 @@ identify_row(LaneScan *scan, pg_uuid_t *id)
 	uint64 parts[2] = {0};
 
 	read_fields(scan, FIELD(EVENT_ID) | FIELD(EVENT_TIMESTAMP) | FIELD(EVENT_STREAM_KEY), true);
-	if (scan_has_value(row, columns[EVENT_ID]))
+	if (scan_has_value(row, columns[EVENT_ID]) && (row->mapped == NULL || !row->mapped->lacks_id))
 	{
 		*id = *DatumGetUUIDP(scan_get_value(row, columns[EVENT_ID]));
 		return;

@@ -59,7 +59,7 @@ CREATE TABLE whole (e event);
 CREATE FUNCTION keep(e event) RETURNS void LANGUAGE sql AS 'INSERT INTO test.whole VALUES (e)';
 SELECT create_subscription('Keep', 'keep', paused => true);
 CALL catch_up();
-SELECT jsonb_strip_nulls(to_jsonb(e)) FROM whole;
+SELECT jsonb_strip_nulls(to_jsonb(e) - 'id') FROM whole;
 SELECT create_subscription('Typed', 'note', stream_type => 'Order') :refused
 SELECT create_subscription('Timed', 'note', start_time => '2020-01-01') :refused
 SELECT append('s', 't', '{}') :refused
@@ -133,7 +133,7 @@ CREATE INDEX ON log (n);
 SELECT attach_table('log', :map);
 SELECT create_subscription('Keep', 'keep', paused => true, stream_type => 'order');
 CALL catch_up();
-SELECT jsonb_strip_nulls(to_jsonb(e)) FROM whole;
+SELECT jsonb_strip_nulls(to_jsonb(e) - 'id') FROM whole;
 CREATE TABLE counts (tenant_id text, id text, n int DEFAULT 0, PRIMARY KEY (tenant_id, id));
 SELECT create_table_projection('Counts', 'counts', '{"log": "n = n + 1"}', paused => true);
 CALL catch_up();
