@@ -14,6 +14,7 @@
 #include "storage/shmem.h"
 
 #include "base/guard.h"
+#include "base/session.h"
 #include "base/settings.h"
 #include "daemon/crash.h"
 #include "daemon/launcher.h"
@@ -57,6 +58,7 @@ _PG_init(void)
 {
 	settings_define();
 	guard_install_hook();
+	session_install_hooks();
 	if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)
 		return;
 

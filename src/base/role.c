@@ -18,6 +18,7 @@
 #include "base/compat.h"
 #include "base/names.h"
 #include "base/role.h"
+#include "base/session.h"
 
 static void
 set_option(const char *name, const char *value)
@@ -29,8 +30,9 @@ set_option(const char *name, const char *value)
 
 /* Also opens the level of settings that role_leave() closes. */
 static void
-switch_user(RoleScope *scope, Oid role)
+switch_user(RoleScope *scope, Oid role, bool is_user_code)
 {
+	session_enter(role, is_user_code);
 	GetUserIdAndSecContext(&scope->user, &scope->security_context);
 	SetUserIdAndSecContext(role, scope->security_context | SECURITY_LOCAL_USERID_CHANGE |
 									 SECURITY_RESTRICTED_OPERATION);
@@ -45,7 +47,7 @@ switch_user(RoleScope *scope, Oid role)
 void
 role_enter(RoleScope *scope, Oid role)
 {
-	switch_user(scope, role);
+	switch_user(scope, role, false);
 	set_option("search_path", "pg_catalog, pg_temp");
 
 	/* It may be called from within user code, which has no lock timeout. */
@@ -103,7 +105,7 @@ role_enter_user_code(RoleScope *scope, Oid role, List *settings)
 				errmsg("the projection's owner, role %u, has been dropped", role),
 				errhint("Create the projection again with replace => true."));
 
-	switch_user(scope, role);
+	switch_user(scope, role, true);
 	pin_settings();
 	foreach(cell, settings)
 	{
@@ -128,6 +130,7 @@ role_enter_user_code(RoleScope *scope, Oid role, List *settings)
 void
 role_leave(const RoleScope *scope)
 {
+	session_leave();
 	AtEOXact_GUC(false, scope->guc_level);
 	SetUserIdAndSecContext(scope->user, scope->security_context);
 }

@@ -55,7 +55,7 @@ typedef enum Need
 	NEED_NONE,
 	NEED_RESIDENT, /* it has stores, and a slot is free anyway */
 	NEED_HELP,	   /* tasks are ready and its workers are busy */
-	NEED_WORKER	   /* tasks are ready and it has no worker */
+	NEED_WORKER	   /* tasks are ready and it has no worker that may take them */
 } Need;
 
 typedef struct Demand
@@ -92,14 +92,16 @@ launcher_register(void)
 	RegisterBackgroundWorker(&process);
 }
 
+/* Has the database an idle worker that may take its ready tasks, if it has any? */
 static bool
-has_spare_worker(Oid oid)
+has_spare_worker(Database *database)
 {
 	for (int i = 0; i < settings_max_workers; i++)
 	{
 		const WorkerSlot *slot = &shared->slots[i];
 
-		if (slot->database == oid && !slot->detached && slot->leave_since == 0 && !slot->has_task)
+		if (shared_slot_serves(slot, database->oid) && !slot->has_task &&
+			(!queue_has_ready(database) || queue_has_ready_for(database, slot)))
 			return true;
 	}
 	return false;
@@ -125,6 +127,7 @@ assess(Database *database, TimestampTz now, Demand *demand)
 {
 	bool has_worker = pool_count_workers(database->oid) > 0;
 	TimestampTz due = queue_promote_due(database, now);
+	bool lacks_worker;
 
 	database->launcher_told = false;
 	if (!database->listed || !database->connectable || database->blockers > 0)
@@ -137,7 +140,7 @@ assess(Database *database, TimestampTz now, Demand *demand)
 		demand->look_again_at = Min(demand->look_again_at, database->no_worker_before);
 		return NEED_NONE;
 	}
-	if (has_spare_worker(database->oid))
+	if (has_spare_worker(database))
 	{
 		queue_notify(database);
 		return NEED_NONE;
@@ -147,7 +150,8 @@ assess(Database *database, TimestampTz now, Demand *demand)
 	if (!queue_has_ready(database))
 		return database->has_stores && !has_worker ? NEED_RESIDENT : NEED_NONE;
 
-	if (has_worker && !queue_wants_help(database, now))
+	lacks_worker = queue_lacks_worker(database);
+	if (!lacks_worker && !queue_wants_help(database, now))
 	{
 		demand->look_again_at = Min(demand->look_again_at, now + HELP_PATIENCE);
 		return NEED_NONE;
@@ -155,7 +159,7 @@ assess(Database *database, TimestampTz now, Demand *demand)
 
 	/* We look again by ourselves, so commits need not tell us. */
 	database->launcher_told = true;
-	return has_worker ? NEED_HELP : NEED_WORKER;
+	return lacks_worker ? NEED_WORKER : NEED_HELP;
 }
 
 /* Finds the neediest database.  Needs the lock. */

@@ -61,6 +61,7 @@ pool_attach(int index, uint32 generation)
 	{
 		slot->pid = MyProcPid;
 		slot->proc = MyProc;
+		dlist_init(&slot->tasks);
 		before_shmem_exit(detach, PointerGetDatum(slot));
 	}
 	else
@@ -77,8 +78,7 @@ pool_count_workers(Oid oid)
 
 	Assert(LWLockHeldByMe(&shared->lock));
 	for (int i = 0; i < settings_max_workers; i++)
-		count += shared->slots[i].database == oid && !shared->slots[i].detached &&
-				 shared->slots[i].leave_since == 0;
+		count += shared_slot_serves(&shared->slots[i], oid);
 	return count;
 }
 
@@ -112,6 +112,16 @@ pool_should_leave(WorkerSlot *slot)
 		slot->leave_since = now;
 	LWLockRelease(&shared->lock);
 	return leave;
+}
+
+/* Announces that the worker exits in the middle of its tasks, and that they are not to blame. */
+void
+pool_resign(WorkerSlot *slot)
+{
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	slot->leave_since = GetCurrentTimestamp();
+	slot->terminated = true;
+	LWLockRelease(&shared->lock);
 }
 
 /* No worker starts there until pool_unblock_database().  False if none could anyway. */

@@ -12,6 +12,7 @@ extern WorkerSlot *my_slot;
 
 extern WorkerSlot *pool_attach(int index, uint32 generation);
 extern bool pool_should_leave(WorkerSlot *slot);
+extern void pool_resign(WorkerSlot *slot);
 
 extern bool pool_block_database(Oid oid);
 extern void pool_await_workers(Oid oid);

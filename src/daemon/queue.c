@@ -11,6 +11,7 @@
 #include "miscadmin.h"
 
 #include "base/settings.h"
+#include "daemon/affinity.h"
 #include "daemon/queue.h"
 
 #define UPKEEP_DISTANCE MSECS(100)
@@ -54,6 +55,60 @@ queue_has_ready(const Database *database)
 {
 	return !dlist_is_empty(unconstify(dlist_head *, &database->live)) ||
 		   !dlist_is_empty(unconstify(dlist_head *, &database->backlog));
+}
+
+/* Returns the first task near the head of a queue that passes a test, or NULL. */
+static Task *
+find_task(dlist_head *queue, bool (*test)(const Task *, const void *), const void *arg)
+{
+	dlist_iter iterator;
+	int depth = SEARCH_DEPTH;
+
+	dlist_foreach(iterator, queue)
+	{
+		if (depth-- == 0)
+			break;
+		if (test(queue_task_at(iterator.cur), arg))
+			return queue_task_at(iterator.cur);
+	}
+	return NULL;
+}
+
+static bool
+suits_worker(const Task *task, const void *slot)
+{
+	return affinity_allows(task->role, ((const WorkerSlot *) slot)->role);
+}
+
+static bool
+suits_no_worker(const Task *task, const void *unused)
+{
+	for (int i = 0; i < settings_max_workers; i++)
+	{
+		const WorkerSlot *slot = &shared->slots[i];
+
+		if (shared_slot_serves(slot, task->key.database) && suits_worker(task, slot))
+			return false;
+	}
+	return true;
+}
+
+/* Is a task ready that this worker may take? */
+bool
+queue_has_ready_for(Database *database, const WorkerSlot *slot)
+{
+	Assert(LWLockHeldByMe(&shared->lock));
+	return find_task(&database->live, suits_worker, slot) != NULL ||
+		   find_task(&database->backlog, suits_worker, slot) != NULL;
+}
+
+/* Is a task ready that none of the database's workers may take, however long it waits? */
+bool
+queue_lacks_worker(Database *database)
+{
+	Assert(LWLockHeldByMe(&shared->lock));
+	return find_task(&database->live, suits_no_worker, NULL) != NULL ||
+		   find_task(&database->backlog, suits_no_worker, NULL) != NULL;
 }
 
 /* A sweep's few tasks are done sooner than another worker has started. */
@@ -113,7 +168,7 @@ queue_wake_locked(Database *database, const TaskKey *key, uint8 flags)
 
 	if (!found)
 	{
-		*task = (Task){.key = *key};
+		*task = (Task){.key = *key, .role = affinity_recall(key)};
 		queue_make_ready(database, task, live);
 	}
 	else if ((task->state == TASK_WAITING && (!task->firm || (flags & WAKE_FORCE))) ||
@@ -132,11 +187,12 @@ queue_wake_locked(Database *database, const TaskKey *key, uint8 flags)
 }
 
 /*
- * True if a worker is about to look at the queues.  Waking the same one each
- * time keeps its caches warm, and lets the others time out.
+ * Makes sure that an idle worker is about to look at the queues, and returns false
+ * if there is none.  With "for_task", only one that may take a ready task counts.
+ * Waking the same one each time keeps its caches warm, and lets the others time out.
  */
 static bool
-wake_sleeper(const Database *database)
+wake_sleeper(Database *database, bool for_task)
 {
 	WorkerSlot *sleeper = NULL;
 	bool starting = false;
@@ -145,13 +201,14 @@ wake_sleeper(const Database *database)
 	{
 		WorkerSlot *slot = &shared->slots[i];
 
-		if (slot->database != database->oid || slot->detached || slot->leave_since != 0)
+		if (!shared_slot_serves(slot, database->oid) || slot->has_task ||
+			(for_task && !queue_has_ready_for(database, slot)))
 			continue;
 		if (slot->asleep)
 			sleeper = slot;
 		else if (!slot->connected)
 			starting = true;
-		else if (!slot->has_task)
+		else
 			return true;
 	}
 
@@ -167,7 +224,7 @@ void
 queue_notify(Database *database)
 {
 	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
-	if (queue_has_ready(database) && !wake_sleeper(database) && !database->launcher_told)
+	if (queue_has_ready(database) && !wake_sleeper(database, true) && !database->launcher_told)
 	{
 		database->launcher_told = true;
 		shared_wake_launcher();
@@ -286,7 +343,7 @@ queue_hasten_upkeep(void)
 		else if (due < database->upkeep_due)
 		{
 			database->upkeep_due = due;
-			(void) wake_sleeper(database);
+			(void) wake_sleeper(database, false);
 		}
 	}
 	LWLockRelease(&shared->lock);

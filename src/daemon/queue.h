@@ -11,6 +11,9 @@
 /* Live tasks give way to a backlog after this long. */
 #define BACKLOG_PATIENCE MSECS(20)
 
+/* How far down a queue the scheduler looks for a task that suits a worker or a group. */
+#define SEARCH_DEPTH 256
+
 typedef struct Wake
 {
 	TaskKey key;
@@ -43,6 +46,8 @@ extern void queue_make_waiting(Database *database, Task *task, TimestampTz due, 
 extern TimestampTz queue_promote_due(Database *database, TimestampTz now);
 extern bool queue_has_ready(const Database *database);
 extern bool queue_wants_help(const Database *database, TimestampTz now);
+extern bool queue_has_ready_for(Database *database, const WorkerSlot *slot);
+extern bool queue_lacks_worker(Database *database);
 extern void queue_notify(Database *database);
 
 static inline Task *

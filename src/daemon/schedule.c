@@ -9,14 +9,12 @@
 #include "postgres.h"
 
 #include "base/settings.h"
+#include "daemon/affinity.h"
 #include "daemon/schedule.h"
 
 /* With no worker to spare, a batch gives way after this long. */
 #define YIELD_TO_LIVE MSECS(10)
 #define YIELD_TO_BACKLOG MSECS(200)
-
-/* How far down its queue a shard looks for others of its lane. */
-#define SEARCH_DEPTH 256
 
 /* The task of a shard that runs alone is kept this long, to remember that. */
 #define ALONE_MEMORY SECS(3600)
@@ -28,23 +26,66 @@ applies_events(const TaskKey *key)
 	return key->kind == TASK_SHARD || key->kind == TASK_REBUILD;
 }
 
-/* Takes the next task off its list: a live one, unless the backlog is overdue. */
+/*
+ * Returns the first task near the head of a queue that the worker may take, or NULL.
+ * Those before it belong to other roles, and are noted as passed over.
+ */
 static Task *
-pick(Database *database, TimestampTz now)
+first_allowed(dlist_head *queue, const WorkerSlot *slot, TimestampTz now)
 {
-	bool has_backlog = !dlist_is_empty(&database->backlog);
+	dlist_iter iterator;
+	int depth = SEARCH_DEPTH;
 
-	if (!dlist_is_empty(&database->live) &&
-		!(has_backlog && now - database->backlog_served_at > BACKLOG_PATIENCE))
+	dlist_foreach(iterator, queue)
 	{
-		if (!has_backlog)
-			database->backlog_served_at = now;
-		return queue_task_at(dlist_pop_head_node(&database->live));
+		Task *task = queue_task_at(iterator.cur);
+
+		if (depth-- == 0)
+			break;
+		if (affinity_allows(task->role, slot->role))
+			return task;
+		if (task->passed_over_at == 0)
+			task->passed_over_at = now;
 	}
-	database->backlog_served_at = now;
-	return has_backlog ? queue_task_at(dlist_pop_head_node(&database->backlog)) : NULL;
+	return NULL;
 }
 
+static TimestampTz
+passed_over_since(const Task *task)
+{
+	return task->passed_over_at != 0 ? task->passed_over_at : DT_NOEND;
+}
+
+/*
+ * Chooses the worker's next task and takes it off its queue, or returns NULL.
+ * That is a live one, unless the backlog is overdue.
+ */
+static Task *
+pick(Database *database, const WorkerSlot *slot, TimestampTz now)
+{
+	Task *live = first_allowed(&database->live, slot, now);
+	Task *backlog = first_allowed(&database->backlog, slot, now);
+	Task *task;
+
+	/*
+	 * A new worker may have replaced another for the sake of a task that was passed
+	 * over.  That comes first, or a busy role would claim each new worker in turn.
+	 */
+	if (live == NULL || backlog == NULL)
+		task = live != NULL ? live : backlog;
+	else if (!OidIsValid(slot->role) && passed_over_since(live) != passed_over_since(backlog))
+		task = passed_over_since(live) < passed_over_since(backlog) ? live : backlog;
+	else
+		task = now - database->backlog_served_at > BACKLOG_PATIENCE ? backlog : live;
+
+	if (backlog == NULL || task == backlog)
+		database->backlog_served_at = now;
+	if (task != NULL)
+		dlist_delete(&task->link);
+	return task;
+}
+
+/* Moves a task, which is on no list, to the worker's, and returns the job for it. */
 static Job
 start_task(WorkerSlot *slot, Task *task)
 {
@@ -60,6 +101,7 @@ start_task(WorkerSlot *slot, Task *task)
 	task->state = TASK_RUNNING;
 	task->flags = 0;
 	task->woken = false;
+	task->passed_over_at = 0;
 	return job;
 }
 
@@ -75,10 +117,11 @@ start_tasks(Database *database, WorkerSlot *slot, Task *first, Job *jobs)
 {
 	dlist_head *queue = first->state == TASK_LIVE ? &database->live : &database->backlog;
 	int depth = may_share(first) ? SEARCH_DEPTH : 0;
+	Oid role = OidIsValid(first->role) ? first->role : slot->role;
 	dlist_mutable_iter iterator;
 	int count = 0;
 
-	dlist_init(&slot->tasks);
+	Assert(dlist_is_empty(&slot->tasks));
 	jobs[count++] = start_task(slot, first);
 	dlist_foreach_modify(iterator, queue)
 	{
@@ -86,13 +129,16 @@ start_tasks(Database *database, WorkerSlot *slot, Task *first, Job *jobs)
 
 		if (depth-- == 0 || count == MAX_JOBS)
 			break;
-		if (may_share(task) && task->key.lane == first->key.lane &&
-			task->key.relid == first->key.relid && task->behind == first->behind &&
+		if (may_share(task) && affinity_allows(task->role, role) &&
+			task->key.lane == first->key.lane && task->key.relid == first->key.relid &&
+			task->behind == first->behind &&
 			(!task->behind || (task->position - first->position <= CAUGHT_UP / 2 &&
 							   first->position - task->position <= CAUGHT_UP / 2)))
 		{
 			dlist_delete(&task->link);
 			jobs[count++] = start_task(slot, task);
+			if (OidIsValid(task->role))
+				role = task->role;
 		}
 	}
 	return count;
@@ -119,7 +165,7 @@ schedule_take(WorkerSlot *slot, Job *jobs, TimestampTz *sleep_until)
 	*sleep_until = queue_promote_due(database, now);
 	*sleep_until = Min(*sleep_until, database->upkeep_due);
 
-	task = pick(database, now);
+	task = pick(database, slot, now);
 	slot->asleep = task == NULL;
 	if (task != NULL)
 	{
@@ -138,9 +184,11 @@ schedule_take(WorkerSlot *slot, Job *jobs, TimestampTz *sleep_until)
 			slot->needed_at = now;
 
 		database->ready_since = now;
-		if (queue_wants_help(database, now))
-			queue_notify(database);
 	}
+
+	/* If we have found nothing, what is ready is for the worker of another role. */
+	if (task == NULL || queue_wants_help(database, now))
+		queue_notify(database);
 	LWLockRelease(&shared->lock);
 	return count;
 }
@@ -239,4 +287,30 @@ schedule_should_yield(const WorkerSlot *slot, int64 elapsed)
 		(!dlist_is_empty(&database->backlog) && elapsed >= YIELD_TO_BACKLOG);
 	LWLockRelease(&shared->lock);
 	return yield;
+}
+
+/*
+ * Records that the code at work in this worker uses session state as the role, so
+ * that its task goes to a suitable worker from now on.  If the use has been granted,
+ * the worker is that role's.
+ */
+void
+schedule_note_role(WorkerSlot *slot, Oid role, bool granted)
+{
+	dlist_iter iterator;
+
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	if (granted)
+		slot->role = role;
+	dlist_foreach(iterator, &slot->tasks)
+	{
+		Task *task = queue_task_at(iterator.cur);
+
+		/* What a group does with no projection at work, it does for all of them. */
+		if (slot->task.projection != 0 && task->key.projection != slot->task.projection)
+			continue;
+		task->role = role;
+		affinity_remember(&task->key, role);
+	}
+	LWLockRelease(&shared->lock);
 }

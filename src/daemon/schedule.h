@@ -32,6 +32,7 @@ typedef struct Job
 
 extern int schedule_take(WorkerSlot *slot, Job *jobs, TimestampTz *sleep_until);
 extern void schedule_finish(WorkerSlot *slot, const Job *jobs, int count, const Wakes *followers);
+extern void schedule_note_role(WorkerSlot *slot, Oid role, bool granted);
 extern bool schedule_should_yield(const WorkerSlot *slot, int64 elapsed);
 
 /* This needs the lock. */

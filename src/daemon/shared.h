@@ -22,6 +22,9 @@
 /* Only shards and marks with work take an entry.  Beyond this, sweeps find the rest. */
 #define MAX_TASKS 65536
 
+/* So many projections are remembered to keep session state. */
+#define MAX_AFFINITIES 256
+
 typedef enum TaskKind
 {
 	TASK_UPKEEP, /* a database's periodic work */
@@ -74,7 +77,16 @@ typedef struct Task
 	TimestampTz lazy_since; /* a mark has left shards behind since then */
 	TimestampTz due;		/* if it is waiting */
 	int64 exit_seq_id;
+	Oid role;					/* as which its code is known to use session state, or invalid */
+	TimestampTz passed_over_at; /* a worker of another role first skipped it; 0 if none has */
 } Task;
+
+/* Remembers a task's role while the task does not exist. */
+typedef struct Affinity
+{
+	TaskKey key;
+	Oid role;
+} Affinity;
 
 /* Belongs to whoever runs the database's upkeep task. */
 typedef struct Upkeep
@@ -125,6 +137,7 @@ typedef struct WorkerSlot
 	TimestampTz started_at;
 	TimestampTz slice_since; /* it took its first shard */
 	bool connected;
+	Oid role;				 /* whose code has claimed its session state, or invalid */
 	bool asleep;			 /* and nobody has woken it */
 	TimestampTz needed_at;	 /* it last had more to do than upkeep and sweeps */
 	TimestampTz leave_since; /* it has been asked to exit ... */
@@ -147,6 +160,8 @@ typedef struct Shared
 	bool scan_wanted;
 	uint64 scan;
 	TimestampTz short_of_slots_at; /* max_worker_processes last refused a worker that was needed */
+	uint64 affinities_added;
+	Affinity affinities[MAX_AFFINITIES];
 	WorkerSlot slots[FLEXIBLE_ARRAY_MEMBER];
 } Shared;
 
@@ -162,6 +177,13 @@ extern Database *shared_find_database(Oid oid);
 extern Database *shared_enter_database(Oid oid);
 extern void shared_remove_database(Database *database);
 extern void shared_wake_launcher(void);
+
+/* Does the slot hold a worker of the database that is there or coming, and not leaving? */
+static inline bool
+shared_slot_serves(const WorkerSlot *slot, Oid database)
+{
+	return slot->database == database && !slot->detached && slot->leave_since == 0;
+}
 
 /* Is the worker in a projection's batch or in a step of a rebuild, where user code may run? */
 static inline bool

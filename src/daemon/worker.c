@@ -21,6 +21,7 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
+#include "base/session.h"
 #include "base/settings.h"
 #include "daemon/jobs.h"
 #include "daemon/pool.h"
@@ -34,6 +35,39 @@
 #define KEPT_MEMORY (4 * 1024 * 1024)
 
 #define STATISTICS_INTERVAL SECS(1)
+
+/* Has code used session state during the current jobs, and for which projection last? */
+static bool jobs_have_claimed = false;
+static uint64 claiming_projection;
+
+/*
+ * The SessionClaimHook.  If an earlier job has claimed this process for another role,
+ * the worker exits, and its tasks go to one that suits them.  An error would not do,
+ * since user code can catch it.  Should both roles' code belong to the current jobs,
+ * a new process would fare no better.  So then we return, and the batch fails; a
+ * group's shards are run again one by one.
+ */
+static void
+state_claimed(Oid role, bool granted)
+{
+	if (granted && jobs_have_claimed && claiming_projection == my_slot->task.projection)
+		return;
+	schedule_note_role(my_slot, role, granted);
+	if (granted)
+	{
+		jobs_have_claimed = true;
+		claiming_projection = my_slot->task.projection;
+	}
+	else if (!jobs_have_claimed)
+	{
+		ereport(
+			DEBUG1,
+			errmsg(
+				"projection_daemon worker exits, since its next task needs a process without another role's session state"));
+		pool_resign(my_slot);
+		proc_exit(0);
+	}
+}
 
 /* Whatever ALTER DATABASE or postgresql.conf says. */
 static void
@@ -129,6 +163,7 @@ static void
 run_jobs(Job *jobs, int count, Wakes *followers)
 {
 	Assert(count == 1 || jobs[0].key.kind == TASK_SHARD);
+	jobs_have_claimed = false;
 	switch (jobs[0].key.kind)
 	{
 		case TASK_UPKEEP:
@@ -204,6 +239,7 @@ projection_daemon_worker_main(Datum arg)
 		proc_exit(0);
 
 	BackgroundWorkerInitializeConnectionByOid(my_slot->database, InvalidOid, 0);
+	session_become_worker(state_claimed);
 	pin_settings();
 	keep_freed_memory();
 	work();

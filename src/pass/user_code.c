@@ -13,6 +13,7 @@
 
 #include "applier/composite.h"
 #include "applier/handler.h"
+#include "base/session.h"
 #include "base/settings.h"
 #include "documents/format.h"
 #include "fold/fold.h"
@@ -92,6 +93,7 @@ become_owner(const Projection *projection, bool writes, RoleScope *scope)
 		user_code_check_inactive();
 	if (writes)
 		role_make_constraints_immediate();
+	session_reset_for(projection->owner);
 	role_enter_user_code(scope, projection->owner, projection->settings);
 	PushActiveSnapshot(GetTransactionSnapshot());
 	active[depth].applier = &opening;
