@@ -1,5 +1,5 @@
 // A document with every type that has a JSON format of its own, and every column that Marten can give it.
-// t/050_same_documents.pl has the same projection as rules.
+// t/document_same_objects.pl has the same projection as rules.
 
 using System.Text.Json.Serialization;
 using JasperFx;

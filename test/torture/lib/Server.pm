@@ -6,10 +6,10 @@ use strict;
 use warnings;
 
 use FindBin;
+use DaemonTest qw(log_faults);
 use LastingSession;
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils qw(slurp_file system_log system_or_bail);
-use ServerLog qw(log_faults);
 use SmallDisk;
 use Time::HiRes qw(time sleep);
 
