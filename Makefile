@@ -14,7 +14,7 @@ ISOLATION = $(basename $(notdir $(sort $(wildcard test/specs/*.spec))))
 ISOLATION_OPTS = $(REGRESS_OPTS) --outputdir=.
 
 # These goals find or install PostgreSQL themselves, so they work without PGXS.
-STANDALONE = demo demo-replica test test-cassert coverage bench torture fuzz dist deb
+STANDALONE = demo demo-replica quick test test-cassert coverage bench torture fuzz dist deb
 
 ifneq ($(filter-out $(STANDALONE),$(or $(MAKECMDGOALS),all)),)
 PG_CONFIG ?= pg_config
@@ -45,6 +45,9 @@ demo:
 
 demo-replica:
 	@test/bin/sandbox test/demo/run-replica
+
+quick:
+	@BUILD=quick PRELOAD_ONLY=1 test/bin/run-tests $(or $(TESTS),quick)
 
 test:
 	@test/bin/run-tests $(TESTS)
