@@ -14,9 +14,8 @@
 #include "utils/rel.h"
 
 #include "base/activity.h"
-#include "base/json.h"
 
-/* It lasts until the caller's level of settings is closed. */
+/* Turns the counters on, if track_counts is off, until the caller's level of settings is closed. */
 void
 activity_start_counting(void)
 {
@@ -31,7 +30,7 @@ read_counter(PGFunction counter, Oid relid)
 	return DatumGetInt64(DirectFunctionCall1(counter, ObjectIdGetDatum(relid)));
 }
 
-/* Of these tables and their indexes. */
+/* Returns how often this transaction has scanned these tables and their indexes. */
 int64
 activity_count_scans(List *relids)
 {
@@ -53,7 +52,7 @@ activity_count_scans(List *relids)
 	return scans;
 }
 
-/* Rows updated or deleted. */
+/* Returns how many of a table's rows this transaction has updated or deleted. */
 int64
 activity_count_changes(Oid relid)
 {

@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 
+/* Converts an interval to a duration of at most CLOCK_FOREVER either way.  A month has 30 days. */
 int64
 clock_interval_usecs(const Interval *interval)
 {
@@ -20,7 +21,7 @@ clock_interval_usecs(const Interval *interval)
 	return (int64) Max(Min(usecs, (double) CLOCK_FOREVER), (double) -CLOCK_FOREVER);
 }
 
-/* A timeout for WaitLatch, rounded up and at most an hour. */
+/* Returns the timeout with which WaitLatch() waits until a time, rounded up and at most an hour. */
 long
 clock_msecs_until(TimestampTz time)
 {
@@ -41,7 +42,7 @@ clock_sleep(int64 usecs)
 	CHECK_FOR_INTERRUPTS();
 }
 
-/* The pause of a polling loop: short at first, and a small share of a long wait. */
+/* Sleeps between two rounds of a polling loop: briefly at first, and longer as the wait goes on. */
 void
 clock_poll_pause(TimestampTz waiting_since)
 {

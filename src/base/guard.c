@@ -18,10 +18,10 @@
 #include "utils/syscache.h"
 
 #include "base/guard.h"
-#include "base/json.h"
 
 static post_parse_analyze_hook_type next_post_parse_analyze = NULL;
 
+/* Raises an error unless the relation is the current user's or a system catalog. */
 static void
 check_relation(Oid relid)
 {
@@ -38,6 +38,7 @@ check_relation(Oid relid)
 	ReleaseSysCache(tuple);
 }
 
+/* A tree walker that checks each relation of a query, those of its subqueries too. */
 static bool
 check_relations(Node *node, void *context)
 {
@@ -52,6 +53,7 @@ check_relations(Node *node, void *context)
 	return false;
 }
 
+/* The parser's hook: checks the statements that begin with GUARD_PREFIX. */
 static void
 post_parse_analyze(ParseState *state, Query *query, JumbleState *jumble)
 {

@@ -7,7 +7,7 @@
 
 #include "utils/jsonb.h"
 
-/* The member, in *buffer; NULL if there is none or the container is no object. */
+/* Finds an object's member, and returns it in *buffer.  NULL if there is none, or no object. */
 static inline JsonbValue *
 json_member(JsonbContainer *container, const char *key, JsonbValue *buffer)
 {
@@ -16,7 +16,7 @@ json_member(JsonbContainer *container, const char *key, JsonbValue *buffer)
 	return getKeyJsonValueFromContainer(container, key, (int) strlen(key), buffer);
 }
 
-/* NULL unless the value is a string. */
+/* Returns a copy of a string value, or NULL for any other value. */
 static inline char *
 json_string(const JsonbValue *value)
 {

@@ -14,7 +14,10 @@
 #include "base/compat.h"
 #include "base/json_build.h"
 
-/* A child whose bytes, with the padding before them, are data[start, end). */
+/*
+ * Decodes one child of a container.  Its bytes, with the padding before them, are
+ * data[start, end).
+ */
 static inline void
 read_child(JEntry entry, char *data, uint32 start, uint32 end, JsonbValue *child)
 {
@@ -31,6 +34,7 @@ read_child(JEntry entry, char *data, uint32 start, uint32 end, JsonbValue *child
 							  .val.boolean = JBE_ISBOOL_TRUE(entry)};
 }
 
+/* Returns a whole jsonb as a value: the scalar if it is one, and otherwise a jbvBinary. */
 JsonbValue
 json_root(Jsonb *json)
 {
@@ -42,6 +46,7 @@ json_root(Jsonb *json)
 	return value;
 }
 
+/* Returns a string as a value, without copying it. */
 JsonbValue
 json_text(const char *string)
 {
@@ -49,7 +54,10 @@ json_text(const char *string)
 						.val.string = {(int) strlen(string), unconstify(char *, string)}};
 }
 
-/* The children in stored order: an object has all its keys, and then all its values. */
+/*
+ * Decodes a container's children in stored order: an object has all its keys, then all its
+ * values.
+ */
 static void
 read_children(JsonbContainer *container, int count, JsonbValue *children)
 {
@@ -67,7 +75,10 @@ read_children(JsonbContainer *container, int count, JsonbValue *children)
 	}
 }
 
-/* As json_member(), which this beats for a small object, by comparing lengths first. */
+/*
+ * Finds a member of an object, as json_member() does.  For a small object this is faster,
+ * since it compares the keys' lengths first.
+ */
 JsonbValue *
 json_find(JsonbContainer *object, const char *key, int length, JsonbValue *buffer)
 {
@@ -96,7 +107,10 @@ json_find(JsonbContainer *object, const char *key, int length, JsonbValue *buffe
 	return NULL;
 }
 
-/* An array's items, with room for so many more.  The array may be NULL. */
+/*
+ * Puts an array's items into a new *items, with room for "spare" more, and returns their
+ * number.  The array may be NULL, which counts as empty.
+ */
 int
 json_items(JsonbContainer *array, int spare, JsonbValue **items)
 {
@@ -108,7 +122,7 @@ json_items(JsonbContainer *array, int spare, JsonbValue **items)
 	return count;
 }
 
-/* Returns the child's kind, as a JEntry has it. */
+/* Finds the bytes that are stored for a child, and returns its kind as a JEntry has it. */
 static inline JEntry
 child_bytes(const JsonbValue *child, const void **bytes, size_t *length)
 {
@@ -136,6 +150,7 @@ child_bytes(const JsonbValue *child, const void **bytes, size_t *length)
 	}
 }
 
+/* Builds a jsonb from a container's header and its children, which are in stored order. */
 static Jsonb *
 make_container(uint32 header, const JsonbValue *children, int count)
 {
@@ -175,6 +190,7 @@ make_container(uint32 header, const JsonbValue *children, int count)
 	return json;
 }
 
+/* Builds a jsonb from a scalar or a jbvBinary. */
 Jsonb *
 json_make(const JsonbValue *value)
 {
@@ -183,7 +199,10 @@ json_make(const JsonbValue *value)
 	return make_container(JB_FARRAY | JB_FSCALAR | 1, value, 1);
 }
 
-/* From so many keys, which are distinct and in order, and then their values. */
+/*
+ * Builds an object from "count" keys, which must be distinct and in the order of
+ * json_compare_keys(), followed by their values.
+ */
 Jsonb *
 json_make_object(const JsonbValue *children, int count)
 {
@@ -196,7 +215,10 @@ json_make_array(const JsonbValue *items, int count)
 	return make_container(JB_FARRAY | count, items, count);
 }
 
-/* The order of an object's keys, for whatever begins with one. */
+/*
+ * Compares keys in the order in which jsonb stores them: by length, then by bytes.  The
+ * arguments are JsonbValues, or structures that begin with one.
+ */
 int
 json_compare_keys(const void *left, const void *right)
 {
@@ -208,7 +230,10 @@ json_compare_keys(const void *left, const void *right)
 	return memcmp(a->val.string.val, b->val.string.val, a->val.string.len);
 }
 
-/* "added" holds its keys in order, and then their values. */
+/*
+ * Builds a copy of an object, which may be NULL, with members added or replaced.  "added"
+ * holds their keys in stored order, and then their values.
+ */
 static Jsonb *
 merge_members(JsonbContainer *object, const JsonbValue *added, int nadded)
 {
@@ -236,7 +261,10 @@ merge_members(JsonbContainer *object, const JsonbValue *added, int nadded)
 	return result;
 }
 
-/* The object, which may be NULL, with these members.  Their keys must differ, and get sorted. */
+/*
+ * Builds a copy of an object, which may be NULL, with these members added or replaced.
+ * Their keys must be distinct.  It sorts the array of pairs.
+ */
 Jsonb *
 json_set_members(JsonbContainer *object, JsonbPair *pairs, int count)
 {
@@ -252,7 +280,7 @@ json_set_members(JsonbContainer *object, JsonbPair *pairs, int count)
 	return merge_members(object, added, count);
 }
 
-/* What || makes of two objects. */
+/* Merges two objects, as the operator for concatenation does. */
 Jsonb *
 json_merge(JsonbContainer *object, JsonbContainer *patch)
 {

@@ -22,7 +22,7 @@ extern Jsonb *json_make_array(const JsonbValue *items, int count);
 extern Jsonb *json_set_members(JsonbContainer *object, JsonbPair *pairs, int count);
 extern Jsonb *json_merge(JsonbContainer *object, JsonbContainer *patch);
 
-/* Keys and ids are short, and those that differ mostly do so at the end. */
+/* Compares bytes for equality.  Keys and ids are short, and mostly differ at the end. */
 static inline bool
 json_same_bytes(const char *a, const char *b, int length)
 {
@@ -33,7 +33,7 @@ json_same_bytes(const char *a, const char *b, int length)
 	return length == 0;
 }
 
-/* As the operator = of jsonb compares. */
+/* Are two values equal, as the operator = of jsonb has it? */
 static inline bool
 json_equal(const JsonbValue *a, const JsonbValue *b)
 {

@@ -14,7 +14,6 @@
 #include "utils/fmgrprotos.h"
 
 #include "base/compat.h"
-#include "base/json.h"
 #include "base/locks.h"
 
 #define LOCK_CLASS 28770
@@ -30,6 +29,7 @@ make_tag(LockKind kind, uint64 id)
 	return tag;
 }
 
+/* Takes one of our locks until the transaction ends, and waits for it if need be. */
 void
 locks_take(LockKind kind, uint64 id, LOCKMODE mode)
 {
@@ -38,6 +38,7 @@ locks_take(LockKind kind, uint64 id, LOCKMODE mode)
 	(void) LockAcquire(&tag, mode, false, false);
 }
 
+/* Like locks_take(), but returns false instead of waiting. */
 bool
 locks_try(LockKind kind, uint64 id, LOCKMODE mode)
 {
@@ -46,6 +47,7 @@ locks_try(LockKind kind, uint64 id, LOCKMODE mode)
 	return LockAcquire(&tag, mode, false, true) != LOCKACQUIRE_NOT_AVAIL;
 }
 
+/* Releases one of our locks before the transaction ends. */
 void
 locks_release(LockKind kind, uint64 id, LOCKMODE mode)
 {
@@ -54,6 +56,7 @@ locks_release(LockKind kind, uint64 id, LOCKMODE mode)
 	(void) LockRelease(&tag, mode, false);
 }
 
+/* Does this transaction hold one of our locks in exactly this mode? */
 bool
 locks_hold(LockKind kind, uint64 id, LOCKMODE mode)
 {
@@ -62,7 +65,10 @@ locks_hold(LockKind kind, uint64 id, LOCKMODE mode)
 	return compat_lock_held(&tag, mode);
 }
 
-/* The VirtualTransactionIds of the others whose locks conflict with this mode. */
+/*
+ * Lists the VirtualTransactionIds of the other transactions that hold a lock in a mode
+ * which conflicts with this one.
+ */
 List *
 locks_list_conflicts(const LOCKTAG *tag, LOCKMODE mode)
 {
@@ -76,7 +82,7 @@ locks_list_conflicts(const LOCKTAG *tag, LOCKMODE mode)
 	return found;
 }
 
-/* The same for a lock of ours. */
+/* Like locks_list_conflicts(), for one of our locks. */
 List *
 locks_list_holders(LockKind kind, uint64 id, LOCKMODE mode)
 {
@@ -85,7 +91,7 @@ locks_list_holders(LockKind kind, uint64 id, LOCKMODE mode)
 	return locks_list_conflicts(&tag, mode);
 }
 
-/* The pids of those for whose locks a process waits; 0 stands for a prepared transaction. */
+/* Lists the pids of those for whose locks a process waits; 0 stands for a prepared transaction. */
 List *
 locks_list_blockers(int pid)
 {
@@ -104,6 +110,7 @@ locks_list_blockers(int pid)
 	return blockers;
 }
 
+/* Is the process waiting for a heavyweight lock?  The answer may be outdated at once. */
 bool
 locks_is_waiting(const PGPROC *proc)
 {
@@ -111,8 +118,8 @@ locks_is_waiting(const PGPROC *proc)
 }
 
 /*
- * The mode in which a process waits for the lock that is put into *tag, or
- * NoLock.  This takes no lock itself, so the answer is only a hint.
+ * Returns the mode in which a process waits for a lock, and puts the lock into *tag; or
+ * returns NoLock.  It takes no lock itself, so the answer is only a hint.
  */
 static LOCKMODE
 peek_at_wait(const volatile PGPROC *proc, LOCKTAG *tag)
@@ -125,7 +132,7 @@ peek_at_wait(const volatile PGPROC *proc, LOCKTAG *tag)
 	return proc->waitLockMode;
 }
 
-/* The pid of a process that waits for a lock of ours in this mode, or 0. */
+/* Returns the pid of a process that waits for one of our locks in this mode, or 0. */
 int
 locks_find_waiter(LockKind kind, uint64 id, LOCKMODE mode)
 {
@@ -168,7 +175,7 @@ locks_are_wanted(bool by_batches_too)
 	return false;
 }
 
-/* Does this transaction hold the lock that INSERT and nextval() take? */
+/* Does this transaction hold the lock that INSERT takes on a table, and nextval() on a sequence? */
 bool
 locks_hold_for_writing(Oid relid)
 {

@@ -16,9 +16,9 @@ typedef enum LockKind
 	LOCK_TENANTS,	  /* adding a tenant to a store */
 	LOCK_PROJECTION,  /* shared for one shard, exclusive for all */
 	LOCK_SHARD,		  /* ExclusiveLock for a batch, AccessExclusiveLock for control */
-	LOCK_SHARED_KEYS, /* likewise; for shards that must run one at a time */
-	LOCK_MARK,
-	LOCK_SLICE /* a slice of a rebuild, or the whole of it; only ever tried */
+	LOCK_SHARED_KEYS, /* the same modes; for shards that must run one at a time */
+	LOCK_MARK,		  /* refreshing a lane's mark */
+	LOCK_SLICE		  /* a slice of a rebuild, or the whole of it; only ever tried */
 } LockKind;
 
 extern void locks_take(LockKind kind, uint64 id, LOCKMODE mode);
@@ -28,7 +28,7 @@ extern bool locks_hold(LockKind kind, uint64 id, LOCKMODE mode);
 extern List *locks_list_holders(LockKind kind, uint64 id, LOCKMODE mode);
 extern int locks_find_waiter(LockKind kind, uint64 id, LOCKMODE mode);
 
-/* About any lock. */
+/* These concern any heavyweight lock, not only ours. */
 extern List *locks_list_conflicts(const LOCKTAG *tag, LOCKMODE mode);
 extern List *locks_list_blockers(int pid);
 extern bool locks_is_waiting(const PGPROC *proc);

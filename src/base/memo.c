@@ -20,15 +20,19 @@ typedef struct MemoEntry
 } MemoEntry;
 
 /*
- * The value for an id, zeroed if it is new.  What belongs to it may be allocated
- * in its memory context.  It stays valid at least until the transaction ends.
- * Generation 0 is that of a definition which is not stored, and keeps nothing.
+ * Returns the value that a memo keeps for an id, zeroed if it is new.  The caller may
+ * allocate what belongs to the value in the value's memory context.
+ *
+ * Asking with another generation empties the memo, but old values stay valid until the
+ * transaction ends.  Generation 0 is that of a definition which is not stored, and always
+ * gets a new value.
  */
 void *
 memo_get(Memo *memo, uint64 generation, uint64 id, Size size)
 {
 	MemoEntry *entry;
 
+	Assert(TopTransactionContext != NULL);
 	if (generation == 0)
 		return MemoryContextAllocZero(TopTransactionContext, size);
 	if (memo->generation != generation)

@@ -18,7 +18,10 @@
 #define MAX_NAMES_LISTED 20
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
-/* A projection's identity, which is also that of its shard on a store without tenant partitions. */
+/*
+ * Returns a projection's identity, such as "Totals:V2:All".  On a store without tenant
+ * partitions, that is also the name of its shard.
+ */
 char *
 names_identity(const char *projection, int version)
 {
@@ -26,14 +29,17 @@ names_identity(const char *projection, int version)
 					   : psprintf("%s:All", projection);
 }
 
-/* The name for one tenant, from the store-wide one.  The tenant may be NULL. */
+/*
+ * Returns the name of one tenant's shard or mark, given the store-wide one.  The tenant
+ * may be NULL.
+ */
 char *
 names_with_tenant(const char *name, const char *tenant)
 {
 	return tenant != NULL ? psprintf("%s:%s", name, tenant) : pstrdup(name);
 }
 
-/* Never zero, which callers keep for "none". */
+/* Hashes a name into an id.  The result is never zero, which callers use for "none". */
 uint64
 names_hash(const char *name, uint64 seed)
 {
@@ -42,19 +48,21 @@ names_hash(const char *name, uint64 seed)
 	return hash != 0 ? hash : 1;
 }
 
+/* Returns a name in lower case, by the database's collation. */
 char *
 names_fold(const char *name)
 {
 	return str_tolower(name, strlen(name), DEFAULT_COLLATION_OID);
 }
 
-/* Equal without regard to case? */
+/* Are two names equal without regard to case? */
 bool
 names_match(const char *left, const char *right)
 {
 	return pg_strcasecmp(left, right) == 0 || strcmp(names_fold(left), names_fold(right)) == 0;
 }
 
+/* Does a list of strings have exactly this one? */
 bool
 names_contain(List *names, const char *name)
 {
@@ -68,7 +76,7 @@ names_contain(List *names, const char *name)
 	return false;
 }
 
-/* A copy without surrounding white space, or the byte-order mark of a pasted file. */
+/* Returns a copy without surrounding white space, or the byte-order mark of a pasted file. */
 char *
 names_trim(const char *text)
 {
@@ -89,7 +97,7 @@ names_trim(const char *text)
 	return pnstrdup(text, length);
 }
 
-/* A list for a message, quoted and cut short. */
+/* Formats a list of strings for a message: quoted, with commas, and cut short if there are many. */
 char *
 names_join(List *names)
 {
@@ -112,7 +120,10 @@ names_join(List *names)
 	return text.data;
 }
 
-/* The index of a word among the NULL-terminated words that an option takes. */
+/*
+ * Returns the index of an option's value among the NULL-terminated words that the option
+ * takes.  For any other value it raises an error that lists them.
+ */
 int
 names_parse_word(const char *option, const char *word, const char *const *words)
 {
@@ -130,7 +141,7 @@ names_parse_word(const char *option, const char *word, const char *const *words)
 			errhint("Valid values are %s.", names_join(known)));
 }
 
-/* Qualified and quoted. */
+/* Returns a relation's name, qualified and quoted. */
 char *
 names_of_relation(Oid relid)
 {
@@ -142,7 +153,10 @@ names_of_relation(Oid relid)
 	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relid)), name);
 }
 
-/* The reverse.  It takes no lock, and needs no right on the schema. */
+/*
+ * Finds a relation by the name that names_of_relation() gave.  It takes no lock, and needs
+ * no right on the schema.
+ */
 Oid
 names_find_relation(const char *name, bool missing_ok)
 {

@@ -1,12 +1,13 @@
 /*
  * problem.h
- *		What can be wrong: a row of health(), and what a look at a definition finds.
+ *		The problems that health() and a registration report.
  */
 #ifndef PD_PROBLEM_H
 #define PD_PROBLEM_H
 
 #include "nodes/pg_list.h"
 
+/* A row of health(). */
 typedef struct Problem
 {
 	const char *severity;
@@ -17,6 +18,8 @@ typedef struct Problem
 	const char *detail;
 	const char *remedy;
 } Problem;
+
+/* Something suspicious in a projection's definition. */
 typedef struct LintFinding
 {
 	const char *code; /* for health() */
@@ -26,6 +29,7 @@ typedef struct LintFinding
 	const char *remedy;
 } LintFinding;
 
+/* Appends a copy of the finding to the list. */
 static inline List *
 lint_add(List *findings, LintFinding finding)
 {

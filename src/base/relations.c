@@ -21,7 +21,6 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "base/json.h"
 #include "base/names.h"
 #include "base/relations.h"
 
@@ -88,7 +87,7 @@ relations_check_rights(Oid relid, Oid role, AclMode rights)
 			errhint("Grant role \"%s\" %s on it.", GetUserNameFromId(role, false), wanted.data));
 }
 
-/* The plain tables that hold a table's rows: itself, or its partitions.  It takes no lock. */
+/* Lists the plain tables that hold a table's rows: itself, or its partitions.  It takes no lock. */
 List *
 relations_list_leaves(Oid relid)
 {
@@ -105,7 +104,11 @@ relations_list_leaves(Oid relid)
 	return tables;
 }
 
-/* Only a column of a string type is read.  True if the visitor has stopped the scan. */
+/*
+ * Calls the visitor with a column's value in each row of a plain table, under a new
+ * snapshot.  The value is NULL if the column is missing, or is not text or varchar.
+ * Returns true if the visitor has stopped the scan.
+ */
 static bool
 visit_leaf(Relation leaf, const char *column, ValueVisitor visit, void *arg)
 {
@@ -138,6 +141,7 @@ visit_leaf(Relation leaf, const char *column, ValueVisitor visit, void *arg)
 	return stopped;
 }
 
+/* Like visit_leaf(), for a table that may have partitions. */
 static bool
 visit_values(Oid relid, const char *column, ValueVisitor visit, void *arg)
 {
@@ -163,8 +167,8 @@ may_equal(const char *value, void *wanted)
 }
 
 /*
- * Has the table a row just now?  Given a value, a row does not count if it has
- * another string in this column.
+ * Has the table any row just now?  If a value is given, rows that have another string in
+ * the column do not count.
  */
 bool
 relations_has_rows(Oid relid, const char *column, const char *value)
@@ -172,6 +176,7 @@ relations_has_rows(Oid relid, const char *column, const char *value)
 	return visit_values(relid, column, may_equal, unconstify(char *, value));
 }
 
+/* A ValueVisitor that adds each value to a ValueSet, unless it is there already. */
 static bool
 collect(const char *value, void *arg)
 {
@@ -190,7 +195,7 @@ collect(const char *value, void *arg)
 	return false;
 }
 
-/* The distinct strings in a column, as far as a 64-bit hash tells them apart. */
+/* Lists the distinct strings in a column, as far as a 64-bit hash tells them apart. */
 List *
 relations_list_values(Oid relid, const char *column)
 {

@@ -20,6 +20,7 @@
 #include "base/role.h"
 #include "base/session.h"
 
+/* Changes a setting until the innermost role is left.  Comparing first is cheaper than setting. */
 static void
 set_option(const char *name, const char *value)
 {
@@ -28,7 +29,7 @@ set_option(const char *name, const char *value)
 								 false);
 }
 
-/* Also opens the level of settings that role_leave() closes. */
+/* Becomes the role, and opens the level of settings that role_leave() closes. */
 static void
 switch_user(RoleScope *scope, Oid role, bool is_user_code)
 {
@@ -43,7 +44,7 @@ switch_user(RoleScope *scope, Oid role, bool is_user_code)
 		set_option("session_replication_role", "origin");
 }
 
-/* For the extension's own SQL. */
+/* Becomes a role in order to run the extension's own SQL, until role_leave(). */
 void
 role_enter(RoleScope *scope, Oid role)
 {
@@ -56,9 +57,10 @@ role_enter(RoleScope *scope, Oid role)
 }
 
 /*
- * A restricted operation cannot defer a trigger, so user code that writes needs
- * this.  It fires the triggers that the caller has queued: call it before the
- * switch, or they would run as the other role.
+ * Makes all constraints immediate for the rest of the transaction.  User code that writes
+ * needs this, since a restricted operation cannot defer a trigger.  It fires the triggers
+ * that the caller has queued, so call it before the switch, or they would run as the other
+ * role.
  */
 void
 role_make_constraints_immediate(void)
@@ -69,8 +71,9 @@ role_make_constraints_immediate(void)
 }
 
 /*
- * The other settings that change what an expression gives, which a session may
- * have SET.  A recorded locale might be missing after a restore.
+ * Fixes the settings that can change an expression's value and that
+ * role_capture_settings() does not record.  The locales get the server's values, since a
+ * recorded one might be missing after a restore.
  */
 static void
 pin_settings(void)
@@ -94,7 +97,10 @@ pin_settings(void)
 		set_option(locales[i], GetConfigOptionResetString(locales[i]));
 }
 
-/* For handlers and rules, under the settings that role_capture_settings() gave. */
+/*
+ * Becomes a role in order to run its handler, rules, map or upcaster, until role_leave().
+ * The settings are those that role_capture_settings() gave when the code was registered.
+ */
 void
 role_enter_user_code(RoleScope *scope, Oid role, List *settings)
 {
@@ -126,7 +132,10 @@ role_enter_user_code(RoleScope *scope, Oid role, List *settings)
 		set_option("lock_timeout", "0");
 }
 
-/* Also undoes whatever the code has SET. */
+/*
+ * Goes back to the role before, and undoes whatever the code has SET.  It raises an error
+ * if the code was refused session state; see session.c.
+ */
 void
 role_leave(const RoleScope *scope)
 {
@@ -136,8 +145,9 @@ role_leave(const RoleScope *scope)
 }
 
 /*
- * The session's settings that decide what SQL text means, as "name=value", so
- * that a projection gives the same result whichever process runs it.
+ * Returns the session's settings that decide what SQL text means, as "name=value".  They
+ * are stored with a projection, so that it gives the same result whichever process runs
+ * it.
  */
 List *
 role_capture_settings(void)

@@ -7,7 +7,7 @@
 
 #include "nodes/pg_list.h"
 
-/* What role_leave() puts back.  After an error, the abort does that. */
+/* What role_leave() restores.  After an error it is not called, since the abort does the same. */
 typedef struct RoleScope
 {
 	Oid user;

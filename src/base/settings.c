@@ -31,6 +31,7 @@ static const struct config_enum_entry synchronous_commit_levels[] = {
 	{"true", SYNCHRONOUS_COMMIT_ON, true},
 	{NULL, 0, false}};
 
+/* Defines the settings, when the library is loaded. */
 void
 settings_define(void)
 {

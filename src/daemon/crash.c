@@ -11,6 +11,7 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "storage/ipc.h"
 
 #include "base/settings.h"
@@ -26,10 +27,14 @@ typedef struct Suspect
 static Suspect suspects[MAX_WORKERS_LIMIT];
 static int nsuspects = 0;
 
-/* In the postmaster, just before it gives up the old shared memory. */
+/*
+ * Copies the tasks that were running user code into the postmaster's own memory.  It runs
+ * just before the postmaster gives up the old shared memory.
+ */
 static void
 remember_suspects(int code, Datum arg)
 {
+	Assert(!IsUnderPostmaster);
 	nsuspects = 0;
 	for (int i = 0; i < settings_max_workers; i++)
 	{
@@ -40,10 +45,15 @@ remember_suspects(int code, Datum arg)
 	}
 }
 
-/* In the postmaster, once it has created shared memory, so no lock is needed. */
+/*
+ * Queues the tasks that were running at the last crash, if any, marked so that a worker
+ * records a failure for them.  The postmaster calls it on new shared memory.  No other
+ * process exists yet, so it takes no lock.
+ */
 void
 crash_init(void)
 {
+	Assert(!IsUnderPostmaster);
 	for (int i = 0; i < nsuspects; i++)
 	{
 		Task *task = queue_wake_locked(shared_enter_database(suspects[i].key.database),

@@ -22,7 +22,10 @@
 /* What datconnlimit holds after an interrupted DROP DATABASE. */
 #define CONNECTION_LIMIT_INVALID (-2)
 
-/* Enters a row of pg_database, and has a new database visited. */
+/*
+ * Brings our entry for a row of pg_database up to date.  A database that has become
+ * connectable gets an upkeep task, so that a worker looks for stores in it.
+ */
 static void
 note_database(Form_pg_database row, uint64 scan)
 {
@@ -55,7 +58,11 @@ note_database(Form_pg_database row, uint64 scan)
 	}
 }
 
-/* An entry that was added during the scan carries the scan's number, and stays. */
+/*
+ * Forgets the databases that the scan has not seen, once no worker or command uses their
+ * entries.  An entry that a backend added during the scan has the scan's number, and
+ * stays.
+ */
 static void
 remove_dropped(uint64 scan)
 {
@@ -81,6 +88,7 @@ remove_dropped(uint64 scan)
 	LWLockRelease(&shared->lock);
 }
 
+/* Reads pg_database, and adds and removes our entries to match.  Only the launcher calls it. */
 void
 databases_scan(void)
 {
@@ -106,7 +114,10 @@ databases_scan(void)
 	remove_dropped(scan);
 }
 
-/* For a change of settings, which databases without a worker must learn of too. */
+/*
+ * Wakes the upkeep of each database that has stores, so that one without a worker also
+ * acts on a changed setting.
+ */
 void
 databases_wake_all(void)
 {

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/partition.h"
 #include "miscadmin.h"
 #include "postmaster/interrupt.h"
@@ -25,28 +26,33 @@
 #include "pass/blame.h"
 #include "store/watch.h"
 
-/* After finding a shard claimed.  Whoever has it wakes the shard on letting go. */
+/* The wait after finding a shard locked.  Its holder normally wakes it sooner, on letting go. */
 #define BUSY_DELAY SECS(1)
 
-/* After waiting in vain for keys that other shards share. */
+/* The wait after a shard has not got its turn at keys that it shares with others. */
 #define SHARED_KEYS_DELAY MSECS(250)
 
+/* The wait after an error that no shard can show. */
 #define ERROR_DELAY MSECS(250)
 
-/* Other daemons' waits read the positions, so these are recorded after a pause, and under load. */
+/*
+ * A shard that no new event concerns must still record its position, which other daemons'
+ * waits read.  It does so when the appends pause, and at the longer interval if they do not.
+ */
 #define APPEND_PAUSE MSECS(150)
 #define LONGEST_LAZINESS MSECS(750)
 
+/* The arguments and results of a mark's transaction. */
 typedef struct JobContext
 {
 	Job *job;
 	Wakes *followers;
 	int refresh_flags;
 	bool records_positions; /* all shards are woken, those without events as bulk work */
-	bool left_behind;		/* some were not */
+	bool left_behind;		/* some shard was not woken */
 } JobContext;
 
-/* Those that may run.  The catalog may be NULL. */
+/* Lists the stores whose projections can run.  The catalog is NULL without a usable extension. */
 List *
 jobs_list_stores(const Catalog *catalog)
 {
@@ -62,7 +68,10 @@ jobs_list_stores(const Catalog *catalog)
 	return stores;
 }
 
-/* Lets backends stop watching the stores that are not among these. */
+/*
+ * Stops backends from announcing appends to any store of this database but these.  A store
+ * that has been watched only since the given time is spared.
+ */
 void
 jobs_forget_other_stores(List *stores, TimestampTz since)
 {
@@ -84,8 +93,9 @@ load_tenants(void *arg)
 }
 
 /*
- * Reading thousands of tenants takes a while, during which a task is better
- * left to the other workers.  A job will meet any error again, and report it.
+ * Loads the stores' tenants before a new worker takes its first task.  With thousands that
+ * takes a while, during which a task is better left to the other workers.  An error is
+ * ignored, since a job will meet it again and report it.
  */
 void
 jobs_warm_up(void)
@@ -93,7 +103,10 @@ jobs_warm_up(void)
 	(void) transaction_run(load_tenants, NULL);
 }
 
-/* The store is found without reading any other's tenants, which may fail or block. */
+/*
+ * Returns the lanes whose events are in the table of a mark's job, or NIL.  It reads no
+ * other store's tenants, since that may fail or block.
+ */
 static List *
 find_lanes(List *stores, const Job *job)
 {
@@ -109,7 +122,7 @@ find_lanes(List *stores, const Job *job)
 		for (int i = 0; i < list_length(parents) && lane_list_on(store, relid) == NIL; i++)
 			relid = list_nth_oid(parents, i);
 
-		/* An append shows that the tenant has been completed. */
+		/* If a tenant was incomplete, an append to it shows that this has changed. */
 		foreach_ptr(Lane, other, lane_list_on(store, relid))
 		{
 			if (other->problem != NULL && !(job->flags & WAKE_BULK))
@@ -124,9 +137,11 @@ find_lanes(List *stores, const Job *job)
 }
 
 /*
- * Wakes the shards that the new events may concern.  The others have only their
- * position to record, which they do when the appends pause or LONGEST_LAZINESS is
- * over.  That also finds a late event, which does not move the mark.
+ * Wakes the shards that the lane's new events may concern.
+ *
+ * The others have only their position to record.  They are woken when the appends pause or
+ * LONGEST_LAZINESS is over, which also finds a late event, although that does not move the
+ * mark.
  */
 static void
 wake_takers(JobContext *context, Lane *lane, List *running, const Refresh *refresh)
@@ -158,7 +173,10 @@ wake_takers(JobContext *context, Lane *lane, List *running, const Refresh *refre
 	}
 }
 
-/* Returns whether the lane has a shard that runs. */
+/*
+ * Refreshes one lane's mark, notes when it must be refreshed again, and wakes its shards.
+ * Returns whether the lane has a shard that runs.
+ */
 static bool
 refresh_lane(JobContext *context, const Catalog *catalog, Lane *lane)
 {
@@ -178,7 +196,7 @@ refresh_lane(JobContext *context, const Catalog *catalog, Lane *lane)
 	return running != NIL;
 }
 
-/* In a transaction: the marks of the lanes on the job's table. */
+/* Refreshes the marks of all lanes on the job's table.  The argument is a JobContext. */
 static void
 refresh_marks(void *arg)
 {
@@ -190,6 +208,7 @@ refresh_marks(void *arg)
 	List *lanes = find_lanes(stores, job);
 	bool has_readers = false;
 
+	Assert(IsTransactionState());
 	if (lanes == NIL)
 		jobs_forget_other_stores(stores, DT_NOEND);
 	foreach_ptr(Lane, other, lanes)
@@ -207,7 +226,10 @@ refresh_marks(void *arg)
 	}
 }
 
-/* After an error that no shard can show. */
+/*
+ * Has a job run again after a short delay, and wake nobody.  It is for an error that no
+ * shard's state can show.
+ */
 static void
 retry_later(Job *job, Wakes *followers)
 {
@@ -218,6 +240,10 @@ retry_later(Job *job, Wakes *followers)
 	job->firm = true;
 }
 
+/*
+ * Runs a mark's task.  If it leaves shards unwoken, it runs again after a pause in the
+ * appends, to have them record their positions.
+ */
 void
 jobs_run_mark(Job *job, Wakes *followers)
 {
@@ -226,6 +252,7 @@ jobs_run_mark(Job *job, Wakes *followers)
 						  .refresh_flags = (job->flags & WAKE_WRITTEN) ? REFRESH_WRITTEN : 0};
 	ErrorData *error;
 
+	Assert(job->key.kind == TASK_MARK);
 	pgstat_report_activity(STATE_RUNNING, "high-water mark");
 	context.records_positions =
 		(job->flags & WAKE_SHARDS) ||
@@ -283,7 +310,7 @@ jobs_run_rebuild(Job *job, Wakes *followers)
 	seats_run(job, followers, transact, should_yield);
 }
 
-/* What becomes of a shard's task after its batch. */
+/* Decides from the outcome of a batch what becomes of the shard's task, and whom it wakes. */
 static void
 conclude(Job *job, const Driver *driver, Wakes *followers)
 {
@@ -325,7 +352,7 @@ conclude(Job *job, const Driver *driver, Wakes *followers)
 		job->again = driver->outcome == BATCH_MORE;
 }
 
-/* Several are of one lane, and share a transaction. */
+/* Runs a batch for each job.  Several must be of one lane, and share a transaction. */
 void
 jobs_run_shards(Job *jobs, int count, Wakes *followers)
 {

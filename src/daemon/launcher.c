@@ -26,15 +26,16 @@
 #include "daemon/pool.h"
 #include "daemon/queue.h"
 
+/* pg_database is read this often, besides whenever a command asks for it. */
 #define SCAN_INTERVAL SECS(10)
 
 /* How long a busy worker may keep its slot while a database has none. */
 #define TIME_SLICE MSECS(200)
 
-/* The slice begins with its first batch, unless that takes this long to come. */
+/* A worker's time slice begins with its first batch, or after this long without one. */
 #define LONGEST_START SECS(5)
 
-/* A database takes another's idle worker as its second once its tasks have waited this long. */
+/* A database that has a worker gets an idle one's slot once its tasks have waited this long. */
 #define HELP_PATIENCE MSECS(20)
 
 /* A worker that has not left after this long is inside a slow handler; ask another. */
@@ -43,13 +44,13 @@
 /* When no worker is to be had, a batch may wait this long for a lock. */
 #define BLOCKED_PATIENCE MSECS(250)
 
-/* Starting a worker is dear, so visits to idle databases are this far apart. */
+/* Starting a worker is expensive, so visits to idle databases are this far apart. */
 #define VISIT_SPACING MSECS(300)
 
 /* A shortage is logged again only after it has been over for this long. */
 #define SHORTAGE_SILENCE SECS(600)
 
-/* In order of urgency. */
+/* Why a database should get a worker, from the least urgent reason to the most. */
 typedef enum Need
 {
 	NEED_NONE,
@@ -58,18 +59,20 @@ typedef enum Need
 	NEED_WORKER	   /* tasks are ready and it has no worker that may take them */
 } Need;
 
+/* The most urgent need among all databases. */
 typedef struct Demand
 {
 	Need need;
 	Oid database;
-	TimestampTz since;
-	int starving; /* databases with NEED_WORKER */
+	TimestampTz since; /* its tasks have waited since then */
+	int starving;	   /* databases with NEED_WORKER */
 	TimestampTz look_again_at;
 } Demand;
 
 static BackgroundWorkerHandle *handles[MAX_WORKERS_LIMIT];
 static int databases_with_stores = 0;
 
+/* Fills in what the launcher and the workers have in common as background workers. */
 static void
 describe_process(BackgroundWorker *process, const char *type, const char *function)
 {
@@ -82,11 +85,13 @@ describe_process(BackgroundWorker *process, const char *type, const char *functi
 	strlcpy(process->bgw_name, type, sizeof(process->bgw_name));
 }
 
+/* Has the postmaster start the launcher, and restart it should it exit. */
 void
 launcher_register(void)
 {
 	BackgroundWorker process;
 
+	Assert(process_shared_preload_libraries_in_progress);
 	describe_process(&process, EXTENSION_NAME " launcher", "projection_daemon_launcher_main");
 	process.bgw_restart_time = 1;
 	RegisterBackgroundWorker(&process);
@@ -107,7 +112,11 @@ has_spare_worker(Database *database)
 	return false;
 }
 
-/* Upkeep is due once a poll interval with a worker at hand, and rarely without. */
+/*
+ * Wakes a database's upkeep if it is overdue.  A worker that is there does that by itself,
+ * so we only step in when it is late.  A database without one needs a process for it, so
+ * it is visited about once a heartbeat, and less often if there are many.
+ */
 static void
 schedule_visit(Database *database, bool has_worker, TimestampTz now)
 {
@@ -121,7 +130,10 @@ schedule_visit(Database *database, bool has_worker, TimestampTz now)
 		(void) queue_wake_locked(database, &key, WAKE_FORCE);
 }
 
-/* What one database needs just now.  Needs the lock. */
+/*
+ * Works out what one database needs just now, and brings demand->look_again_at forward to
+ * when that may change.  It also readies the tasks that are due.
+ */
 static Need
 assess(Database *database, TimestampTz now, Demand *demand)
 {
@@ -129,6 +141,7 @@ assess(Database *database, TimestampTz now, Demand *demand)
 	TimestampTz due = queue_promote_due(database, now);
 	bool lacks_worker;
 
+	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	database->launcher_told = false;
 	if (!database->listed || !database->connectable || database->blockers > 0)
 		return NEED_NONE;
@@ -157,12 +170,12 @@ assess(Database *database, TimestampTz now, Demand *demand)
 		return NEED_NONE;
 	}
 
-	/* We look again by ourselves, so commits need not tell us. */
+	/* Until the need is met we look again by ourselves, so commits need not wake us. */
 	database->launcher_told = true;
 	return lacks_worker ? NEED_WORKER : NEED_HELP;
 }
 
-/* Finds the neediest database.  Needs the lock. */
+/* Finds the database that most needs a worker; among equals, the one that has waited longest. */
 static Demand
 survey(TimestampTz now)
 {
@@ -170,6 +183,7 @@ survey(TimestampTz now)
 	dlist_mutable_iter iterator;
 	int with_stores = 0;
 
+	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	dlist_foreach_modify(iterator, &shared->databases)
 	{
 		Database *database = dlist_container(Database, link, iterator.cur);
@@ -188,10 +202,11 @@ survey(TimestampTz now)
 	return demand;
 }
 
-/* A free slot's index, or -1.  Needs the lock. */
+/* Reserves a free slot for a database.  Returns its index, or -1 if there is none. */
 static int
 reserve_slot(Oid database, TimestampTz now)
 {
+	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	for (int i = 0; i < settings_max_workers; i++)
 	{
 		WorkerSlot *slot = &shared->slots[i];
@@ -207,7 +222,12 @@ reserve_slot(Oid database, TimestampTz now)
 	return -1;
 }
 
-/* Lower is sooner asked to leave; 0 is not at all. */
+/*
+ * Ranks a worker as a candidate to give up its slot: the lowest rank goes first, and 0
+ * means that it stays.  Idle workers go before busy ones, and a database's further workers
+ * before its only one.  A busy one goes only for tasks that have no worker, and after its
+ * time slice.
+ */
 static int
 rank_for_leaving(const WorkerSlot *slot, const Demand *demand, TimestampTz now)
 {
@@ -225,7 +245,10 @@ rank_for_leaving(const WorkerSlot *slot, const Demand *demand, TimestampTz now)
 	return 0;
 }
 
-/* Asks one worker to leave, unless enough are on their way.  Needs the lock. */
+/*
+ * Asks one worker to leave, so that its slot can meet the demand.  Returns false if none
+ * may go, or if enough are leaving already.
+ */
 static bool
 make_room(const Demand *demand, TimestampTz now)
 {
@@ -233,6 +256,7 @@ make_room(const Demand *demand, TimestampTz now)
 	int victim_rank = 0;
 	int leaving = 0;
 
+	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	for (int i = 0; i < settings_max_workers; i++)
 	{
 		WorkerSlot *slot = &shared->slots[i];
@@ -260,12 +284,14 @@ make_room(const Demand *demand, TimestampTz now)
 }
 
 /*
- * A lock on one read model, as from CREATE INDEX, would otherwise put every
- * worker to sleep in one of its tenants' batches.  Needs the lock.
+ * Cancels the batches that wait for a lock while other tasks have long waited for a
+ * worker.  A lock on one read model, as from CREATE INDEX, would otherwise put every
+ * worker to sleep in one of its tenants' batches.
  */
 static void
 cancel_blocked_batches(const Demand *demand, TimestampTz now)
 {
+	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	for (int i = 0; i < settings_max_workers && now - demand->since >= BLOCKED_PATIENCE; i++)
 	{
 		WorkerSlot *slot = &shared->slots[i];
@@ -279,6 +305,10 @@ cancel_blocked_batches(const Demand *demand, TimestampTz now)
 	}
 }
 
+/*
+ * Asks the postmaster for a worker in a reserved slot.  False if max_worker_processes
+ * allows none.
+ */
 static bool
 start_worker(int index)
 {
@@ -296,13 +326,17 @@ start_worker(int index)
 	return started;
 }
 
-/* Needs the lock.  True if this is news. */
+/*
+ * Records that max_worker_processes has refused a worker.  Returns true if that is worth
+ * logging.
+ */
 static bool
 note_shortage(TimestampTz now)
 {
 	bool news =
 		shared->short_of_slots_at == 0 || now - shared->short_of_slots_at > SHORTAGE_SILENCE;
 
+	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	shared->short_of_slots_at = now;
 	return news;
 }
@@ -348,7 +382,11 @@ launch(void)
 	}
 }
 
-/* A slot is free once the postmaster has let go of the process too. */
+/*
+ * Frees the slots of the workers that have ended.  That waits until the postmaster has let
+ * go of the process, or its replacement could be refused.  If a worker never attached to
+ * its slot, its database gets no other for a moment.
+ */
 static void
 reap_workers(void)
 {
@@ -364,13 +402,16 @@ reap_workers(void)
 		LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
 		if (!shared->slots[i].detached && shared->slots[i].leave_since == 0)
 			shared_find_database(shared->slots[i].database)->no_worker_before =
-				GetCurrentTimestamp() + SECS(1);
+				GetCurrentTimestamp() + FAILED_START_DELAY;
 		shared->slots[i].database = InvalidOid;
 		LWLockRelease(&shared->lock);
 	}
 }
 
-/* The workers carry on, and the next launcher has no handles for them. */
+/*
+ * Lets the workers go on without us when the launcher exits.  The next launcher has no
+ * handles for them, so they free their slots themselves.
+ */
 static void
 disown_workers(int code, Datum arg)
 {
@@ -386,6 +427,7 @@ disown_workers(int code, Datum arg)
 	LWLockRelease(&shared->lock);
 }
 
+/* The launcher's entry point and main loop. */
 void
 projection_daemon_launcher_main(Datum arg)
 {

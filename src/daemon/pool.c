@@ -16,18 +16,19 @@
 /* A database's second worker exits after this long without live work. */
 #define SPARE_LIFETIME SECS(30)
 
-/* A worker that fails before it has connected will probably do so again. */
-#define FAILED_START_DELAY SECS(1)
-
 /* A command that needs the database waits this long for batches to end, and that long in all. */
 #define BATCH_PATIENCE MSECS(100)
 #define EXIT_PATIENCE SECS(5)
 
+/* A worker that max_worker_processes has refused is reported for this long. */
 #define SHORTAGE_MEMORY SECS(5)
 
 WorkerSlot *my_slot = NULL;
 
-/* By now the transaction has been aborted, so the shard's lock is free. */
+/*
+ * Gives up the worker's slot and tasks when it exits.  The transaction has been aborted by
+ * now, so the next worker finds the shards unlocked.
+ */
 static void
 detach(int code, Datum arg)
 {
@@ -50,7 +51,10 @@ detach(int code, Datum arg)
 	LWLockRelease(&shared->lock);
 }
 
-/* NULL if the slot has been taken back. */
+/*
+ * Takes the slot that the launcher has reserved for this new worker.  Returns NULL if the
+ * slot has been taken back meanwhile.
+ */
 WorkerSlot *
 pool_attach(int index, uint32 generation)
 {
@@ -70,7 +74,7 @@ pool_attach(int index, uint32 generation)
 	return slot;
 }
 
-/* Those that are there or coming, and not leaving.  Needs the lock. */
+/* Counts a database's workers that are running or starting, and not leaving. */
 int
 pool_count_workers(Oid oid)
 {
@@ -82,6 +86,7 @@ pool_count_workers(Oid oid)
 	return count;
 }
 
+/* Has the database a worker that is running or starting? */
 bool
 pool_has_worker(Oid oid)
 {
@@ -93,7 +98,10 @@ pool_has_worker(Oid oid)
 	return result;
 }
 
-/* Called between jobs.  The answer is final. */
+/*
+ * Should the worker exit, because it has been asked to or is no longer needed?  It asks
+ * between jobs.  Once the answer is yes, it no longer counts as a worker, and must exit.
+ */
 bool
 pool_should_leave(WorkerSlot *slot)
 {
@@ -101,6 +109,7 @@ pool_should_leave(WorkerSlot *slot)
 	Database *database;
 	bool leave;
 
+	Assert(!slot->has_task);
 	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
 	slot->connected = true;
 	database = shared_find_database(slot->database);
@@ -124,7 +133,11 @@ pool_resign(WorkerSlot *slot)
 	LWLockRelease(&shared->lock);
 }
 
-/* No worker starts there until pool_unblock_database().  False if none could anyway. */
+/*
+ * Keeps new workers out of a database until pool_unblock_database().  Returns false if
+ * there is no room for its entry; then it gets no worker anyway, and must not be
+ * unblocked.
+ */
 bool
 pool_block_database(Oid oid)
 {
@@ -138,7 +151,10 @@ pool_block_database(Oid oid)
 	return database != NULL;
 }
 
-/* Asks the database's workers to leave, or makes them.  Returns how many are still there. */
+/*
+ * Asks a database's workers to exit after their current job, or with "terminate" at once.
+ * Returns how many are still there.
+ */
 static int
 dismiss_workers(Oid oid, bool terminate)
 {
@@ -168,7 +184,10 @@ dismiss_workers(Oid oid, bool terminate)
 	return remaining;
 }
 
-/* The database must be blocked. */
+/*
+ * Sends the workers of a blocked database away, and waits for them.  If one is still there
+ * after EXIT_PATIENCE, the command is left to deal with it as with any other session.
+ */
 void
 pool_await_workers(Oid oid)
 {
@@ -182,7 +201,10 @@ pool_await_workers(Oid oid)
 	}
 }
 
-/* Whatever became of the command, the database is looked at again. */
+/*
+ * Undoes pool_block_database().  The command may have dropped or changed the database, so
+ * the launcher reads pg_database again before it starts a worker there.
+ */
 void
 pool_unblock_database(Oid oid)
 {
@@ -191,11 +213,11 @@ pool_unblock_database(Oid oid)
 
 	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
 	database = shared_find_database(oid);
+	Assert(database != NULL && database->blockers > 0);
 	database->blockers--;
 	database->listed = false;
-	shared->scan_wanted = true;
 	(void) queue_wake_locked(database, &key, WAKE_WRITTEN | WAKE_FORCE);
-	shared_wake_launcher();
+	shared_request_scan();
 	LWLockRelease(&shared->lock);
 }
 
@@ -214,7 +236,7 @@ pool_is_short_of_slots(void)
 	return result;
 }
 
-/* The server does not start it if max_worker_processes is too low. */
+/* Is the launcher running?  The server does not start it if max_worker_processes is too low. */
 bool
 pool_has_launcher(void)
 {

@@ -5,9 +5,13 @@
 #ifndef PD_POOL_H
 #define PD_POOL_H
 
+#include "base/clock.h"
 #include "daemon/shared.h"
 
-/* NULL outside a worker. */
+/* A worker that fails before it has connected will probably do so again, so the next one waits. */
+#define FAILED_START_DELAY SECS(1)
+
+/* This worker's slot; NULL in any other process. */
 extern WorkerSlot *my_slot;
 
 extern WorkerSlot *pool_attach(int index, uint32 generation);

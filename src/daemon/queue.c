@@ -14,6 +14,7 @@
 #include "daemon/affinity.h"
 #include "daemon/queue.h"
 
+/* DDL causes no two rounds of upkeep within this time. */
 #define UPKEEP_DISTANCE MSECS(100)
 
 #define FIRST_CAPACITY 8
@@ -50,6 +51,7 @@ queue_shard_key(const Projection *projection, const Lane *lane)
 					 .lane = lane->id};
 }
 
+/* Is a task ready to run, whether live or in the backlog? */
 bool
 queue_has_ready(const Database *database)
 {
@@ -111,7 +113,11 @@ queue_lacks_worker(Database *database)
 		   find_task(&database->backlog, suits_no_worker, NULL) != NULL;
 }
 
-/* A sweep's few tasks are done sooner than another worker has started. */
+/*
+ * Should a further worker take some of the ready tasks?  A live task should not wait at
+ * all.  A backlog must have lasted a while, since the few tasks of a sweep are done before
+ * another worker would have started.
+ */
 bool
 queue_wants_help(const Database *database, TimestampTz now)
 {
@@ -119,23 +125,34 @@ queue_wants_help(const Database *database, TimestampTz now)
 		   (queue_has_ready(database) && now - database->busy_since >= BACKLOG_PATIENCE);
 }
 
-/* Puts a task that is on no list into a queue.  Needs the lock. */
+/*
+ * Appends a task, which is on no list, to the live queue or to the backlog.  A shard that
+ * is behind goes to the backlog in any case.
+ */
 void
 queue_make_ready(Database *database, Task *task, bool live)
 {
+	Assert(!IsUnderPostmaster || LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	if (!queue_has_ready(database))
 		database->busy_since = database->ready_since = GetCurrentTimestamp();
 	task->state = live && !task->behind ? TASK_LIVE : TASK_BACKLOG;
 	dlist_push_tail(task->state == TASK_LIVE ? &database->live : &database->backlog, &task->link);
 }
 
-/* Most delays are the shortest or the longest so far, so look from the nearer end. */
+/*
+ * Lets a task, which is on no list, wait until a time.  If "firm" is set, only a wake-up
+ * with WAKE_FORCE ends the wait early.
+ *
+ * The list is sorted by time.  Most delays are the shortest or the longest so far, so the
+ * search starts from the nearer end.
+ */
 void
 queue_make_waiting(Database *database, Task *task, TimestampTz due, bool firm)
 {
 	dlist_node *end = &database->waiting.head;
 	dlist_node *before = end->prev;
 
+	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	if (before != end && due - queue_task_at(end->next)->due < queue_task_at(before)->due - due)
 	{
 		for (before = end; queue_task_at(before->next)->due <= due; before = before->next)
@@ -150,16 +167,23 @@ queue_make_waiting(Database *database, Task *task, TimestampTz due, bool firm)
 	dlist_insert_after(before, &task->link);
 }
 
-/* Returns NULL if there is no room, in which case a sweep will find the work. */
+/*
+ * Makes a task ready, and creates it if need be.  One that is running will run again.
+ * No worker is woken; queue_notify() does that.
+ *
+ * Returns NULL if there is no room, in which case a sweep will find the work.
+ */
 Task *
 queue_wake_locked(Database *database, const TaskKey *key, uint8 flags)
 {
+	/* The few tasks that a database has by itself may exceed the limit; a sweep is one of them. */
 	bool has_room = hash_get_num_entries(shared_tasks) < MAX_TASKS || key->kind == TASK_UPKEEP ||
 					key->kind == TASK_REBUILD;
 	bool live = !(flags & WAKE_BULK);
 	bool found;
 	Task *task = hash_search(shared_tasks, key, has_room ? HASH_ENTER_NULL : HASH_FIND, &found);
 
+	Assert(!IsUnderPostmaster || LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	if (task == NULL)
 	{
 		database->overflowed = true;
@@ -219,7 +243,7 @@ wake_sleeper(Database *database, bool for_task)
 	return true;
 }
 
-/* Sees to it that somebody will take the ready tasks. */
+/* Gets someone to take the ready tasks: an idle worker, or else one that the launcher starts. */
 void
 queue_notify(Database *database)
 {
@@ -231,7 +255,10 @@ queue_notify(Database *database)
 	}
 }
 
-/* The list stays in the memory context that was current for its first item. */
+/*
+ * Adds a wake-up to a list, for queue_wake_all().  The list stays in the memory context
+ * that was current when its first item was added.
+ */
 void
 queue_collect(Wakes *wakes, TaskKey key, uint8 flags)
 {
@@ -246,6 +273,7 @@ queue_collect(Wakes *wakes, TaskKey key, uint8 flags)
 	wakes->items[wakes->count++] = (Wake){key, flags};
 }
 
+/* Wakes one task now. */
 void
 queue_wake(TaskKey key, uint8 flags)
 {
@@ -253,9 +281,9 @@ queue_wake(TaskKey key, uint8 flags)
 }
 
 /*
- * Has this process made the same wake-up, and no task been taken since?  Then
- * the task has yet to run, and will see what we have just committed.  That
- * spares most appends the lock, which they would all contend for.
+ * Is this wake-up needless, because this process has made the same one and no task has
+ * been taken since?  Then the task has yet to run, and will see what we have just
+ * committed.  That spares most appends the lock, which they would all contend for.
  */
 static bool
 is_repeated(const Wake *wake)
@@ -266,7 +294,10 @@ is_repeated(const Wake *wake)
 		   wake->flags == WAKE_WRITTEN && memcmp(&wake->key, &last_written, sizeof(TaskKey)) == 0;
 }
 
-/* All the keys are of one database.  This runs after commit, and must not fail. */
+/*
+ * Wakes the tasks of a list, which must all be of one database, and notifies a worker.  It
+ * is called after a commit, so it must not fail.
+ */
 void
 queue_wake_all(const Wakes *wakes)
 {
@@ -296,7 +327,10 @@ queue_wake_all(const Wakes *wakes)
 	LWLockRelease(&shared->lock);
 }
 
-/* A transaction that may have held a mark has ended, and we do not know which mark. */
+/*
+ * Ends the wait of this database's marks.  It is for a transaction that may have held one
+ * of them back, when we do not know which.
+ */
 void
 queue_hasten_marks(void)
 {
@@ -320,8 +354,9 @@ queue_hasten_marks(void)
 }
 
 /*
- * DDL may have added a tenant or reset a store.  The delay spares a worker
- * from a round for each of a stream of commands.
+ * Has this database's upkeep run soon, after DDL that may have added a tenant or reset a
+ * store.  Rounds stay UPKEEP_DISTANCE apart, so that a long script does not cause one for
+ * each command.
  */
 void
 queue_hasten_upkeep(void)

@@ -105,13 +105,18 @@ start_task(WorkerSlot *slot, Task *task)
 	return job;
 }
 
+/* May the task run in one transaction with other shards?  Not if it has a failure to record. */
 static bool
 may_share(const Task *task)
 {
 	return task->key.kind == TASK_SHARD && task->sharing == SHARES && !(task->flags & WAKE_EXITED);
 }
 
-/* Starts the task, and those of its queue that can share its transaction.  Returns how many. */
+/*
+ * Gives the worker a task, and those near the head of its queue that can share its
+ * transaction.  They must be shards of the same lane, and have about the same position if
+ * they are behind.  Returns the number of jobs.
+ */
 static int
 start_tasks(Database *database, WorkerSlot *slot, Task *first, Job *jobs)
 {
@@ -144,7 +149,11 @@ start_tasks(Database *database, WorkerSlot *slot, Task *first, Job *jobs)
 	return count;
 }
 
-/* Gives the worker up to MAX_JOBS jobs or, failing that, records that it sleeps, and says until when. */
+/*
+ * Gives the worker its next jobs, and returns their number, which is at most MAX_JOBS.  If
+ * there are none, the worker counts as asleep from now on, and must look again by
+ * *sleep_until.
+ */
 int
 schedule_take(WorkerSlot *slot, Job *jobs, TimestampTz *sleep_until)
 {
@@ -153,6 +162,7 @@ schedule_take(WorkerSlot *slot, Job *jobs, TimestampTz *sleep_until)
 	Task *task;
 	int count = 0;
 
+	Assert(!slot->has_task);
 	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
 	database = shared_find_database(slot->database);
 	if (database->upkeep_due <= now)
@@ -193,12 +203,17 @@ schedule_take(WorkerSlot *slot, Job *jobs, TimestampTz *sleep_until)
 	return count;
 }
 
-/* Queues a job's task again, lets it wait, or ends it. */
+/*
+ * Does with a task what its job asks for: queues it again, lets it wait, or removes it.  A
+ * wake-up that came while it ran makes it ready again, unless it is to wait out a firm
+ * delay.
+ */
 static void
 finish_task(Database *database, const Job *job)
 {
 	Task *task = hash_search(shared_tasks, &job->key, HASH_FIND, NULL);
 
+	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	dlist_delete(&task->link);
 	task->flags |= job->again_flags;
 	task->sharing = job->sharing;
@@ -219,7 +234,10 @@ finish_task(Database *database, const Job *job)
 		hash_search(shared_tasks, &job->key, HASH_REMOVE, NULL);
 }
 
-/* Also wakes the tasks that follow from the jobs.  The worker takes the first itself. */
+/*
+ * Hands back the tasks of finished jobs, and wakes the tasks that follow from them.  This
+ * worker will take the first of those itself, so no other is woken yet.
+ */
 void
 schedule_finish(WorkerSlot *slot, const Job *jobs, int count, const Wakes *followers)
 {
@@ -243,7 +261,11 @@ schedule_finish(WorkerSlot *slot, const Job *jobs, int count, const Wakes *follo
 	LWLockRelease(&shared->lock);
 }
 
-/* Hands back the tasks of a worker that is exiting.  Unless we asked it to, the one at work is to blame. */
+/*
+ * Queues the tasks of an exiting worker again.  Unless we made it exit, the task that was
+ * at work is marked with WAKE_EXITED, so that the next worker records a failure and backs
+ * off.
+ */
 void
 schedule_abandon(WorkerSlot *slot)
 {

@@ -10,7 +10,7 @@
 /* The most shards that share a transaction.  Each takes two entries in the lock table. */
 #define MAX_JOBS 32
 
-/* A task as a worker has it, and what is to become of it. */
+/* A worker's private copy of a task that it runs, and what is to become of the task afterwards. */
 typedef struct Job
 {
 	TaskKey key;
@@ -23,11 +23,12 @@ typedef struct Job
 	int64 position;
 	TimestampTz lazy_since;
 
-	bool at_once;	 /* it is to run again, as urgently as before */
-	bool again;		 /* or behind the other backlogs */
-	TimestampTz due; /* or then; neither: only when it is woken */
-	bool firm;
-	uint8 again_flags;
+	/* Set by the job.  With none of the first three, the task ends until it is woken again. */
+	bool at_once;	   /* run again, as urgently as before */
+	bool again;		   /* run again, at the end of the backlog */
+	TimestampTz due;   /* run again at this time */
+	bool firm;		   /* only WAKE_FORCE may cut that wait short */
+	uint8 again_flags; /* the WAKE_* flags for that run */
 } Job;
 
 extern int schedule_take(WorkerSlot *slot, Job *jobs, TimestampTz *sleep_until);

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "storage/shmem.h"
 
 #include "base/settings.h"
@@ -22,6 +23,7 @@ header_size(void)
 	return offsetof(Shared, slots) + settings_max_workers * sizeof(WorkerSlot);
 }
 
+/* Returns the shared memory that shared_init() needs. */
 Size
 shared_size(void)
 {
@@ -29,7 +31,7 @@ shared_size(void)
 		   hash_estimate_size(TASK_ENTRIES, sizeof(Task));
 }
 
-/* True if this process has created the memory rather than attached to it. */
+/* Creates the shared memory, or attaches to it.  Returns true if it has created it. */
 bool
 shared_init(void)
 {
@@ -38,6 +40,7 @@ shared_init(void)
 	int flags = HASH_ELEM | HASH_BLOBS | HASH_FIXED_SIZE;
 	bool found;
 
+	Assert(LWLockHeldByMeInMode(AddinShmemInitLock, LW_EXCLUSIVE));
 	shared = ShmemInitStruct("projection_daemon", header_size(), &found);
 	if (!found)
 	{
@@ -54,6 +57,7 @@ shared_init(void)
 	return !found;
 }
 
+/* Returns a database's entry, or NULL.  One that has a worker or is blocked always has an entry. */
 Database *
 shared_find_database(Oid oid)
 {
@@ -61,13 +65,14 @@ shared_find_database(Oid oid)
 	return hash_search(shared_databases, &oid, HASH_FIND, NULL);
 }
 
-/* NULL if there are too many. */
+/* Returns a database's entry, which it adds if need be, or NULL if there are too many. */
 Database *
 shared_enter_database(Oid oid)
 {
 	bool found;
 	Database *database = hash_search(shared_databases, &oid, HASH_ENTER_NULL, &found);
 
+	Assert(!IsUnderPostmaster || LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	if (database != NULL && !found)
 	{
 		*database = (Database){.oid = oid, .scan = shared->scan, .upkeep.stamped_node = -1};
@@ -80,12 +85,13 @@ shared_enter_database(Oid oid)
 	return database;
 }
 
-/* It must have no worker. */
+/* Removes a database's entry and its tasks.  It must have no worker, so no task is running. */
 void
 shared_remove_database(Database *database)
 {
 	dlist_head *const queues[] = {&database->live, &database->backlog, &database->waiting};
 
+	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
 	for (size_t i = 0; i < lengthof(queues); i++)
 	{
 		while (!dlist_is_empty(queues[i]))
@@ -96,9 +102,20 @@ shared_remove_database(Database *database)
 	hash_search(shared_databases, &database->oid, HASH_REMOVE, NULL);
 }
 
+/* Wakes the launcher, if it is running. */
 void
 shared_wake_launcher(void)
 {
+	Assert(LWLockHeldByMe(&shared->lock));
 	if (shared->launcher != NULL)
 		SetLatch(shared->launcher);
+}
+
+/* Has the launcher read pg_database again. */
+void
+shared_request_scan(void)
+{
+	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
+	shared->scan_wanted = true;
+	shared_wake_launcher();
 }

@@ -55,6 +55,7 @@ StaticAssertDecl(sizeof(TaskKey) ==
 #define WAKE_BULK 0x08	  /* live work comes first */
 #define WAKE_EXITED 0x10  /* its worker ended while running it */
 
+/* Which list a task is on: one of its database's three, or a worker's. */
 typedef enum TaskState
 {
 	TASK_LIVE,
@@ -63,20 +64,21 @@ typedef enum TaskState
 	TASK_RUNNING
 } TaskState;
 
+/* A piece of work for a worker.  It exists only while it is ready, waiting or running. */
 typedef struct Task
 {
 	TaskKey key;
 	dlist_node link;
 	TaskState state;
-	uint8 flags;
-	bool woken;	 /* since it was last taken */
-	bool behind; /* a shard with a backlog, which a commit does not make live */
-	bool firm;	 /* only WAKE_FORCE cuts its wait short */
-	Sharing sharing;
-	int64 position;			/* of a shard with a backlog, so that others near it can join */
-	TimestampTz lazy_since; /* a mark has left shards behind since then */
-	TimestampTz due;		/* if it is waiting */
-	int64 exit_seq_id;
+	uint8 flags;				/* WAKE_*, since it was last taken */
+	bool woken;					/* since it was last taken */
+	bool behind;				/* a shard with a backlog, which a commit does not make live */
+	bool firm;					/* only WAKE_FORCE cuts its wait short */
+	Sharing sharing;			/* whether a shard may join a group */
+	int64 position;				/* of a shard with a backlog, so that others near it can join */
+	TimestampTz lazy_since;		/* a mark has shards with unrecorded positions since then */
+	TimestampTz due;			/* if it is waiting */
+	int64 exit_seq_id;			/* with WAKE_EXITED, the slot's seq_id at the exit */
 	Oid role;					/* as which its code is known to use session state, or invalid */
 	TimestampTz passed_over_at; /* a worker of another role first skipped it; 0 if none has */
 } Task;
@@ -88,16 +90,16 @@ typedef struct Affinity
 	Oid role;
 } Affinity;
 
-/* Belongs to whoever runs the database's upkeep task. */
+/* What one round of a database's upkeep leaves for the next.  Only that task changes it. */
 typedef struct Upkeep
 {
 	int cursor;		/* the next lane to sweep */
-	int sweep_left; /* lanes of a full sweep */
+	int sweep_left; /* lanes that the current full sweep has yet to visit */
 	TimestampTz swept_at;
 	TimestampTz heartbeat_at;
-	int heartbeat_rows;
-	int stamped_node;
-	bool mismatch_logged;
+	int heartbeat_rows;	  /* that the last heartbeat wrote */
+	int stamped_node;	  /* the node_number that all rows have, or -1 */
+	bool mismatch_logged; /* that the extension's version is not the library's */
 } Upkeep;
 
 typedef struct Database
@@ -116,32 +118,32 @@ typedef struct Database
 	TimestampTz busy_since;	 /* some task has been ready ever since */
 	TimestampTz ready_since; /* tasks have been ready, and none taken, since then */
 	TimestampTz backlog_served_at;
-	bool launcher_told;
+	bool launcher_told;	   /* it knows that a worker is wanted */
 	bool prepared_control; /* a control function has been part of a prepared transaction */
 	bool overflowed;	   /* a wake-up found no room */
 
-	TimestampTz upkeep_due; /* for a worker that is there anyway */
-	TimestampTz visited_at;
+	TimestampTz upkeep_due;		  /* if it has a worker; see schedule_visit() otherwise */
+	TimestampTz visited_at;		  /* the end of its last upkeep */
 	TimestampTz no_worker_before; /* its last worker failed */
 	Upkeep upkeep;
 } Database;
 
 typedef struct WorkerSlot
 {
-	Oid database; /* invalid if the slot is free */
-	uint32 generation;
-	pid_t pid; /* 0 until the worker has attached, and after it has detached */
+	Oid database;	   /* invalid if the slot is free */
+	uint32 generation; /* tells a late worker that its slot has been reused */
+	pid_t pid;		   /* 0 until the worker has attached, and after it has detached */
 	PGPROC *proc;
 	bool detached;
 	bool orphaned; /* its launcher is gone, so the worker frees the slot itself */
 	TimestampTz started_at;
-	TimestampTz slice_since; /* it took its first shard */
+	TimestampTz slice_since; /* it took its first shard or rebuild task */
 	bool connected;
 	Oid role;				 /* whose code has claimed its session state, or invalid */
-	bool asleep;			 /* and nobody has woken it */
+	bool asleep;			 /* it has found no task, and nobody has woken it */
 	TimestampTz needed_at;	 /* it last had more to do than upkeep and sweeps */
 	TimestampTz leave_since; /* it has been asked to exit ... */
-	bool terminated;		 /* ... and then told to */
+	bool terminated;		 /* ... even in the middle of a task */
 
 	bool has_task;
 	TimestampTz task_since;
@@ -177,6 +179,7 @@ extern Database *shared_find_database(Oid oid);
 extern Database *shared_enter_database(Oid oid);
 extern void shared_remove_database(Database *database);
 extern void shared_wake_launcher(void);
+extern void shared_request_scan(void);
 
 /* Does the slot hold a worker of the database that is there or coming, and not leaving? */
 static inline bool

@@ -10,7 +10,6 @@
 #include "utils/timestamp.h"
 
 #include "base/clock.h"
-#include "base/json.h"
 #include "base/names.h"
 #include "base/role.h"
 #include "daemon/transaction.h"
@@ -56,8 +55,10 @@ transaction_run(AttemptFunction function, void *arg)
 }
 
 /*
- * For an error that has no shard to show it.  It will recur with each retry,
- * so it is logged once a minute; having given way to a lock is not logged.
+ * Logs an error that no shard's state can show.  "doing" completes the words "could not".
+ *
+ * Such an error recurs with each retry, so one text is logged at most once a minute.  A
+ * lock timeout or a cancel is how a worker gives way to others, and is not logged.
  */
 void
 transaction_log_error(const ErrorData *error, const char *doing)

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "commands/dbcommands.h"
 #include "miscadmin.h"
 #include "utils/backend_status.h"
@@ -35,6 +36,7 @@
 /* A store that was watched this recently may belong to an open attach_store(). */
 #define ATTACH_PATIENCE SECS(60)
 
+/* One run of the upkeep task. */
 typedef struct Round
 {
 	Upkeep state;
@@ -52,14 +54,21 @@ typedef struct Round
 
 static bool node_changed = false;
 
-/* A batch of this worker may have written the old number since another stamped the new. */
+/*
+ * Makes this worker's next upkeep stamp all shards again, after node_number has changed.
+ * One of its batches may have written the old number after another worker had stamped the
+ * new one.
+ */
 void
 upkeep_note_new_node(void)
 {
 	node_changed = true;
 }
 
-/* The generation of the store's lanes that this process has last compared with the marks. */
+/*
+ * Returns where this process remembers the generation of the store's lanes that it last
+ * compared with the stored marks.
+ */
 static uint64 *
 reconciled(const Store *store)
 {
@@ -68,6 +77,10 @@ reconciled(const Store *store)
 	return memo_get(&generations, store->generation, lane_id(store, ""), sizeof(uint64));
 }
 
+/*
+ * Tries to lock the shards and the mark of a tenant that seems to be gone.  Returns a
+ * stand-in for its lane, or NULL if one of the locks is taken.
+ */
 static Lane *
 lock_missing_tenant(Store *store, const char *tenant, List *projections)
 {
@@ -81,8 +94,9 @@ lock_missing_tenant(Store *store, const char *tenant, List *projections)
 }
 
 /*
- * Forgetting a tenant that exists would deliver its events again, so its
- * absence is confirmed under the locks, and from the catalogs themselves.
+ * Forgets the marks and shards of some of the tenants that have been removed.  Forgetting
+ * one that exists would deliver its events again, so its absence is confirmed under the
+ * locks, and from the catalogs themselves.
  */
 static void
 remove_tenants(Store *store, List *tenants)
@@ -105,7 +119,10 @@ remove_tenants(Store *store, List *tenants)
 			tracker_forget_lane(other, projections);
 }
 
-/* Merges the lanes with the stored marks.  Both are sorted. */
+/*
+ * Compares a store's lanes with its stored marks.  A lane without a mark is new, and is
+ * woken.  A mark without a lane is a removed tenant's.  Both lists are sorted by tenant.
+ */
 static void
 reconcile_tenants(Round *round, Store *store)
 {
@@ -133,14 +150,15 @@ reconcile_tenants(Round *round, Store *store)
 		remove_tenants(store, missing);
 }
 
-/* In a subtransaction: finds the store's new and removed tenants. */
+/* Finds the new and removed tenants of round->store, and adds its lanes to the round. */
 static void
 survey_store(void *arg)
 {
 	Round *round = arg;
 	Store *store = round->store;
 
-	/* One that nobody watched may have missed wake-ups: it is new, or was created again. */
+	Assert(IsSubTransaction());
+	/* A store that was not watched yet, being new or created again, may have missed wake-ups. */
 	round->sweep_wanted |= !watch_is_watched(store) && watch_store(store);
 	lane_recheck(store, false);
 	if (*reconciled(store) != lane_generation(store))
@@ -180,7 +198,10 @@ sweep(Round *round)
 	state->sweep_left = total > 0 ? Max(state->sweep_left - count, 0) : 0;
 }
 
-/* In a transaction: reads the definitions, looks at each store, and sweeps. */
+/*
+ * Reads the definitions, looks at each store, and sweeps.  One store's error does not stop
+ * the rest.
+ */
 static void
 survey(void *arg)
 {
@@ -190,6 +211,7 @@ survey(void *arg)
 	List *stores = jobs_list_stores(catalog);
 	ListCell *cell;
 
+	Assert(IsTransactionState());
 	if (other_version != NULL && !round->state.mismatch_logged)
 		ereport(
 			LOG, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -223,6 +245,7 @@ survey(void *arg)
 	sweep(round);
 }
 
+/* Writes the heartbeat of the store named round->store_name. */
 static void
 beat_store(void *arg)
 {
@@ -231,12 +254,14 @@ beat_store(void *arg)
 	Store *store = cache_find_store(catalog, round->store_name);
 	int rows = 0;
 
+	Assert(IsTransactionState());
 	if (store != NULL && store->problem == NULL)
 		round->complete &=
 			tracker_publish_heartbeat(store, cache_list_projections(catalog, store), &rows);
 	round->state.heartbeat_rows += rows;
 }
 
+/* Returns when the next heartbeat is due.  The more rows the last one wrote, the later that is. */
 static TimestampTz
 heartbeat_due(const Upkeep *state)
 {
@@ -246,7 +271,11 @@ heartbeat_due(const Upkeep *state)
 									 SECS(state->heartbeat_rows) / HEARTBEAT_ROWS_PER_SECOND);
 }
 
-/* A new node number is stamped at once, and again until no row was locked. */
+/*
+ * Writes the heartbeats if they are due, in a transaction for each store.  A new node
+ * number is stamped at once, and in each round after that until no row had to be skipped
+ * for a lock.
+ */
 static void
 beat(Round *round)
 {
@@ -276,6 +305,7 @@ beat(Round *round)
 		state->stamped_node = settings_node_number;
 }
 
+/* Runs one round of a database's upkeep, and sets the time of the next. */
 void
 upkeep_run(Job *job, Wakes *followers)
 {
@@ -284,6 +314,7 @@ upkeep_run(Job *job, Wakes *followers)
 	ErrorData *error;
 	TimestampTz now;
 
+	Assert(job->key.kind == TASK_UPKEEP);
 	pgstat_report_activity(STATE_RUNNING, "upkeep");
 	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
 	database = shared_find_database(MyDatabaseId);

@@ -36,6 +36,7 @@ typedef enum Sequel
 
 static ProcessUtility_hook_type next_process_utility = NULL;
 
+/* Is the current user a superuser, or has it the CREATEDB right? */
 static bool
 may_create_databases(void)
 {
@@ -50,6 +51,7 @@ may_create_databases(void)
 	return result;
 }
 
+/* Returns the option of that name in a command's list, or NULL. */
 static DefElem *
 find_option(List *options, const char *name)
 {
@@ -63,6 +65,7 @@ find_option(List *options, const char *name)
 	return NULL;
 }
 
+/* Sends the workers out of a database, if it exists and the current user owns it. */
 static void
 vacate_database(const char *name)
 {
@@ -122,7 +125,10 @@ vacate_for(Node *command)
 	}
 }
 
-/* Decided before the command runs: one that commits, as CALL may, can free its own statement. */
+/*
+ * Decides what the workers must be told after a command.  That is done before the command
+ * runs, since one that commits, as CALL may, can free its own statement.
+ */
 static Sequel
 choose_sequel(Node *command)
 {
@@ -152,6 +158,10 @@ choose_sequel(Node *command)
 	}
 }
 
+/*
+ * The ProcessUtility hook: makes room for the command, runs it, and notes whom to wake
+ * afterwards.
+ */
 static void
 process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 				ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,

@@ -27,17 +27,18 @@
 /* More shards than this at once are bulk work. */
 #define MAX_LIVE_SHARDS 16
 
+/* What is to be done when the current transaction ends. */
 typedef struct Pending
 {
-	bool any;
-	bool ended;
-	bool control; /* it has changed a store or a shard */
-	bool sweep;
-	bool upkeep;
-	bool scan;
-	bool hasten_marks;
-	Oid blocked;
-	List *written; /* the stores' events tables */
+	bool any;		   /* there is anything at all */
+	bool ended;		   /* and the transaction has committed, prepared or aborted */
+	bool control;	   /* it has changed a store or a shard */
+	bool sweep;		   /* look at every lane */
+	bool upkeep;	   /* look for changed tenants */
+	bool scan;		   /* read pg_database */
+	bool hasten_marks; /* wake the marks that wait */
+	Oid blocked;	   /* a database to let the workers back into */
+	List *written;	   /* the OIDs of the events tables that it has written */
 	Wakes wakes;
 } Pending;
 
@@ -47,6 +48,7 @@ static Pending pending;
 static ExecutorStart_hook_type next_executor_start = NULL;
 static ExecutorEnd_hook_type next_executor_end = NULL;
 
+/* Adds a task to those that are woken when the transaction ends. */
 static void
 add_wake(TaskKey key, uint8 flags)
 {
@@ -57,6 +59,7 @@ add_wake(TaskKey key, uint8 flags)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Has the marks on a table woken when the transaction ends, unless that is noted already. */
 static void
 add_mark(Oid relid)
 {
@@ -70,6 +73,10 @@ add_mark(Oid relid)
 	add_wake(queue_mark_key(relid), WAKE_WRITTEN);
 }
 
+/*
+ * Notes that the transaction writes a store's events.  A store with a single sequence has
+ * a single mark, which can be noted at once; otherwise that depends on the partition.
+ */
 static void
 note_store(const WatchedStore *store)
 {
@@ -82,7 +89,11 @@ note_store(const WatchedStore *store)
 		add_mark(store->events);
 }
 
-/* "root" is the table that the statement named, if the row was routed from there. */
+/*
+ * Notes a write to a table, if that is a store's events table or one of its partitions.
+ * "root" is the table that the statement named if the row was routed from there, and
+ * otherwise invalid.
+ */
 static void
 note_table(Relation table, Oid root, bool inserts)
 {
@@ -106,7 +117,11 @@ note_table(Relation table, Oid root, bool inserts)
 	}
 }
 
-/* Noted before it runs: an insert that fails has drawn no loose number. */
+/*
+ * The ExecutorStart hook: notes the tables that a statement writes.  It does so before the
+ * statement runs, so that inspect_locks() does not take the numbers of a failed insert for
+ * ones that were drawn without an insert.
+ */
 static void
 executor_start(QueryDesc *query, int flags)
 {
@@ -116,6 +131,7 @@ executor_start(QueryDesc *query, int flags)
 				   query->operation != CMD_UPDATE && query->operation != CMD_DELETE);
 }
 
+/* The ExecutorEnd hook: notes the partitions that the statement has routed rows to. */
 static void
 executor_end(QueryDesc *query)
 {
@@ -126,14 +142,20 @@ executor_end(QueryDesc *query)
 	(next_executor_end != NULL ? next_executor_end : standard_ExecutorEnd)(query);
 }
 
-/* Logical replication bypasses the executor, so the trigger on a replica's table tells us. */
+/*
+ * Notes a row that logical replication has written.  That bypasses the executor's hooks,
+ * so the trigger on a replica's table calls this.
+ */
 void
 wake_after_arrival(Relation leaf)
 {
 	note_table(leaf, InvalidOid, true);
 }
 
-/* COPY bypasses the executor.  The leaves that it has written are those that it has locked. */
+/*
+ * Notes what COPY FROM has written into a table, which bypasses the executor's hooks.  The
+ * partitions that it has written are those that it has locked.
+ */
 void
 wake_after_copy(Oid relid)
 {
@@ -161,8 +183,10 @@ wake_after_copy(Oid relid)
 }
 
 /*
- * The locks tell what the hooks cannot: a number drawn without an insert, or a
- * write by logical replication.  Loose numbers must be noted before the commit.
+ * Finds from the transaction's locks the writes that the hooks have not seen: a number
+ * drawn without an insert, or a write by logical replication.  It runs just before the
+ * commit, since the mark must know of such "loose" numbers by then, and also during an
+ * abort.
  */
 static void
 inspect_locks(bool committing)
@@ -176,7 +200,7 @@ inspect_locks(bool committing)
 
 		if (list_member_oid(pending.written, stores[i].events))
 		{
-			/* A statement that failed has not told us its leaf. */
+			/* A statement that failed has not told us which partition it wrote. */
 			pending.hasten_marks |=
 				!OidIsValid(stores[i].sequence) && (!committing || pending.wakes.count == 0);
 			continue;
@@ -187,7 +211,7 @@ inspect_locks(bool committing)
 			pending.sweep |= writes && committing;
 		else if (writes || locks_hold_for_writing(stores[i].sequence))
 		{
-			/* An abort must not allocate. */
+			/* An abort must not allocate, so it wakes all marks instead of noting one. */
 			pending.hasten_marks |= !committing;
 			if (committing)
 				add_mark(stores[i].events);
@@ -198,6 +222,10 @@ inspect_locks(bool committing)
 	pending.any |= pending.sweep || pending.hasten_marks;
 }
 
+/*
+ * The transaction callback: completes the list of wake-ups, and releases it for
+ * locks_released().
+ */
 static void
 transaction_event(XactEvent event, void *arg)
 {
@@ -217,7 +245,10 @@ transaction_event(XactEvent event, void *arg)
 		pending.ended = pending.any;
 }
 
-/* Makes the wake-ups.  The transaction is over, so nothing here may fail. */
+/*
+ * Makes the wake-ups, once the transaction has ended and released its locks.  Nothing here
+ * may fail.
+ */
 static void
 locks_released(ResourceReleasePhase phase, bool committed, bool top_level, void *arg)
 {
@@ -240,8 +271,7 @@ locks_released(ResourceReleasePhase phase, bool committed, bool top_level, void 
 	if (ended.scan)
 	{
 		LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
-		shared->scan_wanted = true;
-		shared_wake_launcher();
+		shared_request_scan();
 		LWLockRelease(&shared->lock);
 	}
 }
@@ -257,7 +287,11 @@ wake_install_hooks(void)
 	RegisterResourceReleaseCallback(locks_released, NULL);
 }
 
-/* Their marks too, which may have been idling, and which wake the projections after this one. */
+/*
+ * Wakes a projection's shards on these lanes.  It wakes their marks too, which are not
+ * kept current while no shard runs, and which wake the projections that run after this
+ * one.
+ */
 void
 wake_shards(const Projection *projection, List *lanes)
 {
@@ -275,6 +309,7 @@ wake_shards(const Projection *projection, List *lanes)
 	}
 }
 
+/* Wakes the database's first rebuild task, which wakes the others if there is work for them. */
 void
 wake_rebuilds(void)
 {
@@ -284,7 +319,10 @@ wake_rebuilds(void)
 	pending.control = true;
 }
 
-/* A full sweep. */
+/*
+ * Has the workers look at every lane of the database, after its stores or projections have
+ * changed.
+ */
 void
 wake_database(void)
 {
@@ -292,6 +330,7 @@ wake_database(void)
 	pending.any |= pending.sweep;
 }
 
+/* Has the workers look for new and removed tenants soon. */
 void
 wake_upkeep(void)
 {
@@ -300,8 +339,11 @@ wake_upkeep(void)
 }
 
 /*
- * A prepared append shows as a holder of its mark.  A prepared control function
- * keeps its shard busy, but a new store or projection is found only by a sweep.
+ * Wakes whatever a prepared transaction that has just ended may have held up.
+ *
+ * We do not know what it did.  If it appended, a mark is waiting for it, so all of those
+ * are woken.  If it created a store or projection, only a sweep finds that; so there is
+ * one in any database where a control function has ever been prepared.
  */
 void
 wake_after_prepared(void)
@@ -315,7 +357,7 @@ wake_after_prepared(void)
 	pending.hasten_marks = pending.any = true;
 }
 
-/* To read pg_database again. */
+/* Has the launcher read pg_database again. */
 void
 wake_launcher(void)
 {
@@ -335,6 +377,7 @@ wake_block_database(Oid oid)
 		pool_await_workers(oid);
 }
 
+/* Wakes a lane's mark now rather than at the end of the transaction, for a caller that waits. */
 void
 wake_mark_now(const Lane *lane)
 {

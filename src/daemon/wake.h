@@ -21,7 +21,7 @@ extern void wake_after_arrival(Relation leaf);
 extern void wake_after_prepared(void);
 extern void wake_block_database(Oid oid);
 
-/* At once. */
+/* This takes effect at once. */
 extern void wake_mark_now(const Lane *lane);
 
 #endif

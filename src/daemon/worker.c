@@ -69,7 +69,7 @@ state_claimed(Oid role, bool granted)
 	}
 }
 
-/* Whatever ALTER DATABASE or postgresql.conf says. */
+/* Fixes the settings that a worker relies on, whatever ALTER DATABASE or postgresql.conf says. */
 static void
 pin_settings(void)
 {
@@ -99,7 +99,10 @@ pin_settings(void)
 	}
 }
 
-/* By default, each chunk's memory goes back to the kernel and is faulted in again. */
+/*
+ * Has the C library keep some freed memory.  By default it would return the memory of each
+ * chunk of events to the kernel, and fault it in again for the next.
+ */
 static void
 keep_freed_memory(void)
 {
@@ -109,6 +112,7 @@ keep_freed_memory(void)
 #endif
 }
 
+/* Reads the configuration again, and wakes the upkeep, whose intervals may have changed. */
 static void
 reload_settings(void)
 {
@@ -121,7 +125,11 @@ reload_settings(void)
 	queue_wake(queue_upkeep_key(MyDatabaseId), WAKE_FORCE);
 }
 
-/* The first check sets the baseline, by when the definitions and tenants are loaded. */
+/*
+ * Has the process grown so much that a new one should replace it?  It is called after each
+ * job, and measures now and then.  The first measurement is the baseline; by then the
+ * definitions and tenants are loaded.
+ */
 static bool
 has_outgrown_caches(void)
 {
@@ -137,7 +145,10 @@ has_outgrown_caches(void)
 	return used > baseline + MAX_CACHE_GROWTH;
 }
 
-/* Without a flush, autovacuum would never hear of our writes. */
+/*
+ * Sleeps until the time has come or the latch is set.  It first flushes the statistics,
+ * without which autovacuum would never hear of our writes.
+ */
 static void
 sleep_until(TimestampTz time)
 {
@@ -224,6 +235,7 @@ work(void)
 	}
 }
 
+/* A worker's entry point.  The argument is the index of its slot. */
 void
 projection_daemon_worker_main(Datum arg)
 {
