@@ -113,6 +113,13 @@ is(sql($summary), "ann|30|30|0\nbob|30|30|0", 'nor do roles that take turns');
 cmp_ok(sql('SELECT count(DISTINCT pid) FROM seen'), '<=', 6, 'and they keep their workers, rather than start one for each event');
 
 scenario(
+	'three_roles',
+	join(q{}, map { subscribe($_, 'linked') } qw(ann bob keeper))
+	  . q{SELECT count(append('s', 'noted', '{}')) FROM generate_series(1, 3000)});
+deliver(10);
+is(sql($summary), join("\n", map { "$_|3010|3010|0" } qw(ann bob keeper)), 'three roles share two workers');
+
+scenario(
 	'composite', subscribe('ann', 'linked') . subscribe('bob', 'plain') . q{
 	SELECT create_composite('Both', '{ann,bob}')});
 deliver(3);
