@@ -20,7 +20,6 @@
 #include "replica/arrival_trigger.h"
 
 #define DEFAULT_GAP_GRACE SECS(3)
-#define TABLE_KIND "table"
 
 PG_FUNCTION_INFO_V1(pd_warn_unless_preloaded);
 PG_FUNCTION_INFO_V1(pd_attach_store);

@@ -22,6 +22,7 @@
 #include "documents/inline.h"
 #include "dotnet/dotnet.h"
 #include "marten/conventions.h"
+#include "rules/counters.h"
 
 #define HIDDEN_COLUMNS 2
 
@@ -106,6 +107,7 @@ tie_member(Program *program, int member, int source)
 	return expression_plan(environment, value);
 }
 
+/* Makes the members columns of the row, and fills the id's from the key. */
 static void
 describe_members(Program *program, Document *document)
 {
@@ -113,7 +115,6 @@ describe_members(Program *program, Document *document)
 	int id;
 
 	document->members = members_describe(program);
-	document->empty_object = value_jsonb("{}").datum;
 
 	/* A strong-typed id that is stored as an object is for the rules to build. */
 	id = members_find(program, document->members, document->id_key);
@@ -225,6 +226,7 @@ describe_evolve(Program *program, Document *document)
 	environment->fields |= FIELD(EVENT_TYPE);
 }
 
+/* Begins a document's program, before its rules are compiled: its table, and its members or function. */
 void
 document_describe(Program *program)
 {
@@ -233,6 +235,7 @@ document_describe(Program *program)
 	JsonCasing casing = projection->store->casing;
 
 	program->details = document;
+	document->empty_object = value_jsonb("{}").datum;
 	document->id_key =
 		projection->id_member != NULL ? projection->id_member : conventions_json_key(casing, "Id");
 	if (projection->version_member == NULL)
@@ -293,6 +296,7 @@ describe_archived(Program *program, Document *document)
 	}
 }
 
+/* Finishes a document's program once its rules are compiled: Marten's own columns and events. */
 void
 document_complete(Program *program)
 {
@@ -304,15 +308,21 @@ document_complete(Program *program)
 				   {0, environment->ncolumns},
 				   {0, program->target.desc->natts},
 				   true};
+	Rule derived = {.label = "columns", .inserts = true};
 
 	if (program->projection->columns != NULL)
-		document->derived = parse_assignments(&scope, program->projection->columns);
+		document->derived = derived.set = parse_assignments(&scope, program->projection->columns);
+	counters_check(program, list_make1(&derived));
 	describe_metadata(program, document);
 	if (document->members != NULL && document->version_key != NULL)
 		describe_revision(program, document);
 	if (program->stream_keyed)
 	{
+		uint32 named_fields = environment->named_fields;
+
+		/* Only Marten's own event makes that rule read the payload, so a map need not have one. */
 		describe_snapshot(program, document);
+		environment->named_fields = named_fields;
 		describe_archived(program, document);
 		document->skips_inline = program->projection->start_from == START_INLINE_TO_ASYNC &&
 								 document->version < program->target.desc->natts;

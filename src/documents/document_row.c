@@ -5,6 +5,8 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "utils/fmgrprotos.h"
+#include "utils/lsyscache.h"
 #include "utils/numeric.h"
 
 #include "base/names.h"
@@ -12,6 +14,7 @@
 #include "documents/member_row.h"
 #include "dotnet/dotnet.h"
 #include "dotnet/dotnet_time.h"
+#include "marten/conventions.h"
 #include "rules/rules.h"
 #include "store/scan.h"
 
@@ -170,6 +173,37 @@ document_row_pack(const Program *program, Evaluator *evaluator)
 	member_row_forget(document_of(program), evaluator);
 }
 
+/*
+ * Raises an error if the table's column or the revision's member is too narrow for a revision
+ * above 2^31.  Every later event would fail too, so this is no fault of the event.
+ */
+static void
+check_large_revision(const Program *program, int64 revision)
+{
+	const Document *document = document_of(program);
+	const Column *columns = program->environment.columns;
+	char *remedy = NULL;
+
+	if (columns[document->version].type == INT4OID)
+		remedy = psprintf("ALTER TABLE %s ALTER " DOCUMENT_VERSION_COLUMN " TYPE bigint;",
+						  program->target.name);
+	else if (document->revision != NIL)
+	{
+		const Column *member = &columns[((Assignment *) linitial(document->revision))->column];
+
+		if (getBaseType(member->type) == INT4OID)
+			remedy =
+				psprintf("Declare member \"%s\" as bigint, with replace => true.", member->name);
+	}
+
+	/* A paused shard shows no hint, so the remedy is the detail. */
+	if (remedy != NULL)
+		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+				errmsg("revision " INT64_FORMAT " of a document does not fit an integer", revision),
+				errdetail("%s", remedy));
+}
+
+/* Fills in Marten's own columns, after a rule has changed the document. */
 static void
 set_metadata(const Program *program, Evaluator *evaluator, bool is_new)
 {
@@ -180,6 +214,8 @@ set_metadata(const Program *program, Evaluator *evaluator, bool is_new)
 	if (!is_new && !evaluator->nulls[document->version])
 		version =
 			Int64GetDatum(Max(DatumGetInt64(version), get_version(program, evaluator->values)));
+	if (unlikely(DatumGetInt64(version) > PG_INT32_MAX))
+		check_large_revision(program, DatumGetInt64(version));
 	if (program->environment.columns[document->version].type == INT4OID)
 		version = DirectFunctionCall1(int84, version);
 	expression_set(evaluator, document->version, version);
@@ -218,18 +254,36 @@ derive_columns(const Program *program, Evaluator *evaluator)
 	}
 }
 
-static void
-check_deletion(const Projection *projection, const Event *event)
+/*
+ * For an evolve function that has turned no document into none: does it pass over this
+ * event, as with "ELSE state"?  Then it gives an empty document back unchanged too.
+ */
+static bool
+passes_over_event(const Document *document, Evaluator *evaluator, const Rule *rule)
 {
-	if (!names_contain(projection->delete_on, OTHER_TYPES) &&
-		!names_contain(projection->delete_on, event_text(event, EVENT_TYPE)))
-		ereport(
-			ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-			errmsg("the evolve function returned NULL for an event of type \"%s\"",
-				   event_text(event, EVENT_TYPE)),
-			errdetail("jsonb_set() and || give NULL if an argument is NULL, as a missing key is."),
-			errhint(
-				"If this type is meant to delete the document, list it in the option delete_on."));
+	expression_set(evaluator, document->data, document->empty_object);
+	expression_assign_all(evaluator, rule->set);
+	return !evaluator->nulls[document->data] &&
+		   DatumGetBool(DirectFunctionCall2(jsonb_eq, evaluator->values[document->data],
+											document->empty_object));
+}
+
+/* Raises an error unless the NULL that an evolve function has returned is meant. */
+static void
+check_deletion(const Program *program, Evaluator *evaluator, const Rule *rule, bool is_new)
+{
+	List *delete_on = program->projection->delete_on;
+	char *type = event_text(evaluator->event, EVENT_TYPE);
+
+	if (names_contain(delete_on, OTHER_TYPES) || names_contain(delete_on, type) ||
+		(is_new && passes_over_event(document_of(program), evaluator, rule)))
+		return;
+	ereport(
+		ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+		errmsg("the evolve function returned NULL for an event of type \"%s\"", type),
+		errdetail("Only the types in delete_on may do so."),
+		errhint("If this type is meant to delete the document, list it in the option delete_on. "
+				"jsonb_set() and || give NULL if an argument is NULL, as a missing key is."));
 }
 
 /* Runs a rule's assignments, and completes the row.  False if that leaves no document. */
@@ -246,7 +300,7 @@ document_row_apply(const Program *program, Evaluator *evaluator, const Rule *rul
 		expression_assign_all(evaluator, rule->set);
 	if (evaluator->nulls[document->data] && !rule->restarts)
 	{
-		check_deletion(program->projection, evaluator->event);
+		check_deletion(program, evaluator, rule, is_new);
 		return false;
 	}
 

@@ -194,10 +194,11 @@ member_row_assign(const Document *document, Evaluator *evaluator, List *assignme
 	apply_changes(document, evaluator, &changes);
 }
 
+/* Raises an error if a member that is declared NOT NULL is null. */
 static void
-check_not_null(const Members *members, const Evaluator *evaluator, int column)
+check_not_null(const Evaluator *evaluator, int column)
 {
-	if (evaluator->nulls[column] && get_member(members, column)->not_null)
+	if (evaluator->nulls[column] && evaluator->environment->columns[column].required)
 		ereport(
 			ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
 			errmsg("member \"%s\" must not be null", evaluator->environment->columns[column].name),
@@ -211,9 +212,9 @@ member_row_check(const Document *document, Evaluator *evaluator, List *assignmen
 	const Members *members = document->members;
 
 	for (int i = members->range.first; is_new && i < members->range.end; i++)
-		check_not_null(members, evaluator, i);
+		check_not_null(evaluator, i);
 	foreach_ptr(Assignment, assignment, assignments)
-		check_not_null(members, evaluator, assignment->column);
+		check_not_null(evaluator, assignment->column);
 
 	foreach_ptr(MemberCheck, check, members->checks)
 	{

@@ -134,7 +134,7 @@ analyze_default(ParseState *state, Form_pg_attribute attribute, Node *raw)
 	return value;
 }
 
-/* Returns its CHECK constraints. */
+/* Adds a member as the option "members" defines it, and returns its CHECK constraints. */
 static List *
 define_member(Program *program, Members *members, const Fragment *fragment, ColumnDef *definition)
 {
@@ -178,9 +178,9 @@ define_member(Program *program, Members *members, const Fragment *fragment, Colu
 			checks = lappend(checks, constraint);
 		}
 	}
-	members->items[members->range.end - members->range.first].not_null =
-		nullness != NULL && nullness->contype == CONSTR_NOTNULL;
 	add_member(program, members, TupleDescAttr(desc, 0), initial);
+	program->environment.columns[members->range.end - 1].required =
+		nullness != NULL && nullness->contype == CONSTR_NOTNULL;
 	return checks;
 }
 

@@ -13,7 +13,6 @@
 typedef struct Member
 {
 	Oid base_type;
-	bool not_null;
 } Member;
 
 typedef struct MemberCheck

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
+#include "common/string.h"
 #include "miscadmin.h"
 #include "utils/guc.h"
 
@@ -21,9 +22,11 @@
 #include "health/health.h"
 #include "health/lint.h"
 #include "health/report.h"
+#include "pass/blame.h"
 #include "pass/user_code.h"
 #include "replica/arrival.h"
 #include "replica/subscription.h"
+#include "store/source.h"
 
 #define LONG_HOLD SECS(1)
 #define LONG_LAG_SECONDS 60
@@ -47,6 +50,7 @@ typedef struct Lint
 	Projection *projection;
 	List *sample;
 	bool sampled;
+	bool compiled;
 	List *findings;
 } Lint;
 
@@ -111,6 +115,59 @@ end_holder(const char *holder)
 					quote_literal_cstr(holder + strlen(PREPARED_PREFIX)));
 }
 
+/* Reads the store's newest event, which raises the error of a store that cannot be read. */
+static void
+read_store(void *arg)
+{
+	Store *store = arg;
+
+	source_check_usable(store);
+	foreach_ptr(Lane, lane, lane_list(store))
+		(void) scan_last_event(lane, PG_INT64_MAX, &(pg_uuid_t){0});
+}
+
+/* An optional argument of a remedy's call, as ", name => 'value'"; empty for NULL. */
+static const char *
+named_argument(const char *name, const char *value)
+{
+	return value != NULL ? psprintf(", %s => %s", name, quote_literal_cstr(value)) : "";
+}
+
+/* The call that attaches a store again as it is now, which keeps its projections and positions. */
+static char *
+attach_again(const Store *store)
+{
+	const TableMap *map = store->map;
+
+	if (map != NULL && strcmp(map->kind, TABLE_KIND) == 0)
+		return psprintf(
+			"SELECT " SCALAR("attach_table") "(%s, %s%s%s%s);", quote_literal_cstr(map->events),
+			quote_literal_cstr(map->columns), named_argument("filter", map->filter),
+			named_argument("sequence", map->sequence), named_argument("name", store->name));
+	return psprintf("SELECT " SCALAR("attach_store") "(%s%s%s%s%s);",
+					quote_literal_cstr(store->name),
+					named_argument("json_casing", store_casing_words[store->casing]),
+					named_argument("append_mode", store_append_mode_words[store->append_mode]),
+					named_argument("gap_grace", psprintf(INT64_FORMAT " us", store->gap_grace)),
+					named_argument("tenant_registry", store->registry_name));
+}
+
+/* What mends a store that cannot be read: the statement that its error gives, or else attaching it again. */
+static char *
+mend_store(const Store *store)
+{
+	ErrorData *error = attempt_and_roll_back(read_store, unconstify(Store *, store));
+	const char *hint = error != NULL ? error->hint : NULL;
+
+	if (hint != NULL && pg_str_endswith(hint, ";"))
+		return pstrdup(hint);
+	if (hint != NULL && error->sqlerrcode == ERRCODE_INVALID_OBJECT_DEFINITION)
+		return psprintf("%s -- %s", attach_again(store), hint);
+	return psprintf("%s -- once you have put back what is missing%s", attach_again(store),
+					store->map != NULL ? ", or with the map mended" : "");
+}
+
+/* Reports what keeps a lane from being read, or its mark from moving. */
 static void
 check_lane(Subject subject, const LaneReport *lane)
 {
@@ -121,11 +178,7 @@ check_lane(Subject subject, const LaneReport *lane)
 						quote_literal_cstr(subject.tenant),
 						quote_literal_cstr(subject.store->name)));
 	else if (lane->problem != NULL)
-		report(
-			&subject, "error", "store_broken", lane->problem,
-			psprintf(
-				"SELECT projection_daemon.detach_store(%s); -- unless you can put back what is missing",
-				quote_literal_cstr(subject.store->name)));
+		report(&subject, "error", "store_broken", lane->problem, mend_store(subject.store));
 	if (lane->problem != NULL)
 		return;
 
@@ -248,7 +301,7 @@ check_shard(const ShardReport *state, void *arg)
 		report_rival(&subject, "another writer, probably a .NET daemon, has moved the position");
 }
 
-/* Runs in a subtransaction that is rolled back. */
+/* Compiles a projection, and compares it with recent events.  It runs in a subtransaction that is rolled back. */
 static void
 open_and_lint(void *arg)
 {
@@ -259,28 +312,41 @@ open_and_lint(void *arg)
 	(void) set_config_option("lock_timeout", LINT_LOCK_TIMEOUT, PGC_USERSET, PGC_S_SESSION,
 							 GUC_ACTION_LOCAL, true, 0, false);
 	applier = user_code_open(lint->projection, NULL);
-	if (!lint->sampled)
-		lint->sample = lint_sample(lint->projection->store);
-	lint->sampled = true;
-	lint->findings = lint_check(applier, lint->sample, false);
+	lint->compiled = true;
+	if (lint_applies(lint->projection))
+	{
+		if (!lint->sampled)
+			lint->sample = lint_sample(lint->projection->store);
+		lint->sampled = true;
+		lint->findings = lint_check(applier, lint->sample, false);
+	}
 	user_code_close(applier);
 }
 
-/* Compiling locks the target, which a standby cannot, and the findings quote events. */
-static void
-check_rules(const Subject *subject, Lint *lint)
+/*
+ * Reports what is wrong with a projection's definition, and returns false if it is refused.
+ * Compiling locks the target, which a standby cannot, and the findings quote events.
+ */
+static bool
+check_definition(const Subject *subject, Lint *lint)
 {
 	Projection *projection = subject->projection;
+	ErrorData *error;
 
 	if (RecoveryInProgress() || !rights_may_control(projection))
-		return;
+		return true;
 	lint->projection = projection;
 	lint->findings = NIL;
-	(void) attempt_and_roll_back(open_and_lint, lint);
+	lint->compiled = false;
+	error = attempt_and_roll_back(open_and_lint, lint);
 
+	/* Its shards pause on this at their next event, but do not keep the hint. */
+	if (!lint->compiled && error->hint != NULL && blame_classify(error) == FAILURE_SETUP)
+		report(subject, "error", "definition_refused", attempt_error_text(error), error->hint);
 	foreach_ptr(LintFinding, finding, lint->findings)
 		report(subject, finding->is_likely ? "warning" : "info", finding->code, finding->detail,
 			   finding->remedy);
+	return lint->compiled;
 }
 
 static void
@@ -295,7 +361,7 @@ check_tables(const Subject *subject)
 			   psprintf("%s -- or resume(), if that was meant", start_over(subject)));
 }
 
-/* No row must not pass for no problem. */
+/* Adds a warning for a caller who may not see everything, since an empty result would read as "all is well". */
 static void
 check_sight(const Subject *subject, const Catalog *catalog)
 {
@@ -333,6 +399,7 @@ check_rebuilds(Subject subject)
 	}
 }
 
+/* Reports the problems of a store, of its lanes and of its projections. */
 static void
 check_store(Subject subject, Store *store, List *projections)
 {
@@ -355,6 +422,7 @@ check_store(Subject subject, Store *store, List *projections)
 	{
 		Projection *projection = subject.projection = lfirst(cell);
 		bool has_applied = false;
+		bool parts_work = true;
 
 		if (!rights_may_inspect(projection))
 			continue;
@@ -371,8 +439,11 @@ check_store(Subject subject, Store *store, List *projections)
 		{
 			subject.projection = part;
 			if (lint_applies(part))
-				check_rules(&subject, &lint);
+				parts_work &= check_definition(&subject, &lint);
 		}
+		subject.projection = projection;
+		if (parts_work && projection->kind == KIND_COMPOSITE)
+			(void) check_definition(&subject, &lint);
 	}
 }
 

@@ -152,6 +152,8 @@ ddl_create_letters_table(const char *schema, Oid owner)
 }
 
 /*
+ * Creates the table for a projection's documents.
+ *
  * Marten 7 and 8 want an integer for mt_version, and their migrations fail on
  * a bigint.  Their events table lacks bdata, which came after 9.2.  The first
  * releases of 9 lack it too, but widen an integer by themselves.
@@ -160,13 +162,14 @@ void
 ddl_create_document_table(const Store *store, const char *schema, const char *name, Oid id_type,
 						  bool tenanted)
 {
-	bool is_recent = get_attnum(store->events.relid, "bdata") != InvalidAttrNumber;
+	bool is_wide =
+		store->map != NULL || get_attnum(store->events.relid, "bdata") != InvalidAttrNumber;
 
 	create_table(GetUserId(), schema, name,
 				 psprintf("%sid %s, data jsonb NOT NULL, mt_last_modified " NOW_BY_DEFAULT ","
 						  " mt_dotnet_type varchar, mt_version %s NOT NULL DEFAULT 0",
 						  tenanted ? TENANT_COLUMN ", " : "",
 						  format_type_be_qualified(id_type == TEXTOID ? VARCHAROID : id_type),
-						  is_recent ? "bigint" : "integer"),
+						  is_wide ? "bigint" : "integer"),
 				 tenanted ? "tenant_id_id" : "id", tenanted ? "tenant_id, id" : "id", "");
 }

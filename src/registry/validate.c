@@ -197,24 +197,14 @@ report_look_ups(const Program *program)
 	}
 }
 
+/* Raises an error if the option tenant_key would have no effect. */
 static void
 check_tenancy(const Program *program)
 {
-	const Store *store = program->projection->store;
-	int column = target_find_column(&program->target, "tenant_id");
-
 	if (program->projection->tenant_key != NULL && !program->uses_tenant_key)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("table %s has no key column tenant_id for tenant_key to fill",
 					   program->target.name));
-
-	/* Tenants are not likely to draw the same uuid. */
-	if (store->tenancy != TENANCY_SINGLE && store->text_streams && program->stream_keyed &&
-		(column < 0 || !program->environment.columns[column].is_key))
-		ereport(NOTICE,
-				errmsg("tenants that use the same stream id will share a row of table %s",
-					   program->target.name),
-				errhint("To keep them apart, put a column tenant_id into its primary key."));
 }
 
 /* The rules have compiled by now. */

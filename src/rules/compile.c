@@ -12,6 +12,7 @@
 #include "base/changes.h"
 #include "base/memo.h"
 #include "rules/compile.h"
+#include "rules/counters.h"
 #include "rules/key.h"
 #include "rules/rules.h"
 
@@ -44,11 +45,12 @@ compile_rule(Program *program, const RuleText *text)
 	return rule;
 }
 
-/* Groups the rules by event type. */
+/* Compiles all rules, and groups them by event type. */
 static void
 compile_rules(Program *program)
 {
 	RuleList *list = NULL;
+	List *all = NIL;
 
 	foreach_ptr(RuleText, text, rules_read(program->projection->rules))
 	{
@@ -63,8 +65,10 @@ compile_rules(Program *program)
 			else
 				program->rule_lists = lappend(program->rule_lists, list);
 		}
-		list->rules = lappend(list->rules, compile_rule(program, text));
+		all = lappend(all, compile_rule(program, text));
+		list->rules = lappend(list->rules, llast(all));
 	}
+	counters_check(program, all);
 }
 
 /* What could see the rows between two events, as a sentence; or NULL. */
@@ -87,6 +91,7 @@ find_per_event_reason(const Program *program)
 	return NULL;
 }
 
+/* Fills in a program from its projection and its table, or raises the reason why they do not fit. */
 static void
 compile(Program *program, Relation table)
 {
@@ -95,7 +100,7 @@ compile(Program *program, Relation table)
 	Environment *environment = &program->environment;
 	ColumnRange columns = {0, RelationGetNumberOfAttributes(table)};
 
-	environment->stream_key_type = projection->store->text_streams ? TEXTOID : UUIDOID;
+	environment->store = projection->store;
 	target_describe(&program->target, environment, table,
 					format->count_extra_columns != NULL ? format->count_extra_columns(projection)
 														: 0,
@@ -113,6 +118,7 @@ compile(Program *program, Relation table)
 		compile_rules(program);
 	if (format->after_rules != NULL)
 		format->after_rules(program);
+	expression_check_fields(environment);
 	if (program->json_column >= 0)
 		program->row_as_json =
 			expression_plan(environment, expression_column(environment, program->json_column));

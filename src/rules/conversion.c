@@ -37,7 +37,7 @@ typedef struct Run
 	char *label;
 } Run;
 
-/* Even planning runs the user's code, so that comes after the switch. */
+/* Becomes the upcaster's owner and compiles it, in that order, since even planning runs the user's code. */
 static void
 enter(Run *run, const Store *store, const Upcaster *upcaster)
 {
@@ -45,7 +45,7 @@ enter(Run *run, const Store *store, const Upcaster *upcaster)
 	List *nodes;
 	Node *data;
 
-	*run = (Run){.environment.stream_key_type = store_column_type(store, EVENT_STREAM_KEY),
+	*run = (Run){.environment.store = store,
 				 .label = psprintf("upcaster of \"%s\"", upcaster->event_type)};
 	if (!SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(upcaster->owner)) ||
 		!has_privs_of_role(store->events.owner, upcaster->owner))
@@ -61,6 +61,7 @@ enter(Run *run, const Store *store, const Upcaster *upcaster)
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 				errmsg("data must be one expression of type jsonb"), errcontext("%s", run->label));
 	run->data = expression_plan(&run->environment, data);
+	expression_check_fields(&run->environment);
 }
 
 /* Raises the error that its expression would meet when it is compiled. */

@@ -5,6 +5,7 @@
  * Each field of the event and each column of the row is a parameter.  The
  * whole event is a ROW() of its fields, which the planner takes apart again
  * when it inlines a function, so that only the fields in use are ever read.
+ * A few further parameters make checks, which therefore happen only if evaluation reaches them.
  */
 #include "postgres.h"
 
@@ -17,6 +18,7 @@
 #include "rewrite/rewriteHandler.h"
 #include "rewrite/rewriteManip.h"
 #include "tcop/tcopprot.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/expandeddatum.h"
 #include "utils/fmgroids.h"
@@ -26,16 +28,24 @@
 #include "utils/syscache.h"
 
 #include "base/compat.h"
+#include "base/json_build.h"
+#include "base/names.h"
 #include "rules/expression.h"
 #include "rules/shortcuts.h"
+#include "store/map.h"
 
 #define FIELD_PARAM(field) ((int) (field) + 1)
-#define COLUMN_PARAM(column) ((column) + EVENT_NFIELDS + 1)
+#define OBJECT_PARAM FIELD_PARAM(EVENT_NFIELDS) /* the payload, which must be an object */
+#define DECODED_PARAM (OBJECT_PARAM + 1)		/* the payload, which must not be encoded twice */
+#define WIPE_PARAM (OBJECT_PARAM + 2)			/* always an error; see wipes.c */
+#define COLUMN_PARAM(column) ((column) + WIPE_PARAM + 1)
 
+/* The SQL type in which expressions see a field. */
 static Oid
 field_type(const Environment *environment, int field)
 {
-	return field == EVENT_STREAM_KEY ? environment->stream_key_type : event_attributes[field].type;
+	return field == EVENT_STREAM_KEY ? store_column_type(environment->store, EVENT_STREAM_KEY)
+									 : event_attributes[field].type;
 }
 
 static Node *
@@ -87,6 +97,34 @@ expression_is_field(const Node *node, EventField field)
 {
 	return IsA(node, Param) && ((const Param *) node)->paramkind == PARAM_EXTERN &&
 		   ((const Param *) node)->paramid == FIELD_PARAM(field);
+}
+
+/* Is the node this column of the row, and nothing more? */
+bool
+expression_is_column(const Node *node, int column)
+{
+	return IsA(node, Param) && ((const Param *) node)->paramkind == PARAM_EXTERN &&
+		   ((const Param *) node)->paramid == COLUMN_PARAM(column);
+}
+
+/* A node of any type that raises an error when it is evaluated, about the column being assigned. */
+Node *
+expression_wipe_failure(Oid type)
+{
+	return make_param(WIPE_PARAM, type, -1, InvalidOid);
+}
+
+/* Raises an error if an expression so far reads a field that the store's events never have. */
+void
+expression_check_fields(const Environment *environment)
+{
+	for (int field = 0; field < EVENT_NFIELDS; field++)
+	{
+		if ((environment->named_fields & FIELD(field) & ~MAP_DEFAULTED_FIELDS) != 0)
+			map_require_field(
+				environment->store,
+				event_attributes[field == EVENT_STREAM_KEY ? EVENT_STREAM_ID : field].name);
+	}
 }
 
 typedef struct VarContext
@@ -148,18 +186,123 @@ typedef struct UseContext
 {
 	Environment *environment;
 	Expression *expression;
+
 } UseContext;
 
-static void
-note_payload_key(Expression *expression, Node *container, Node *key)
+/* Is the node what expression_event() gives? */
+static bool
+is_whole_event(Node *node)
 {
-	if (expression_is_field(container, EVENT_DATA) && IsA(key, Const) &&
-		((Const *) key)->consttype == TEXTOID && !((Const *) key)->constisnull)
+	List *fields = IsA(node, RowExpr) ? ((RowExpr *) node)->args : NIL;
+
+	foreach_ptr(Node, field, fields)
+	{
+		if (!IsA(field, Param) || ((Param *) field)->paramid > DECODED_PARAM)
+			return false;
+	}
+	return list_length(fields) == EVENT_NATTS &&
+		   expression_is_field(linitial(fields), EVENT_SEQ_ID);
+}
+
+/* Notes the key in e.data->'Key', for health() to compare with the events. */
+static void
+note_payload_key(Expression *expression, Node *key)
+{
+	if (key != NULL && IsA(key, Const) && ((Const *) key)->consttype == TEXTOID &&
+		!((Const *) key)->constisnull)
 		expression->payload_keys =
 			lappend(expression->payload_keys, TextDatumGetCString(((Const *) key)->constvalue));
 }
 
-/* Records the fields, columns, payload keys and functions that an expression uses. */
+/* The parameter as which a path is to get the payload, by its first step.  The empty path decodes a string. */
+static int
+choose_param_for_path(Node *path)
+{
+	Datum step;
+	bool isnull;
+
+	if (!IsA(path, Const) || ((Const *) path)->constisnull)
+		return DECODED_PARAM;
+	step = array_get_element(((Const *) path)->constvalue, 1, &(int){1}, -1, -1, false,
+							 TYPALIGN_INT, &isnull);
+	if (isnull)
+		return FIELD_PARAM(EVENT_DATA);
+	return strspn(TextDatumGetCString(step), "-0123456789") > 0 ? DECODED_PARAM : OBJECT_PARAM;
+}
+
+/* The parameter as which a function should get the payload, by what it does with its arguments. */
+static int
+choose_payload_param(Oid function, List *args)
+{
+	switch (function)
+	{
+		case F_JSONB_OBJECT_FIELD:
+		case F_JSONB_OBJECT_FIELD_TEXT:
+			return OBJECT_PARAM;
+
+		case F_JSONB_EXTRACT_PATH:
+		case F_JSONB_EXTRACT_PATH_TEXT:
+			return choose_param_for_path(llast(args));
+
+			/* These work on an array too. */
+		case F_JSONB_EXISTS:
+		case F_JSONB_EXISTS_ANY:
+		case F_JSONB_EXISTS_ALL:
+		case F_JSONB_CONTAINS:
+		case F_JSONB_CONTAINED:
+			return DECODED_PARAM;
+		default:
+			break;
+	}
+
+	/* A user's function may read keys, for all we know. */
+	if (function >= FirstNormalObjectId ||
+		(list_length(args) > 1 && exprType(lsecond(args)) == JSONPATHOID))
+		return DECODED_PARAM;
+	return FIELD_PARAM(EVENT_DATA);
+}
+
+/* Where the node reads keys of the payload, gives it a parameter that first checks the payload. */
+static void
+check_payload_in(Node *node, Expression *expression)
+{
+	List *args = NIL;
+	int id = DECODED_PARAM;
+	ListCell *cell;
+
+	if (IsA(node, SubscriptingRef))
+	{
+		SubscriptingRef *ref = (SubscriptingRef *) node;
+		Node *key = linitial(ref->refupperindexpr);
+
+		if (expression_is_field((Node *) ref->refexpr, EVENT_DATA) && exprType(key) != INT4OID)
+		{
+			note_payload_key(expression, key);
+			ref->refexpr = (Expr *) make_param(OBJECT_PARAM, JSONBOID, -1, InvalidOid);
+		}
+	}
+	else if (IsA(node, OpExpr))
+		id = choose_payload_param(((OpExpr *) node)->opfuncid, args = ((OpExpr *) node)->args);
+	else if (IsA(node, FuncExpr) && (args = ((FuncExpr *) node)->args) != NIL)
+		id = choose_payload_param(((FuncExpr *) node)->funcid, args);
+
+	foreach(cell, args)
+	{
+		RowExpr *event = lfirst(cell);
+
+		if (expression_is_field(lfirst(cell), EVENT_DATA))
+		{
+			if (id == OBJECT_PARAM)
+				note_payload_key(expression, llast(args));
+			lfirst(cell) = make_param(id, JSONBOID, -1, InvalidOid);
+		}
+		else if (id == DECODED_PARAM && is_whole_event((Node *) event))
+			lfirst(list_nth_cell(event->args, EVENT_DATA)) =
+				make_param(id, JSONBOID, -1, InvalidOid);
+	}
+}
+
+/* Records the fields, columns, payload keys and functions that an expression uses, and adds the payload's checks. */
 static bool
 note_uses(Node *node, UseContext *context)
 {
@@ -167,23 +310,28 @@ note_uses(Node *node, UseContext *context)
 		return false;
 	if (IsA(node, Query))
 		return query_tree_walker((Query *) node, note_uses, context, 0);
+	if (is_whole_event(node))
+	{
+		context->environment->fields |= ALL_FIELDS;
+		return false;
+	}
 
 	if (IsA(node, Param) && ((Param *) node)->paramkind == PARAM_EXTERN)
 	{
 		int id = ((Param *) node)->paramid;
 
-		if (id < COLUMN_PARAM(0))
-			context->environment->fields |= FIELD(id - FIELD_PARAM(0));
-		else
+		if (id >= COLUMN_PARAM(0))
 			context->expression->columns =
 				bms_add_member(context->expression->columns, id - COLUMN_PARAM(0));
+		else if (id != WIPE_PARAM)
+		{
+			uint32 field = FIELD(id >= OBJECT_PARAM ? EVENT_DATA : id - FIELD_PARAM(0));
+
+			context->environment->fields |= field;
+			context->environment->named_fields |= field;
+		}
 	}
-	else if (IsA(node, OpExpr) && (((OpExpr *) node)->opfuncid == F_JSONB_OBJECT_FIELD ||
-								   ((OpExpr *) node)->opfuncid == F_JSONB_OBJECT_FIELD_TEXT))
-		note_payload_key(context->expression, get_leftop(node), get_rightop(node));
-	else if (IsA(node, SubscriptingRef))
-		note_payload_key(context->expression, (Node *) ((SubscriptingRef *) node)->refexpr,
-						 linitial(((SubscriptingRef *) node)->refupperindexpr));
+	check_payload_in(node, context->expression);
 	(void) check_functions_in_node(node, note_function, context->environment);
 	return expression_tree_walker(node, note_uses, context);
 }
@@ -236,26 +384,92 @@ expression_plan(Environment *environment, Node *node)
 	return expression;
 }
 
+/* The assignment of a planned value to a column of the row. */
 Assignment *
 expression_assignment(int column, Expression *value)
 {
 	Assignment *assignment = palloc(sizeof(Assignment));
 
-	*assignment = (Assignment){column, value, false};
+	*assignment = (Assignment){.column = column, .value = value};
 	return assignment;
 }
 
-/* The executor's way to the current event and row. */
+/*
+ * Raises an error if the event's payload hides its keys, which would all read as NULL.
+ * Unless an object is needed, only an object that was encoded twice counts.
+ */
+static void
+check_payload(Evaluator *evaluator, bool needs_object)
+{
+	const Event *event = evaluator->event;
+	const Store *store = evaluator->environment->store;
+	const char *form = "binary";
+	bool is_encoded = false;
+
+	if (!event->nulls[EVENT_DATA])
+	{
+		Jsonb *payload = DatumGetJsonbP(event->values[EVENT_DATA]);
+		JsonbValue root;
+
+		if (likely(JB_ROOT_IS_OBJECT(payload)))
+			return;
+		root = json_root(payload);
+		is_encoded = root.type == jbvString && names_trim(json_string(&root))[0] == '{';
+		form = psprintf("a JSON %s", JsonbTypeName(&root));
+	}
+
+	/* An event without any payload really has no keys. */
+	else if (!map_has_field(store, "bdata"))
+		return;
+	if (!needs_object && !is_encoded)
+		return;
+
+	/* It is not the fault of the member that is being assigned. */
+	evaluator->column = NULL;
+	ereport(
+		ERROR, errcode(ERRCODE_SQL_JSON_OBJECT_NOT_FOUND),
+		errmsg("the event's payload is %s, not an object", form),
+		errdetail(is_encoded ? "It seems to have been encoded twice."
+							 : "The projection reads its keys."),
+		errhint(
+			is_encoded
+				? "Mend the event, or decode it with (data #>> '{}')::jsonb in the map or in an upcaster."
+				: "Mend the event, or test jsonb_typeof(e.data) before reading a key."));
+}
+
+/* Raises the error for an assignment in which a NULL would take the place of a running value. */
+COMPAT_NORETURN static void
+report_wipe(Evaluator *evaluator, bool is_null_already)
+{
+	const char *name = evaluator->column->name;
+
+	evaluator->column = NULL;
+	if (is_null_already)
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("\"%s\" is computed from itself, but is NULL in this row", name),
+				errdetail("It would stay NULL. The row may be older than the default."),
+				errhint("Call rebuild(), or give the row a value."));
+	ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+			errmsg("a NULL operand would wipe the value of \"%s\"", name),
+			errdetail("A key that the payload lacks reads as NULL."),
+			errhint("Mend the event, or say what a NULL means with coalesce() or CASE."));
+}
+
+/* Gives the executor a field of the current event or a column of the current row. */
 static ParamExternData *
 fetch_param(ParamListInfo params, int id, bool speculative, ParamExternData *param)
 {
-	const Evaluator *evaluator = params->paramFetchArg;
+	Evaluator *evaluator = params->paramFetchArg;
 
 	param->pflags = 0;
 	if (id < COLUMN_PARAM(0))
 	{
-		int field = id - FIELD_PARAM(0);
+		int field = id < OBJECT_PARAM ? id - FIELD_PARAM(0) : EVENT_DATA;
 
+		if (id == WIPE_PARAM)
+			report_wipe(evaluator, false);
+		if (id >= OBJECT_PARAM)
+			check_payload(evaluator, id == OBJECT_PARAM);
 		param->ptype = field_type(evaluator->environment, field);
 		param->value = evaluator->event->values[field];
 		param->isnull = evaluator->event->nulls[field];
@@ -362,7 +576,7 @@ expression_assign(Evaluator *evaluator, int column, const Expression *expression
 	evaluator->nulls[column] = isnull;
 }
 
-/* As in UPDATE, every expression sees the row as it was before. */
+/* Carries out a SET list.  As in UPDATE, every expression sees the row as it was before. */
 void
 expression_assign_all(Evaluator *evaluator, List *assignments)
 {
@@ -375,6 +589,8 @@ expression_assign_all(Evaluator *evaluator, List *assignments)
 		evaluator->column = &evaluator->environment->columns[assignment->column];
 		evaluator->new_values[i] =
 			expression_evaluate(evaluator, assignment->value, &evaluator->new_nulls[i]);
+		if (unlikely(assignment->needs_value && evaluator->nulls[assignment->column]))
+			report_wipe(evaluator, true);
 	}
 	evaluator->column = NULL;
 	for (int i = 0; i < count; i++)

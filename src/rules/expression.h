@@ -8,7 +8,7 @@
 #include "nodes/execnodes.h"
 #include "nodes/plannodes.h"
 
-#include "store/event.h"
+#include "store/store.h"
 
 typedef struct Expression
 {
@@ -21,11 +21,23 @@ typedef struct Expression
 	List *payload_keys; /* the constants in e.data->'Key' */
 } Expression;
 
+/* What an assignment does with the column's old value.  With any but the first, NULL gives NULL. */
+typedef enum OwnUse
+{
+	OWN_NOT_NEEDED,
+	OWN_COPIED,	 /* x = x */
+	OWN_CHANGED, /* x = upper(x) */
+	OWN_ADDED_TO /* x = x + 1 */
+} OwnUse;
+
 typedef struct Assignment
 {
 	int column;
 	Expression *value;
 	bool from_json; /* the value is jsonb, and has yet to be read as the column's type */
+	OwnUse own_use;
+	bool may_clear;	  /* the rule spells out a NULL, or has nullif() */
+	bool needs_value; /* the event fails if the column is NULL beforehand; see counters.c */
 } Assignment;
 
 /* A column of the row that the rules work on: the target's, or a document's member. */
@@ -40,7 +52,8 @@ typedef struct Column
 
 	const char *read_only; /* why a rule may not assign it, or NULL */
 	bool is_key;
-	bool not_null;
+	bool not_null;			  /* in the table */
+	bool required;			  /* NOT NULL, in the table or among a document's members */
 	bool assigned;			  /* an existing row's value can change */
 	Node *default_expr;		  /* before planning, for SET x = DEFAULT */
 	Expression *initial;	  /* for a new row; NULL for NULL */
@@ -54,12 +67,13 @@ typedef struct Column
 /* What a projection's expressions share, and what they turn out to need. */
 typedef struct Environment
 {
-	Oid stream_key_type;
+	const Store *store;
 	int ncolumns;
 	Column *columns;
 
 	int nexpressions;
 	uint32 fields;		 /* of the event */
+	uint32 named_fields; /* those that are read by themselves, not as part of the whole event */
 	bool has_subquery;	 /* such a plan holds no locks, and is good for one transaction */
 	bool has_volatile;	 /* a function that may, like pg_notify(), keep memory */
 	List *relations;	 /* that subqueries read */
@@ -85,6 +99,9 @@ extern Node *expression_field(const Environment *environment, EventField field);
 extern Node *expression_event(const Environment *environment);
 extern Node *expression_column(const Environment *environment, int column);
 extern bool expression_is_field(const Node *node, EventField field);
+extern bool expression_is_column(const Node *node, int column);
+extern Node *expression_wipe_failure(Oid type);
+extern void expression_check_fields(const Environment *environment);
 extern Node *expression_from_catalog(const Environment *environment, Node *stored, Oid relid);
 extern Expression *expression_plan(Environment *environment, Node *node);
 extern Assignment *expression_assignment(int column, Expression *value);

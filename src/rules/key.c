@@ -89,6 +89,21 @@ plan_part(Program *program, Key *key, int part, Node *node, const char *label)
 	key->parts[part] = expression_plan(&program->environment, value);
 }
 
+/* Raises the error for a default key under which one tenant's events would change another's row. */
+COMPAT_NORETURN static void
+refuse_shared_rows(const Program *program)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+		errmsg("tenants that use the same stream id would share a row of table %s",
+			   program->target.name),
+		errdetail("Store \"%s\" has tenants, and the table's primary key has no column tenant_id.",
+				  program->projection->store->name),
+		errhint(
+			"Put a column tenant_id into the primary key. If tenants are meant to share rows, pass key => 'e.stream_id'."));
+}
+
+/* Plans an expression for each column of the primary key, from a key's text or else from the stream's id. */
 static Key *
 compile(Program *program, const char *text, const char *label)
 {
@@ -97,11 +112,19 @@ compile(Program *program, const char *text, const char *label)
 	Key *key = palloc0(sizeof(Key));
 	int tenant_part = find_tenant_part(program);
 	int nparts = target->nkeys - (tenant_part >= 0 ? 1 : 0);
-	List *nodes = NIL;
+	Oid stream_type = store_column_type(environment->store, EVENT_STREAM_KEY);
+	List *nodes = text != NULL ? parse_key(environment, text, label) : NIL;
+	bool by_stream = text == NULL && nparts == 1;
 
-	if (text != NULL)
-		nodes = parse_key(environment, text, label);
-	else if (nparts == 1)
+	/* Here the default has to be asked for by name, and then it is the default in every way. */
+	if (environment->store->tenancy != TENANCY_SINGLE && tenant_part < 0 && nparts == 1)
+	{
+		if (text == NULL)
+			refuse_shared_rows(program);
+		by_stream =
+			list_length(nodes) == 1 && expression_is_field(linitial(nodes), EVENT_STREAM_ID);
+	}
+	if (by_stream)
 	{
 		/* The stored form saves a conversion for each event, where the column has that type. */
 		const Column *column = &environment->columns[target->keys[tenant_part == 0].column];
@@ -110,10 +133,9 @@ compile(Program *program, const char *text, const char *label)
 		/* As an integer, say, '7' and '07' are one key. */
 		program->row_is_stream &= type == TEXTOID || type == VARCHAROID
 									  ? get_collation_isdeterministic(column->collation)
-									  : type == environment->stream_key_type;
-		nodes = list_make1(expression_field(environment, type == environment->stream_key_type
-															 ? EVENT_STREAM_KEY
-															 : EVENT_STREAM_ID));
+									  : type == stream_type;
+		nodes = list_make1(expression_field(environment, type == stream_type ? EVENT_STREAM_KEY
+																			 : EVENT_STREAM_ID));
 	}
 
 	if (tenant_part >= 0 && list_length(nodes) == nparts)
@@ -126,7 +148,7 @@ compile(Program *program, const char *text, const char *label)
 				errhint("Give key an expression for each column of the primary key but tenant_id."),
 				errcontext("%s", label));
 
-	program->stream_keyed &= text == NULL && nparts == 1;
+	program->stream_keyed &= by_stream;
 	program->row_is_stream &= program->stream_keyed;
 	program->tenant_keyed &=
 		tenant_part >= 0 && expression_is_field(list_nth(nodes, tenant_part), EVENT_TENANT_ID);
@@ -163,8 +185,7 @@ key_compile(Program *program, const char *text, const char *label)
 static List *
 parse_document_key(const Projection *projection)
 {
-	Environment environment = {.stream_key_type =
-								   projection->store->text_streams ? TEXTOID : UUIDOID};
+	Environment environment = {.store = projection->store};
 	const char *text = projection->key;
 
 	if (text == NULL && projection->rules != NULL)

@@ -23,6 +23,7 @@
 #include "base/compat.h"
 #include "base/names.h"
 #include "rules/parse.h"
+#include "rules/wipes.h"
 
 /* One value of "(a, b) = ROW(...)" or "(a, b) = (SELECT ...)", still unanalyzed. */
 static Node *
@@ -147,7 +148,7 @@ starts_with_set(const char *text)
 	return strchr("=[.", *text) == NULL;
 }
 
-/* A SET list, with or without that word.  Returns Assignments. */
+/* Parses and plans a SET list, with or without that word.  Returns Assignments. */
 List *
 parse_assignments(const Scope *scope, const char *text)
 {
@@ -191,8 +192,7 @@ parse_assignments(const Scope *scope, const char *text)
 			continue;
 		assign_expr_collations(fragment.state, values[column]);
 		assignments =
-			lappend(assignments,
-					expression_assignment(column, expression_plan(environment, values[column])));
+			lappend(assignments, wipes_plan_assignment(environment, column, values[column]));
 		((Assignment *) llast(assignments))->from_json =
 			scope->reads_json && exprType(values[column]) == JSONBOID &&
 			environment->columns[column].type != JSONBOID;

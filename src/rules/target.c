@@ -76,6 +76,7 @@ target_describe_column(Environment *environment, int index, Form_pg_attribute at
 					   .length = attribute->attlen,
 					   .by_value = attribute->attbyval,
 					   .not_null = attribute->attnotnull,
+					   .required = attribute->attnotnull,
 					   .default_expr = default_expr};
 
 	if (attribute->attgenerated)

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/pg_authid_d.h"
 #include "catalog/pg_collation_d.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -20,6 +21,7 @@
 #include "parser/parse_expr.h"
 #include "parser/parse_relation.h"
 #include "parser/parser.h"
+#include "pgtime.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -91,8 +93,8 @@ find_field(ParseState *state, const ResTarget *target)
 }
 
 /*
- * As an assignment would, and also: a time without a zone is UTC, and text
- * converts to anything.  So do bytes to JSON, if they are UTF-8.
+ * Converts a field's value as an assignment would, and also: a time without a zone is
+ * UTC, and text converts to anything.  So do bytes to JSON, if they are UTF-8.
  */
 static Node *
 convert(ParseState *state, Node *value, const char *name, Oid type)
@@ -126,9 +128,45 @@ convert(ParseState *state, Node *value, const char *name, Oid type)
 	return result;
 }
 
-/* One field's expression, of the type in which the reader expects it. */
+/* Raises an error unless a zone in which rows may be written is UTC, for a map with a zoneless time. */
+static void
+check_zone(const char *name)
+{
+	pg_tz *zone = pg_tzset(name);
+	long offset;
+
+	if (zone == NULL || !pg_get_timezone_offset(zone, &offset) || offset != 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+				errmsg("the map's timestamp has no time zone"),
+				errdetail("It could be in UTC, or in %s, which now() would write.", name),
+				errhint("Name its zone, as in: timestamp = created_at AT TIME ZONE %s.",
+						quote_literal_cstr(name)));
+}
+
+/*
+ * The same check for the zone that a new session of the table's owner gets, since a
+ * deploy job may run in UTC where the application does not.  Only a superuser sees the files.
+ */
+static void
+check_default_zone(Oid owner)
+{
+	SqlResult row =
+		sql_run_once(BOOTSTRAP_SUPERUSERID,
+					 "SELECT split_part(c, '=', 2), (setrole = 0)::int * 2 + (setdatabase = 0)::int"
+					 " FROM pg_db_role_setting, unnest(setconfig) c"
+					 " WHERE setdatabase IN (0, $1) AND setrole IN (0, $2)"
+					 " AND lower(split_part(c, '=', 1) COLLATE \"C\") = 'timezone'"
+					 " UNION ALL SELECT setting, 4 FROM pg_file_settings"
+					 " WHERE lower(name COLLATE \"C\") = 'timezone' AND applied ORDER BY 2",
+					 VALUES(value_of(OIDOID, MyDatabaseId), value_of(OIDOID, owner)));
+
+	if (sql_next(&row))
+		check_zone(sql_text(&row));
+}
+
+/* Plans one field's expression, of the type in which the reader expects it. */
 static Expr *
-analyze_field(ParseState *state, Relation table, int field, Node *raw)
+analyze_field(CompiledMap *compiled, ParseState *state, Relation table, int field, Node *raw)
 {
 	const EventAttribute *attribute = attribute_of(field);
 	Node *value = transformExpr(state, raw, EXPR_KIND_UPDATE_SOURCE);
@@ -142,6 +180,11 @@ analyze_field(ParseState *state, Relation table, int field, Node *raw)
 		return (Expr *) value;
 	if (field == EVENT_STREAM_ID && getBaseType(exprType(value)) == UUIDOID)
 		type = UUIDOID;
+	if (field == EVENT_TIMESTAMP && getBaseType(exprType(value)) == TIMESTAMPOID)
+	{
+		compiled->assumes_utc = true;
+		check_zone(pg_get_timezone_name(session_timezone));
+	}
 	value = convert(state, value, attribute->name, type);
 	assign_expr_collations(state, value);
 	value = (Node *) expression_planner((Expr *) compat_expand_generated(value, table));
@@ -186,7 +229,7 @@ analyze(CompiledMap *compiled, Fragment fragment, Relation table, Oid root)
 			ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
 					errmsg("field \"%s\" must be set once, whole and by itself", target->name),
 					parser_errposition(state, target->location));
-		compiled->fields[field] = analyze_field(state, table, field, target->val);
+		compiled->fields[field] = analyze_field(compiled, state, table, field, target->val);
 	}
 	error_context_stack = callback.previous;
 	free_parsestate(state);
@@ -244,6 +287,11 @@ map_inspect(TableMap *map, Oid relid)
 	compiled = compile(map, table, relid);
 	role_leave(&scope);
 
+	if (compiled->assumes_utc)
+	{
+		check_zone(pg_get_timezone_name(session_timezone));
+		check_default_zone(map->owner);
+	}
 	if (compiled->columns[EVENT_SEQ_ID] == InvalidAttrNumber)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("columns must set seq_id to a column of table %s", map->events),

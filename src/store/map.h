@@ -22,11 +22,16 @@ enum
 	MAP_NFIELDS
 };
 
+/* The fields that mapper.c fills in where the map leaves them out. */
+#define MAP_DEFAULTED_FIELDS                                                                       \
+	(FIELD(EVENT_ID) | FIELD(EVENT_VERSION) | FIELD(EVENT_TYPE) | FIELD(EVENT_TENANT_ID))
+
 /* For one table or partition, each of which numbers its columns in its own way. */
 typedef struct CompiledMap
 {
 	Expr *fields[MAP_NFIELDS];		 /* NULL if it is not mapped */
 	AttrNumber columns[MAP_NFIELDS]; /* where a field is a column as it is stored */
+	bool assumes_utc;				 /* its timestamp has no zone */
 } CompiledMap;
 
 extern void map_enter(const Store *store, RoleScope *scope);

@@ -64,6 +64,9 @@ typedef struct ColumnMap
 	const char *is_archived;
 } ColumnMap;
 
+/* The kind of a map that attach_table() was given, as opposed to one that was recognized. */
+#define TABLE_KIND "table"
+
 /* How the rows of any table become events.  Objects are named in qualified, quoted text. */
 typedef struct TableMap
 {

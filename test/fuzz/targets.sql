@@ -26,7 +26,7 @@ SELECT create_subscription('Other', 'handle');
 
 -- Registers rules for "target", and runs them in both ways that a transaction can.
 CREATE FUNCTION try_rules(rules text) RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT create_table_projection('F', 'target', rules, start_from => 'present');
+	SELECT create_table_projection('F', 'target', rules, 'e.stream_id', start_from => 'present');
 	SELECT count(*) FROM preview('F', 's', 'acme');
 	SELECT rebuild('F', 'acme', 's') WHERE rules !~ '"key"' $$;
 
@@ -97,7 +97,7 @@ INSERT INTO targets VALUES
 		"closed": "l = l[2:] || l[1], n = n || n"}'), preview('F', 't', 'acme')$$, ARRAY[
 	'{"l": [{"Span": "1.00:00:00", "Other": 1}, {"Parts": [{"Count": 2}]}, null], "n": [[1, 2.0], [1, 2.00]]}']),
 ('column map', $$SELECT try_map($1, NULL)$$, ARRAY[
-	$$seq_id = id, stream_id = stream, type = kind, data = payload, timestamp = at, version = twice$$,
+	$$seq_id = id, stream_id = stream, type = kind, data = payload, timestamp = at AT TIME ZONE 'UTC', version = twice$$,
 	$$seq_id = outbox.id, stream_id = stream, data = body, tenant_id = meta->>'tenant', is_archived = draft, headers = meta$$]),
 ('column filter', $$SELECT try_map('seq_id = id, stream_id = stream, type = kind', $1)$$, ARRAY[
 	$$NOT draft AND kind IN ('paid', 'sent')$$]),
@@ -116,7 +116,7 @@ INSERT INTO targets VALUES
 ('document key', $$SELECT create_document_projection('F', 'evolve', key => $1), preview('F', 's', 'acme')$$, ARRAY[
 	$$ARRAY(SELECT jsonb_array_elements_text(e.data->'Tags'))$$,
 	$$e.data->>'Owner'$$]),
-('document columns', $$SELECT create_document_projection('F', 'evolve', 'documents', columns => $1),
+('document columns', $$SELECT create_document_projection('F', 'evolve', 'documents', 'e.stream_id', columns => $1),
 	preview('F', 's', 'acme')$$, ARRAY[
 	$$owner = data->>'Owner'$$]),
 ('document target', $$SELECT create_document_projection('F', evolve => 'evolve', target => $1)$$, ARRAY[

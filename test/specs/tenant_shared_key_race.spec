@@ -14,7 +14,7 @@ setup
 	CREATE TABLE shared (id text PRIMARY KEY, total int NOT NULL DEFAULT 0);
 	CREATE TABLE separate (tenant_id text, LIKE shared INCLUDING DEFAULTS, PRIMARY KEY (tenant_id, id));
 	SELECT count(create_table_projection(name, name::regclass,
-		jsonb_build_object('noted', 'total = total + e.data::int + at_gate(e.tenant_id)'), paused => true))
+		jsonb_build_object('noted', 'total = total + e.data::int + at_gate(e.tenant_id)'), key => 'e.stream_id', paused => true))
 	FROM unnest(ARRAY['shared', 'separate']) name;
 	SELECT append('s', 'noted', '1', tenant => 'a'), append('s', 'noted', '10', tenant => 'b');
 }

@@ -33,7 +33,7 @@ SELECT create_table_projection('Over', 't', '{"a": "n = 1"}', key => repeat(' ',
 SELECT create_table_projection('Over', 't', '{"a": "n = 1' || repeat('+n', 200000) || '"}') :refused
 SELECT create_table_projection('Over', 't', '{"a": ' || repeat('[', 500000)) :refused
 \set VERBOSITY default
-SELECT create_table_projection('Rules', 't', jsonb_object_agg(type, 'n = n + 1'), paused => true) FROM unnest(types(1000)) type;
+SELECT create_table_projection('Rules', 't', jsonb_object_agg(type, 'n = n + 1'), key => 'e.stream_id', paused => true) FROM unnest(types(1000)) type;
 SELECT create_tenant('a');
 SELECT count(append('s', type, '{}', 'a')) FROM unnest('{type1,type1000,type1001}'::text[]) type;
 CALL catch_up('Rules');
@@ -105,7 +105,7 @@ SELECT detach_store('chain');
 
 -- A large payload is applied.  The error text that is kept of it is cut short.
 CREATE TABLE sizes (id text PRIMARY KEY, n integer);
-SELECT create_table_projection('Sizes', 'sizes', paused => true,
+SELECT create_table_projection('Sizes', 'sizes', key => 'e.stream_id', paused => true,
 	rules => $${"large": "n = length(e.data->>0)", "bad": "n = (e.data->>0)::int"}$$);
 SELECT append('l', 'large', jsonb_build_array(repeat('x', 10000000)), 'a');
 SELECT append('l', 'bad', jsonb_build_array(repeat('é', 10000)), 'a');

@@ -31,7 +31,7 @@ CREATE VIEW rules AS SELECT jsonb_build_object(
 	'extended', $$Nights = Nights + 1, Stay = Stay + (e.data->>'By')::interval$$,
 	'seen', $$Seen = greatest(Seen, (e.data->>'At')::timestamptz)$$,
 	'moved', $$Home."City" = e.data->>'City', Stops[2]."City" = e.data->>'City'$$,
-	'stopped', $$Stops = ROW('first', NULL)::stop || Stops, Notes = Notes || '[2]'$$) AS rules;
+	'stopped', $$Stops = ROW('first', NULL)::stop || Stops, Notes = coalesce(Notes, '[]') || '[2]'$$) AS rules;
 SELECT create_document_projection('Trip', members => :'members', rules => rules, on_error => 'dead_letter', paused => true) FROM rules;
 SELECT create_document_projection('Single', members => :'members', rules => rules::text, on_error => 'dead_letter', paused => true, batch_size => 1) FROM rules;
 SELECT shape, members FROM projections WHERE name = 'Trip';

@@ -14,10 +14,18 @@ CREATE FUNCTION rules() RETURNS jsonb LANGUAGE sql RETURN jsonb_build_object(
 	'c', $$"Word" = e.data->>'Word'$$,
 	'd', '[{"delete": true, "where": "\"Total\" > 10"}, "\"Total\" = 1"]'::jsonb);
 
+-- A rule fails where a NULL operand would wipe its member, and a function has to say so.
+CREATE FUNCTION operand(value text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$
+BEGIN
+	IF value IS NULL THEN
+		RAISE null_value_not_allowed;
+	END IF;
+	RETURN value;
+END $$;
 CREATE FUNCTION step(state jsonb, e event) RETURNS jsonb LANGUAGE sql IMMUTABLE RETURN
 	coalesce(state, '{"Total": 0.0, "Word": null, "Trail": null, "Version": null}') || CASE e.type
 		WHEN 'a' THEN jsonb_build_object('Total',
-			((coalesce(state, '{"Total": 0}')->>'Total')::numeric + (e.data->>'Amount')::numeric)::total)
+			((coalesce(state, '{"Total": 0}')->>'Total')::numeric + operand(e.data->>'Amount')::numeric)::total)
 		WHEN 'b' THEN jsonb_build_object('Total', ((coalesce(state, '{"Total": 0}')->>'Total')::numeric / 3)::total,
 			'Trail', coalesce(nullif(state->'Trail', 'null'), '[]') || jsonb_build_array(state->'Version'))
 		WHEN 'c' THEN jsonb_build_object('Word', e.data->'Word')

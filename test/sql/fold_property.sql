@@ -48,6 +48,14 @@ $$;
 -- The model.  A row that does not exist yet is worked out in "draft", which has the defaults and nothing else.
 CREATE TABLE model (LIKE template INCLUDING ALL);
 CREATE TABLE draft (LIKE template INCLUDING DEFAULTS);
+-- Unlike an UPDATE, a rule fails where a NULL operand would wipe its column.
+CREATE FUNCTION operand(value text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$
+BEGIN
+	IF value IS NULL THEN
+		RAISE null_value_not_allowed;
+	END IF;
+	RETURN value;
+END $$;
 CREATE FUNCTION apply(rule rules, e event) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
 	event constant text := '(SELECT ($1).*) e';
@@ -70,7 +78,8 @@ BEGIN
 	ELSIF rule.action = 'DELETE' THEN
 		DELETE FROM model WHERE k = key;
 	ELSIF source = 'model' OR rule.inserts THEN
-		EXECUTE format('UPDATE %I SET %s FROM %s WHERE k = $2', source, rule.action, event) USING e, key;
+		EXECUTE format('UPDATE %I SET %s FROM %s WHERE k = $2', source, replace(rule.action, 'word || ', 'word || operand'), event)
+			USING e, key;
 		INSERT INTO model SELECT k, total, steps, word, trail FROM draft WHERE source = 'draft';
 	END IF;
 	RETURN true;

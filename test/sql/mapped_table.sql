@@ -71,7 +71,7 @@ SELECT detach_store();
 CREATE TEMP TABLE objects AS SELECT oid FROM pg_class WHERE relnamespace = 'shop'::regnamespace;
 SET timezone = 'Asia/Tokyo';
 SELECT attach_table('shop.outbox',
-	'seq_id = id, stream_id = aggregate_id, type = kind, data = payload, timestamp = created_at', 'NOT draft');
+	$$seq_id = id, stream_id = aggregate_id, type = kind, data = payload, timestamp = created_at AT TIME ZONE 'UTC'$$, 'NOT draft');
 SET timezone = 'UTC';
 SELECT store, kind, events, tenancy, stream_identity, filter, replica FROM stores;
 SELECT attach_table('shop.outbox', 'seq_id = id', name => 'second') :refused

@@ -89,7 +89,7 @@ TABLE delivered;
 
 -- A projection that owns tables moves forward freely, and backward only with keep_rows.
 CREATE TABLE counts (id text PRIMARY KEY, n integer DEFAULT 0);
-SELECT create_table_projection('Counts', 'counts', '{"tick": "n = n + 1"}', paused => true);
+SELECT create_table_projection('Counts', 'counts', '{"tick": "n = n + 1"}', key => 'e.stream_id', paused => true);
 SELECT * FROM rewind('Counts', 1);
 CALL catch_up('Counts');
 SELECT * FROM rewind('Counts', 2) :refused

@@ -78,7 +78,7 @@ CALL catch_up('Floored');
 TABLE delivered;
 
 -- Rows that a table already has are no obstacle to a start after the beginning.
-CREATE TABLE counts (id text PRIMARY KEY, n integer);
+CREATE TABLE counts (id text PRIMARY KEY, n integer DEFAULT 0);
 INSERT INTO counts VALUES ('s', 5);
 SELECT create_table_projection('Counts', 'counts', '{"tick": "n = n + 1"}', start_from => 'inline_to_async', paused => true);
 CALL tick(1);

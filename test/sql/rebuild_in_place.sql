@@ -80,7 +80,7 @@ SELECT * FROM counts ORDER BY 1, 2;
 SELECT rebuild('Counts', stream => 's') :refused
 
 -- A rebuild starts from the beginning whatever the start was, and can leave archived streams out.
-SELECT create_table_projection('Late', 'totals', '{"tick": "n = n + 1"}', start_from => 'present', include_archived => false, paused => true);
+SELECT create_table_projection('Late', 'totals', '{"tick": "n = n + 1"}', start_from => 'present', include_archived => false, key => 'e.stream_id', paused => true);
 UPDATE joined.mt_streams SET is_archived = true WHERE id = 't';
 UPDATE joined.mt_events SET is_archived = true WHERE stream_id = 't';
 SELECT rebuild('Late');

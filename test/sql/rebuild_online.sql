@@ -63,7 +63,7 @@ SELECT create_projection('Seen', 'note', '{seen}', paused => true);
 SELECT rebuild('Seen', online => true) :refused
 CREATE TABLE routed (id text PRIMARY KEY, n integer DEFAULT 0);
 SELECT create_table_projection('Routed', 'routed',
-	$${"paid": [{"where": "n = 0", "set": "n = 1"}, {"key": "'rest'", "set": "n = n + 1"}]}$$, paused => true);
+	$${"paid": [{"where": "n = 0", "set": "n = 1"}, {"key": "'rest'", "set": "n = n + 1"}]}$$, key => 'e.stream_id', paused => true);
 CALL catch_up('Routed');
 SELECT count(*) FROM verify('Routed');
 SELECT rebuild('Routed', online => true) :refused

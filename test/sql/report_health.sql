@@ -13,7 +13,7 @@ FROM health() WHERE code = 'not_preloaded';
 CALL quick_store('es', 'partitioned');
 SELECT create_tenant('a');
 CREATE TABLE sums (id text PRIMARY KEY, n integer DEFAULT 0);
-SELECT create_table_projection('Sums', 'sums', $${"paid": "n = n + (e.data->'Amount')::int"}$$, paused => true);
+SELECT create_table_projection('Sums', 'sums', $${"paid": "n = n + (e.data->'Amount')::int"}$$, key => 'e.stream_id', paused => true);
 SELECT count(append('s', 'paid', '{"Amount": 1}', 'a')) FROM generate_series(1, 3);
 CALL catch_up();
 TABLE problems;
@@ -23,7 +23,7 @@ SELECT * FROM health() WHERE code = 'shard_stopped';
 SELECT append('s', 'opened', '{}', 'a');
 CALL catch_up();
 CREATE TABLE slips (LIKE sums INCLUDING ALL);
-SELECT create_table_projection('Slips', 'slips', $${"paid": "n = (e.data->>'amount')::int", "Opened": "n = 0", "closed": "DELETE"}$$, paused => true);
+SELECT create_table_projection('Slips', 'slips', $${"paid": "n = (e.data->>'amount')::int", "Opened": "n = 0", "closed": "DELETE"}$$, key => 'e.stream_id', paused => true);
 TABLE problems;
 SELECT drop_projection('Slips');
 

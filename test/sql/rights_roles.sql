@@ -45,7 +45,7 @@ SELECT create_document_projection('Closed', shape => 'closed', rules => '{"tick"
 
 -- User code runs as its creator, whoever drives it.
 CREATE TABLE whose (id text PRIMARY KEY, who text, made_by text DEFAULT current_user);
-SELECT create_table_projection('Whose', 'whose', '{"tick": "who = current_user"}', paused => true);
+SELECT create_table_projection('Whose', 'whose', '{"tick": "who = current_user"}', key => 'e.stream_id', paused => true);
 SELECT create_subscription('Audit', 'note', on_error => 'dead_letter', paused => true);
 INSERT INTO poison VALUES (2);
 RESET ROLE;

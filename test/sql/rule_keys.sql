@@ -15,7 +15,7 @@ SELECT count(append(('00000000-0000-0000-0000-00000000000' || s)::uuid, t, d::js
 -- By default the stream id; a tenant_id key column is filled from the event, wherever it stands.
 CREATE TABLE by_stream (id uuid PRIMARY KEY, n integer DEFAULT 0);
 CREATE TABLE by_tenant_stream (stream text, tenant_id text, n integer DEFAULT 0, PRIMARY KEY (stream, tenant_id));
-SELECT create_table_projection('ByStream', 'by_stream', :'sold', paused => true);
+SELECT create_table_projection('ByStream', 'by_stream', :'sold', key => 'e.stream_id', paused => true);
 SELECT create_table_projection('ByTenantStream', 'by_tenant_stream', :'sold', paused => true);
 
 -- One expression for each other key column, in the order of the primary key.

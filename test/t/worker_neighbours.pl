@@ -27,7 +27,7 @@ sub create_shared_fold
 	return sql(q{
 		CREATE TABLE counts (id text PRIMARY KEY, n int DEFAULT 0);
 		CREATE SEQUENCE applied;
-		SELECT create_table_projection('Counts', 'counts', $${
+		SELECT create_table_projection('Counts', 'counts', key => 'e.stream_id', rules => $${
 			"noted": "n = n + 1",
 			"slow": "n = n + 1 + 0 * nextval('applied') + length(pg_sleep(0.01)::text)"}$$)});
 }

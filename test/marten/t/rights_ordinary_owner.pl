@@ -10,7 +10,8 @@ start_marten();
 
 my $app = MartenTest->new(tenancy => 'conjoined', reads => ['Account'], features => ['row_security']);
 my $register = q{
-	CREATE TYPE shape AS ("Owner" text, "Balance" integer);
+	CREATE DOMAIN amount AS integer DEFAULT 0;
+	CREATE TYPE shape AS ("Owner" text, "Balance" amount);
 	SELECT projection_daemon.create_document_projection('Account', shape => 'shape', rules => $${
 		"account_opened": "Owner = e.data->>'Owner', Balance = 0",
 		"deposited": "Balance = Balance + (e.data->'Amount')::int",

@@ -83,7 +83,7 @@ sub members
 	my ($count) = @_;
 
 	return documents(
-		members => join(', ', '"Value" integer', map { qq{"At$_" timestamptz} } 2 .. $count),
+		members => join(', ', '"Value" integer DEFAULT 0', map { qq{"At$_" timestamptz} } 2 .. $count),
 		first => '1',
 		next => join(', ', 'Value = Value + 1', map { "At$_ = e.data->'At'" } 2 .. $count),
 		counter => q{data->'Value'});

@@ -82,7 +82,8 @@ sub documents
 sub shape
 {
 	return documents(
-		q{DROP TYPE IF EXISTS account; CREATE TYPE account AS ("Owner" text, "Balance" numeric)},
+		q{DROP TYPE IF EXISTS account, amount; CREATE DOMAIN amount AS numeric DEFAULT 0;
+		CREATE TYPE account AS ("Owner" text, "Balance" amount)},
 		q{shape => 'account', rules => } . rules('"Owner"', '"Balance"', $AMOUNT));
 }
 

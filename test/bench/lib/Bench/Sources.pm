@@ -12,7 +12,7 @@ use Bench::Writer qw(start_pgbench finish_pgbench percentiles);
 # The same events in a table of another shape, with a filter that every row has to pass.
 my $OUTBOX = q{
 	CREATE TABLE outbox (id bigserial PRIMARY KEY, message_id uuid, aggregate_id uuid, position integer, kind text,
-		payload jsonb, created_at timestamp, source text, message_kind text DEFAULT 'E');
+		payload jsonb, created_at timestamptz, source text, message_kind text DEFAULT 'E');
 	INSERT INTO outbox (message_id, aggregate_id, position, kind, payload, created_at, source)
 	SELECT id, stream_id, version - 1, type, data, "timestamp", mt_dotnet_type FROM mt_events ORDER BY seq_id;
 	VACUUM (FREEZE, ANALYZE) outbox; CHECKPOINT};
