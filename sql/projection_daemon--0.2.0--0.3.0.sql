@@ -1,5 +1,8 @@
 \echo Use "ALTER EXTENSION projection_daemon UPDATE" to load this file. \quit
 
+COMMENT ON EXTENSION projection_daemon
+	IS 'read models and subscriptions over an events table, kept current by background workers';
+
 ALTER FUNCTION add_tenant RENAME TO create_tenant;
 
 ALTER TABLE projection_definition ADD old_defaults boolean NOT NULL DEFAULT true;

@@ -52,14 +52,14 @@ for_each_release(
 		$node->safe_psql(
 			'postgres', q{
 			SELECT projection_daemon.create_store('public', 'partitioned', 'text');
-			SELECT projection_daemon.create_tenant('initech'), projection_daemon.create_subscription('Earlier', 'earlier');
+			SELECT projection_daemon.add_tenant('initech'), projection_daemon.create_subscription('Earlier', 'earlier');
 			SELECT projection_daemon.append('rent', 'deposited', '{"Amount": 1}', 'initech') FROM generate_series(1, 3)});
 		is_exact($node, 'earlier', 'public', 'the release has filled a database');
 		is($node->safe_psql('postgres', q{SELECT extversion FROM pg_extension WHERE extname = 'projection_daemon'}),
 			$version, 'which has its version');
 		$node->stop;
 		$node->start;
-		$node->safe_psql('postgres', 'ALTER EXTENSION projection_daemon UPDATE');
+		$node->safe_psql('postgres', 'SET client_min_messages = error; ALTER EXTENSION projection_daemon UPDATE');
 
 		my $output;
 		local @ENV{qw(PGHOST PGPORT PGDATABASE)} = ($node->host, $node->port, 'postgres');

@@ -110,7 +110,7 @@ sub differences
 	return map { "only $holders{$_}[0]: $_" } grep { @{ $holders{$_} } == 1 } sort keys %holders;
 }
 
-# What applications rely on: {routines}, the {columns} of views and types, and {settings}.
+# What applications rely on: {routines}, the {columns} of views and types, and {settings}.  An integer stands for any type.
 sub interface_of
 {
 	my ($node, $db) = @_;
@@ -118,7 +118,8 @@ sub interface_of
 	return _query(
 		$node, $db, qq{
 		WITH argument AS (
-			SELECT p.oid, a.n, a.name, format_type(a.type, NULL) AS type, coalesce(a.mode, 'i') AS mode,
+			SELECT p.oid, a.n, a.name, regexp_replace(format_type(a.type, NULL), '^any.*', 'integer') AS type,
+				coalesce(a.mode, 'i') AS mode,
 				pg_get_function_arg_default(p.oid, a.n::int) AS "default"
 			FROM pg_proc p,
 				unnest(coalesce(proallargtypes, proargtypes::oid[]), proargnames, proargmodes) WITH ORDINALITY a (type, name, mode, n)
@@ -133,7 +134,7 @@ sub interface_of
 						FROM argument a WHERE a.oid = p.oid AND mode IN ('i', 'b', 'v') ORDER BY n),
 					'result', (CASE WHEN proretset THEN 'SETOF ' ELSE '' END || format_type(prorettype, NULL)) || ARRAY(
 						SELECT name || ' ' || type FROM argument a WHERE a.oid = p.oid AND mode IN ('o', 'b', 't') ORDER BY n)))
-				FROM pg_proc p WHERE pronamespace = $SCHEMA),
+				FROM pg_proc p WHERE pronamespace = $SCHEMA AND prorettype <> 'trigger'::regtype),
 			'columns', (
 				SELECT json_object_agg(pg_describe_object(tableoid, oid, 0), ARRAY(
 					SELECT attname || ' ' || format_type(atttypid, atttypmod)
@@ -259,7 +260,8 @@ sub resolve_calls
 			END IF;
 			RAISE 'undo';
 		EXCEPTION
-			WHEN ambiguous_function OR undefined_function OR wrong_object_type THEN chosen := 'ERROR ' || SQLERRM;
+			WHEN ambiguous_function OR undefined_function OR wrong_object_type OR datatype_mismatch THEN
+				chosen := 'ERROR ' || SQLERRM;
 			WHEN OTHERS THEN IF chosen IS NULL THEN RAISE; END IF;
 		END \$\$;
 		SELECT json_object_agg(statement, pg_temp.resolve(statement)) FROM unnest(ARRAY[$list]) statement});

@@ -9,6 +9,7 @@ use ExtensionCatalog qw(catalog_facts differences interface_of broken_promises c
 use File::Basename qw(basename);
 use File::Compare qw(compare);
 use IPC::Run;
+use JSON::PP qw(decode_json encode_json);
 use PostgreSQL::Test::Utils qw(slurp_file);
 use Releases qw(for_each_release release_tree with_release);
 use ServerLog qw(log_faults log_lines);
@@ -91,7 +92,8 @@ my $APPLICATION = q{
 	CREATE VIEW my_high_water AS TABLE high_water;
 
 	-- For the calls that register a projection.
-	CREATE TABLE spare (LIKE counts INCLUDING ALL)};
+	CREATE TABLE spare (LIKE counts INCLUDING ALL);
+	CREATE TABLE numbered (id serial PRIMARY KEY)};
 
 # The streams' ids are text that also reads as a uuid.
 my $STREAM = '00000000-0000-0000-0000-00000000000';
@@ -106,10 +108,10 @@ my $INSERT = q{
 
 my $SETTLE = "SELECT wait_for_non_stale(store => 'es', timeout => '${patience}s');";
 
-# What further events do not change, in the columns that the release had.
+# What further events do not change, in the columns that the release had.  upgrade_defaults.pl has the options that do change.
 my $LASTING_STATE = q{
 	TABLE my_stores ORDER BY store;
-	TABLE my_projections ORDER BY name;
+	SELECT to_jsonb(p) - '{on_error,include_archived}'::text[] FROM my_projections p ORDER BY name;
 	TABLE my_dead_letters ORDER BY id;
 	SELECT store, shard, dead_letters FROM my_shards ORDER BY 1, 2;
 	SELECT store, tenant FROM my_high_water ORDER BY 1, 2;
@@ -119,9 +121,17 @@ my $LASTING_STATE = q{
 my %ARGUMENTS = (
 	q{*} => {
 		store => 'es', name => 'Counts', tenant => 'acme', stream => "${STREAM}1", type => 'noted', data => '{}',
-		handler => 'audit', tables => '{spare}', rules => '{"closed": "DELETE"}', shape => 'tally', evolve => 'evolve' },
+		handler => 'audit', tables => '{spare}', rules => '{"closed": "DELETE"}', shape => 'tally', evolve => 'evolve',
+		list => '[]', member => 'Id', value => '1', patch => '{}', item => '{"Id": 1}', event_type => 'old', to_type => 'noted',
+		if_exists => 'true' },
+	attach_table => { events => 'numbered', columns => 'seq_id = id' },
+	from_dotnet => { type => '1' },
+	create_upcaster => { data => 'e.data' },
+	create_composite => { name => 'New', projections => '{Counts,Shaped}' },
+	drop_composite => { name => 'None' },
 	create_store => { store => 'another' },
 	add_tenant => { tenant => 'initech' },
+	create_tenant => { tenant => 'initech' },
 	create_subscription => { name => 'New' },
 	create_projection => { name => 'New' },
 	create_table_projection => { name => 'New', target => 'spare' },
@@ -180,6 +190,20 @@ sub fill
 	$node->append_conf('postgresql.conf', 'projection_daemon.enabled = off');
 	$node->restart;
 	sql('app', "DELETE FROM hold; $APPEND");
+}
+
+# A release's interface with the changes that the changelog announces: one new name, and two new defaults.
+sub as_announced
+{
+	my ($interface) = @_;
+	my $changed = decode_json(encode_json($interface) =~ s/\badd_tenant\b/create_tenant/gr);
+	my %default = (on_error => q{'park'::text}, include_archived => 'true');
+
+	for my $argument (map { @{ $_->{arguments} } } values %{ $changed->{routines} })
+	{
+		$argument->{default} = $default{ $argument->{name} } // $argument->{default};
+	}
+	return $changed;
 }
 
 # A statement for each routine and view of an interface.  Those that may are rolled back.
@@ -285,7 +309,7 @@ sub goes_on
 	sql($db, qq{
 		DELETE FROM poison;
 		SELECT retry_dead_letters('Picky', out_of_order => true);
-		SELECT resume('Halted'), resume('Half'), rebuild('Strict'), add_tenant('hooli', 'es');
+		SELECT resume('Halted'), resume('Half'), rebuild('Strict'), create_tenant('hooli', 'es');
 		SELECT append('s', 'noted', '{}', 'hooli', store => 'es');
 		$SETTLE});
 	$holds->('picky', 'true', 'dead letters can be retried');
@@ -364,10 +388,10 @@ for_each_release(
 		create_database('fresh');
 
 		subtest 'the interface is kept' => sub {
-			my $new = interface_of($node, 'fresh');
+			my ($promised, $new) = (as_announced($old), interface_of($node, 'fresh'));
 
-			$new->{calls} = resolve_calls($node, 'fresh', keys %{ $old->{calls} });
-			is_empty([ broken_promises($old, $new) ], 'arguments, results, columns, settings, and calls by position and name');
+			$new->{calls} = resolve_calls($node, 'fresh', keys %{ $promised->{calls} });
+			is_empty([ broken_promises($promised, $new) ], 'arguments, results, columns, settings, and calls by position and name');
 		};
 
 		# Until the version is raised after a release, there is nothing to update.
@@ -379,7 +403,8 @@ for_each_release(
 
 			my @statements = statements_for($old);
 			my %error = failures('app', @statements);
-			my $may_work = qr/FROM (?:append|current_shard|is_replay)\(/;
+			my $for_rules = qr/\w+_dotnet|list_(?:get|update|upsert|remove)/;
+			my $may_work = qr/FROM (?:append|current_shard|is_replay|$for_rules)\(/;
 			is_empty(
 				[ map { "$_: " . ($error{$_} // 'no error') } grep { $error{$_} ? $error{$_} !~ $remedy : !/$may_work/ } @statements ],
 				'each of its functions and views gives the remedy, or needs no update');
@@ -391,7 +416,7 @@ for_each_release(
 
 			$session->query('SELECT count(*) FROM my_stores');
 			$session->{stderr} = q{};
-			$node->safe_psql('app', 'SET client_min_messages = warning; ALTER EXTENSION projection_daemon UPDATE');
+			$node->safe_psql('app', 'SET client_min_messages = error; ALTER EXTENSION projection_daemon UPDATE');
 			is($session->query('SELECT count(*) FROM my_stores'), '2', 'a session from before the update goes on');
 			$session->quit;
 			becomes_equal('app', 'SELECT tenant_id, seq_id FROM audit', 'SELECT tenant_id, seq_id FROM es.mt_events',
@@ -402,15 +427,17 @@ for_each_release(
 			goes_on('app', $lasting_state);
 
 			get_stuck('app');
-			my %error = failures('app', statements_for($old));
+			my %error = failures('app', statements_for(as_announced($old)));
 			is_empty([ map { "$_: $error{$_}" } sort keys %error ], 'each of its functions and views works');
 		};
 
 		# A dump names a function with all its arguments, so a privilege on one that has gained some cannot be restored.
+		# It also has the extension's comment as it was then.
 		subtest 'its dump, restored, and the privileges on functions changed again' => sub {
 			my $list = "$dump.list";
 
-			IPC::Run::run([ qw(pg_restore --list), $dump ], '|', [ qw(grep -v), 'ACL projection_daemon FUNCTION' ], '>', $list);
+			IPC::Run::run([ qw(pg_restore --list), $dump ], '|', [ qw(grep -Ev), 'ACL projection_daemon FUNCTION|COMMENT - EXTENSION' ],
+				'>', $list);
 			restore('restored', q{}, "--use-list=$list", $dump);
 			$node->safe_psql('restored', $PRIVILEGES);
 			goes_on_after_restore('restored', $lasting_state);

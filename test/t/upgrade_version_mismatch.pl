@@ -26,6 +26,7 @@ for my $turn (1 .. 5)
 	is_exact($node, 'audit', 'public', "another database is served, turn $turn", 'current');
 }
 is($node->safe_psql('postgres', 'SELECT count(*) FROM audit'), '0', 'appends succeed, and nothing is delivered');
+is($node->safe_psql('postgres', q{SELECT projection_daemon.append(gen_random_uuid(), 'noted', '{}')}), '1', 'so does append()');
 is(scalar(log_lines($node, qr/0\.0\.1/, $offset)), 1, 'the log has one message');
 ok(log_lines($node, qr/ALTER EXTENSION projection_daemon UPDATE/, $offset), 'with the remedy');
 like(($node->psql('postgres', 'TABLE projection_daemon.shards'))[2], qr/0\.0\.1.*ALTER EXTENSION/s, 'a view gives the same');

@@ -26,10 +26,10 @@ sub emmett
 	return;
 }
 
-# Emmett's first migration takes any function add_tenant, in whatever schema, for its own.
-sql('DROP EXTENSION projection_daemon');
+# Emmett's migration drops each function that has the name of one of its former ones, in whatever schema.
 emmett();
-sql('CREATE EXTENSION projection_daemon');
+is(sql(q{SELECT count(*) FROM pg_proc WHERE proname IN ('create_tenant', 'emt_append_to_stream')}), '2',
+	'it migrates a database that has the extension');
 my ($remedy) = ($node->psql('postgres', $ATTACH))[2] =~ /HINT: +(.*)/;
 is($remedy, 'CREATE INDEX ON public.emt_messages (global_position);', 'the missing index is named');
 sql("$remedy $ATTACH;" . record() . q{;
@@ -55,8 +55,8 @@ is_in_order($node, sql($EVENTS), 'a new partition is read, and archiving deliver
 sql(q{SELECT projection_daemon.rebuild('Carts')});
 sql(q{SELECT projection_daemon.wait_for_non_stale(timeout => '60s')});
 is( sql(q{SELECT string_agg(tenant_id || '/' || id, ' ' ORDER BY tenant_id COLLATE "C", id) FROM carts}),
-	'*DEFAULT*/cart-2 *DEFAULT*/cart-3 *DEFAULT*/cart-4 acme/cart-2',
-	'a partition is a tenant, and a rebuild leaves out what is archived');
+	'*DEFAULT*/cart-1 *DEFAULT*/cart-2 *DEFAULT*/cart-3 *DEFAULT*/cart-4 acme/cart-2',
+	'a partition is a tenant, and a rebuild keeps what is archived');
 is(sql(q{SELECT * FROM projection_daemon.health() WHERE severity <> 'info'}), q{}, 'nothing needs attention');
 
 done_testing();
