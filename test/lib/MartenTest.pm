@@ -45,6 +45,9 @@ sub start_marten
 	my $program = $option{program} // 'Driver';
 
 	BAIL_OUT('MARTEN_BIN must name the directory that test/marten/build filled') unless $ENV{MARTEN_BIN};
+
+	# The driver lives for seconds and mostly waits, so optimizing its code again and spinning only cost time.
+	local @ENV{qw(DOTNET_TC_CallCounting DOTNET_ThreadPool_UnfairSemaphoreSpinLimit)} = (0, 0);
 	open2($from_driver, $to_driver, 'dotnet', "$ENV{MARTEN_BIN}/$program/$program.dll");
 	$node = start_node('main', $option{conf});
 	return $node;
