@@ -54,7 +54,15 @@ DELETE FROM rebuild_part;
 DELETE FROM rebuild_slice;
 DELETE FROM rebuild_state WHERE fill_upto > 0;
 
-/* The defaults of include_archived and on_error change. */
+/* The defaults of json_casing, include_archived and on_error change. */
+
+CREATE OR REPLACE FUNCTION attach_store(
+	store text,
+	json_casing text DEFAULT NULL,
+	append_mode text DEFAULT 'auto',
+	gap_grace interval DEFAULT '3s',
+	tenant_registry regclass DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_attach_store';
 
 CREATE OR REPLACE FUNCTION create_subscription(
 	name text, handler text,

@@ -293,7 +293,7 @@ COMMENT ON TABLE rebuild_part IS 'private: the scratch rows of slices, many to a
 
 CREATE FUNCTION attach_store(
 	store text,
-	json_casing text DEFAULT 'pascal',
+	json_casing text DEFAULT NULL,
 	append_mode text DEFAULT 'auto',
 	gap_grace interval DEFAULT '3s',
 	tenant_registry regclass DEFAULT NULL)

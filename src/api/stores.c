@@ -77,14 +77,19 @@ find_map(const Store *store)
 															   : kinds_recognize(store->name);
 }
 
+/* attach_store().  The casing decides the keys of documents, so it changes only if it is given. */
 Datum
 pd_attach_store(PG_FUNCTION_ARGS)
 {
 	Args args = args_of_command(fcinfo);
 	Store *store = new_store(&args);
 	Value registry = args_value(&args, "tenant_registry");
+	Store *attached = cache_find_store(cache_get(), store->name);
 
-	store->casing = args_word(&args, "json_casing", store_casing_words);
+	if (!args_value(&args, "json_casing").isnull)
+		store->casing = args_word(&args, "json_casing", store_casing_words);
+	else
+		store->casing = attached != NULL ? attached->casing : CASING_PASCAL;
 	store->append_mode = args_word(&args, "append_mode", store_append_mode_words);
 	store->gap_grace = args_duration(&args, "gap_grace");
 	if (!registry.isnull)

@@ -53,6 +53,11 @@ TABLE policy;
 SET search_path = test, projection_daemon;
 SELECT drop_projection('Ticket');
 
+-- Attaching again for another option does not change the keys of documents.
+SELECT attach_store('es', json_casing => 'camel');
+SELECT attach_store('es', append_mode => 'quick');
+SELECT json_casing FROM stores;
+
 -- Days stay those of the zone in which a projection, an upcaster or a map was made.
 CREATE TABLE readings (id bigserial PRIMARY KEY, at timestamptz DEFAULT '2025-06-10 23:15Z');
 CREATE TABLE daily (day date PRIMARY KEY, n integer NOT NULL DEFAULT 0, mapped text, upcast text);

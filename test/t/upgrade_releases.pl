@@ -192,12 +192,12 @@ sub fill
 	sql('app', "DELETE FROM hold; $APPEND");
 }
 
-# A release's interface with the changes that the changelog announces: one new name, and two new defaults.
+# A release's interface with the changes that the changelog announces: one new name, and three new defaults.
 sub as_announced
 {
 	my ($interface) = @_;
 	my $changed = decode_json(encode_json($interface) =~ s/\badd_tenant\b/create_tenant/gr);
-	my %default = (on_error => q{'park'::text}, include_archived => 'true');
+	my %default = (on_error => q{'park'::text}, include_archived => 'true', json_casing => 'NULL::text');
 
 	for my $argument (map { @{ $_->{arguments} } } values %{ $changed->{routines} })
 	{
