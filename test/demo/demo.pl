@@ -1,11 +1,12 @@
 # "make demo" shows what it announces, and hands over to psql on a terminal only.
-# Its tour also runs on a database that a release has filled, after the update.
+# Its tour, and the README's example, also run on a database that a release has filled, after the update.
 
 use strict;
 use warnings;
 
 use DaemonTest qw(start_node create_audit is_exact);
 use IPC::Run qw(run start timeout);
+use Manual qw(examples check_examples);
 use Releases qw(for_each_release with_release);
 use Test::More;
 
@@ -57,9 +58,13 @@ for_each_release(
 		is_exact($node, 'earlier', 'public', 'the release has filled a database');
 		is($node->safe_psql('postgres', q{SELECT extversion FROM pg_extension WHERE extname = 'projection_daemon'}),
 			$version, 'which has its version');
+		$node->safe_psql('postgres', 'CREATE DATABASE readme');
+		$node->safe_psql('readme', q{CREATE EXTENSION projection_daemon; SELECT projection_daemon.create_store('public')});
 		$node->stop;
 		$node->start;
-		$node->safe_psql('postgres', 'SET client_min_messages = error; ALTER EXTENSION projection_daemon UPDATE');
+		$node->safe_psql($_, 'SET client_min_messages = error; ALTER EXTENSION projection_daemon UPDATE') for qw(postgres readme);
+		check_examples($node->connstr('readme'),
+			map { +{ %{$_}, sql => $_->{sql} =~ s/^CREATE EXTENSION\K/ IF NOT EXISTS/r } } examples('README.md'));
 
 		my $output;
 		local @ENV{qw(PGHOST PGPORT PGDATABASE)} = ($node->host, $node->port, 'postgres');

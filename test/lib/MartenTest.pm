@@ -112,14 +112,15 @@ sub quotes_its_regions
 	return;
 }
 
-# A new database with the extension, and no store yet.
+# A new database with the extension, and no store yet.  Given a release, the extension is updated from that.
 sub empty
 {
-	my ($class) = @_;
+	my ($class, $updated_from) = @_;
 	my $db = 'marten' . ++$databases;
 
 	$node->safe_psql('postgres', "CREATE DATABASE $db");
-	$node->safe_psql($db, 'CREATE EXTENSION projection_daemon');
+	$node->safe_psql($db,
+		'CREATE EXTENSION projection_daemon' . ($updated_from ? " VERSION '$updated_from'; ALTER EXTENSION projection_daemon UPDATE" : q{}));
 	return bless { db => $db, settings => { schema => 'public', tenancy => 'single' } }, $class;
 }
 
@@ -309,7 +310,8 @@ sub register
 {
 	my ($self, $name, @options) = @_;
 	my (undef, $call) = _definition($name);
-	my $more = join q{}, map { ", $_" } @options;
+	my @key = $name eq 'Ledger' && $self->{settings}{tenancy} ne 'single' ? q{key => 'e.stream_id'} : ();
+	my $more = join q{}, map { ", $_" } @key, @options;
 
 	$call =~ s/[)];\s*\z/$more);/x;
 	return $self->sql($call);

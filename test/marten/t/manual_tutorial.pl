@@ -1,4 +1,4 @@
-# The tutorial from start to end, with its C# deployed where the page says so.
+# The tutorial from start to end, with its C# deployed where the page says so, on a database that was updated from 0.2.0.
 
 use strict;
 use warnings;
@@ -16,7 +16,7 @@ ok(index($source, $_) >= 0, 'quoted faithfully: ' . (/\A(.*)/x)[0])
 
 start_marten();
 
-my $app = MartenTest->empty;
+my $app = MartenTest->empty('0.2.0');
 $app->deploy(tutorial => 'one store');
 $app->call('open_accounts');
 $app->call('wait');
