@@ -3,9 +3,91 @@
 COMMENT ON EXTENSION projection_daemon
 	IS 'read models and subscriptions over an events table, kept current by background workers';
 
+DROP INDEX shard_parked_holders;
+ALTER TABLE shard_parked
+	DROP CONSTRAINT shard_parked_pkey,
+	ADD PRIMARY KEY (store, tenant, projection, seq_id),
+	ALTER replay DROP NOT NULL,
+	ALTER late DROP NOT NULL,
+	ADD new_keys integer;
+
+ALTER TABLE ledger_letter DROP CONSTRAINT ledger_letter_pkey, ADD PRIMARY KEY (store, seq_id, id);
+
+CREATE TABLE shard_unseen (
+	store text COLLATE "C",
+	tenant text COLLATE "C",
+	projection text COLLATE "C",
+	discarded boolean,
+	first_seq_id bigint,
+	last_seq_id bigint NOT NULL,
+	PRIMARY KEY (store, tenant, projection, discarded, first_seq_id)
+);
+COMMENT ON TABLE shard_unseen IS 'private: events of the past that a shard has never applied, and so are no replays';
+SELECT pg_catalog.pg_extension_config_dump('shard_unseen', '');
+
+-- A backlog that was being worked off in slices has written nothing, and is left to its shard.
+DELETE FROM rebuild_state WHERE fill_upto > 0;
+ALTER TABLE rebuild_state ALTER fill_upto DROP NOT NULL;
+COMMENT ON TABLE rebuild_state IS 'private: online rebuilds';
+SELECT pg_catalog.pg_extension_config_dump('rebuild_state', '');
+
+-- An online rebuild that is under way starts again.
+DROP TABLE rebuild_slice, rebuild_part;
+
+/* What an online rebuild has computed so far.  None of it is dumped, so a restored rebuild starts again. */
+
+CREATE TABLE scratch_state (
+	rebuild bigint PRIMARY KEY,
+	phase integer NOT NULL,
+	fingerprint bigint NOT NULL,
+	newest_function bigint NOT NULL,
+	next_number bigint NOT NULL,
+	tenants text[],
+	places bigint[] NOT NULL,
+	done float8 NOT NULL
+);
+COMMENT ON TABLE scratch_state IS 'private: how far an online rebuild is';
+
+CREATE TABLE scratch_row (
+	rebuild bigint,
+	key_hash bigint,
+	number bigint,
+	contents bytea NOT NULL,
+	PRIMARY KEY (rebuild, key_hash, number)
+);
+COMMENT ON TABLE scratch_row IS 'private: the rows of an online rebuild';
+
+CREATE TABLE scratch_unique (
+	rebuild bigint,
+	value_hash bigint,
+	PRIMARY KEY (rebuild, value_hash)
+);
+COMMENT ON TABLE scratch_unique IS 'private: the values that those rows have in unique indexes';
+
+CREATE TABLE scratch_change (
+	rebuild bigint,
+	number bigint,
+	keys bytea NOT NULL,
+	PRIMARY KEY (rebuild, number)
+);
+COMMENT ON TABLE scratch_change IS 'private: the keys of those rows that may differ from the live ones';
+
+CREATE TABLE scratch_failure (
+	rebuild bigint,
+	tenant text COLLATE "C",
+	seq_id bigint,
+	behind bigint NOT NULL,
+	event_tenant text,
+	new_keys integer NOT NULL,
+	letter_id uuid,
+	letter jsonb,
+	PRIMARY KEY (rebuild, tenant, seq_id)
+);
+COMMENT ON TABLE scratch_failure IS 'private: the dead letters and parked events of an online rebuild';
+
 ALTER FUNCTION add_tenant RENAME TO create_tenant;
 
-ALTER TABLE projection_definition ADD old_defaults boolean NOT NULL DEFAULT true;
+ALTER TABLE projection_definition ADD old_defaults boolean NOT NULL DEFAULT true, ADD former_columns text[];
 ALTER TABLE store_source ADD id_seed uuid NOT NULL DEFAULT pg_catalog.gen_random_uuid();
 
 /*
@@ -49,10 +131,7 @@ COMMENT ON FUNCTION adopt_defaults IS 'private: moves a store''s projections fro
 
 SELECT adopt_defaults(store) FROM store_definition ORDER BY store;
 
--- What was computed under the old defaults is void.  An online rebuild starts again, as after a restore.
-DELETE FROM rebuild_part;
-DELETE FROM rebuild_slice;
-DELETE FROM rebuild_state WHERE fill_upto > 0;
+COMMENT ON FUNCTION is_replay IS 'whether this event has been applied before';
 
 /* The defaults of json_casing, include_archived and on_error change. */
 

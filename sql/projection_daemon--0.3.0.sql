@@ -104,6 +104,7 @@ CREATE TABLE projection_definition (
 	version_member text,
 	delete_on text[],
 	old_defaults boolean NOT NULL DEFAULT true, -- the library writes false, and an older dump nothing
+	former_columns text[],
 	PRIMARY KEY (store, name, version)
 );
 COMMENT ON TABLE projection_definition IS 'private: registered projections';
@@ -189,17 +190,29 @@ CREATE TABLE shard_parked (
 	store text COLLATE "C",
 	tenant text COLLATE "C",
 	projection text COLLATE "C",
-	behind bigint,
+	behind bigint NOT NULL,
 	seq_id bigint,
 	event_tenant text,
-	replay boolean NOT NULL,
-	late boolean NOT NULL,
-	keys bigint[],
-	PRIMARY KEY (store, tenant, projection, behind, seq_id)
+	replay boolean, -- unused, but older dumps have it
+	late boolean, -- it has landed in a hole
+	keys bigint[], -- unused too
+	new_keys integer, -- how many it was the first to hold; NULL in rows of an older release
+	PRIMARY KEY (store, tenant, projection, seq_id)
 );
-CREATE INDEX shard_parked_holders ON shard_parked (store, tenant, projection) WHERE keys IS NOT NULL;
 COMMENT ON TABLE shard_parked IS 'private: dead letters that hold keys, and the events that wait behind them';
 SELECT pg_catalog.pg_extension_config_dump('shard_parked', '');
+
+CREATE TABLE shard_unseen (
+	store text COLLATE "C",
+	tenant text COLLATE "C",
+	projection text COLLATE "C",
+	discarded boolean,
+	first_seq_id bigint,
+	last_seq_id bigint NOT NULL,
+	PRIMARY KEY (store, tenant, projection, discarded, first_seq_id)
+);
+COMMENT ON TABLE shard_unseen IS 'private: events of the past that a shard has never applied, and so are no replays';
+SELECT pg_catalog.pg_extension_config_dump('shard_unseen', '');
 
 CREATE TABLE store_source (
 	store text COLLATE "C" PRIMARY KEY,
@@ -239,7 +252,7 @@ CREATE TABLE ledger_letter (
 	context text,
 	failed_at timestamptz,
 	stream text,
-	PRIMARY KEY (store, id)
+	PRIMARY KEY (store, seq_id, id)
 );
 COMMENT ON TABLE ledger_letter IS 'private: dead letters of mapped tables and replicas';
 
@@ -251,7 +264,7 @@ CREATE TABLE rebuild_state (
 	store text COLLATE "C",
 	projection text COLLATE "C",
 	tenant text COLLATE "C",
-	fill_upto bigint NOT NULL,
+	fill_upto bigint, -- unused, but older dumps have it
 	id bigint NOT NULL UNIQUE,
 	force boolean NOT NULL,
 	state text NOT NULL,
@@ -261,33 +274,59 @@ CREATE TABLE rebuild_state (
 	message text,
 	PRIMARY KEY (store, projection, tenant)
 );
-COMMENT ON TABLE rebuild_state IS 'private: online rebuilds, and backlogs that are worked off in slices';
-SELECT pg_catalog.pg_extension_config_dump('rebuild_state', 'WHERE fill_upto = 0');
+COMMENT ON TABLE rebuild_state IS 'private: online rebuilds';
+SELECT pg_catalog.pg_extension_config_dump('rebuild_state', '');
 
-CREATE TABLE rebuild_slice (
-	rebuild bigint,
-	first_hash bigint,
-	last_hash bigint NOT NULL,
-	state integer NOT NULL,
-	layout bigint NOT NULL,
+/* What an online rebuild has computed so far.  None of it is dumped, so a restored rebuild starts again. */
+
+CREATE TABLE scratch_state (
+	rebuild bigint PRIMARY KEY,
+	phase integer NOT NULL,
+	fingerprint bigint NOT NULL,
+	newest_function bigint NOT NULL,
+	next_number bigint NOT NULL,
 	tenants text[],
 	places bigint[] NOT NULL,
-	letters text[],
-	events bigint NOT NULL,
-	done float8 NOT NULL,
-	PRIMARY KEY (rebuild, first_hash)
+	done float8 NOT NULL
 );
-COMMENT ON TABLE rebuild_slice IS 'private: how far each range of a rebuild''s keys is; not dumped';
+COMMENT ON TABLE scratch_state IS 'private: how far an online rebuild is';
 
-CREATE TABLE rebuild_part (
+CREATE TABLE scratch_row (
 	rebuild bigint,
-	first_hash bigint,
-	part integer,
-	rows bytea NOT NULL,
-	PRIMARY KEY (rebuild, first_hash, part)
+	key_hash bigint,
+	number bigint,
+	contents bytea NOT NULL,
+	PRIMARY KEY (rebuild, key_hash, number)
 );
-ALTER TABLE rebuild_part ALTER rows SET STORAGE EXTERNAL;
-COMMENT ON TABLE rebuild_part IS 'private: the scratch rows of slices, many to a value; not dumped';
+COMMENT ON TABLE scratch_row IS 'private: the rows of an online rebuild';
+
+CREATE TABLE scratch_unique (
+	rebuild bigint,
+	value_hash bigint,
+	PRIMARY KEY (rebuild, value_hash)
+);
+COMMENT ON TABLE scratch_unique IS 'private: the values that those rows have in unique indexes';
+
+CREATE TABLE scratch_change (
+	rebuild bigint,
+	number bigint,
+	keys bytea NOT NULL,
+	PRIMARY KEY (rebuild, number)
+);
+COMMENT ON TABLE scratch_change IS 'private: the keys of those rows that may differ from the live ones';
+
+CREATE TABLE scratch_failure (
+	rebuild bigint,
+	tenant text COLLATE "C",
+	seq_id bigint,
+	behind bigint NOT NULL,
+	event_tenant text,
+	new_keys integer NOT NULL,
+	letter_id uuid,
+	letter jsonb,
+	PRIMARY KEY (rebuild, tenant, seq_id)
+);
+COMMENT ON TABLE scratch_failure IS 'private: the dead letters and parked events of an online rebuild';
 
 /* Stores */
 
@@ -475,7 +514,7 @@ COMMENT ON FUNCTION current_shard IS 'identity of the shard whose event is being
 
 CREATE FUNCTION is_replay()
 RETURNS boolean STABLE LANGUAGE c AS 'MODULE_PATHNAME', 'pd_is_replay';
-COMMENT ON FUNCTION is_replay IS 'whether a rebuild or a new version is going over this event again';
+COMMENT ON FUNCTION is_replay IS 'whether this event has been applied before';
 
 /* Control */
 

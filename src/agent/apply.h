@@ -1,6 +1,6 @@
 /*
  * apply.h
- *		The second step of a batch: takes a plan's events to the applier.
+ *		The second step of a batch: takes a plan's cursors through a pass.
  */
 #ifndef PD_APPLY_H
 #define PD_APPLY_H
@@ -15,9 +15,6 @@ typedef struct BatchOptions
 
 	/* Given how long the batch has run, says whether other work should come first.  May be unset. */
 	bool (*should_yield)(int64 elapsed);
-
-	/* Says whether others will apply the shard's events for now.  May be unset. */
-	bool (*offer_backlog)(const Shard *shard, const Mark *mark);
 
 	/* Gets the number of the event in hand, or 0, for whoever has to explain an error or a crash. */
 	volatile int64 *seq_id;

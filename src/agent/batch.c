@@ -18,10 +18,11 @@
 #include "base/names.h"
 #include "base/relations.h"
 #include "catalog/cache.h"
-#include "catalog/holes.h"
 #include "catalog/losses.h"
 #include "catalog/marks.h"
 #include "failures/dead_letters.h"
+#include "failures/holes.h"
+#include "failures/unapplied.h"
 #include "store/scan.h"
 
 /* Nothing in an identity is escaped, so a tenant's can spell another projection's. */
@@ -93,9 +94,9 @@ reconcile(Shard *shard)
 
 	/* Those numbers will be delivered again, and a retry would apply them twice. */
 	if (was_reset || went_back)
-		dead_letters_delete_above(shard->projection, shard->lane->tenant,
-								  went_back ? Min(shard->position, shard->valid_until)
-											: shard->valid_until);
+		(void) unapplied_forget(shard, dead_letters_read(shard->projection),
+								ranges_above(went_back ? Min(shard->position, shard->valid_until)
+													   : shard->valid_until));
 	tracker_change_shard(shard, &(Transition){.kind = ON_MOVED});
 }
 
@@ -230,8 +231,7 @@ batch_plan(Batch *batch, Snapshot snapshot, const BatchOptions *options)
 	reconcile(batch->shard);
 	batch->plan.snapshot = snapshot;
 	plan_make(&batch->plan, options->limit);
-	if (options->offer_backlog != NULL && options->offer_backlog(batch->shard, &batch->mark))
-		batch->plan.cursors = NIL;
+
 	batch->applied.started = GetCurrentTimestamp();
 }
 

@@ -1,6 +1,6 @@
 /*
  * driver.c
- *		Takes a shard through one batch and its aftermath, for a worker or for catch_up().
+ *		Takes one step of a shard or a rebuild, and records its failure; for a worker or for catch_up().
  *
  * Definitions last for one transaction, so the shard is known by its ids, and
  * looked up again after each wait for its lock.
@@ -15,13 +15,12 @@
 #include "agent/driver.h"
 #include "agent/group.h"
 #include "agent/tracker.h"
+#include "applier/blame.h"
 #include "base/clock.h"
 #include "base/names.h"
 #include "base/settings.h"
 #include "catalog/cache.h"
-#include "pass/blame.h"
 #include "pass/deadline.h"
-#include "store/reader.h"
 
 /* A shard that takes this long for an event would hold up those that it shares a commit with. */
 #define SLOW_EVENT MSECS(5)
@@ -146,15 +145,9 @@ describe_event(void *arg)
 	Driver *driver = arg;
 	Projection *projection;
 	Lane *lane = driver_find_shard(driver->projection_id, driver->lane_id, &projection);
-	Event *event = lane != NULL ? reader_fetch(lane, driver->failure.seq_id,
-											   FIELD(EVENT_TYPE) | FIELD(EVENT_TENANT_ID))
-								: NULL;
 
-	if (event != NULL)
-	{
-		driver->failure.event_type = event_text(event, EVENT_TYPE);
-		driver->failure.tenant = event_text(event, EVENT_TENANT_ID);
-	}
+	if (lane != NULL)
+		blame_name_event(&driver->failure, lane);
 }
 
 /* The store's tables may be the very problem, so whatever reads them may fail. */
@@ -176,14 +169,16 @@ record_failure(void *arg)
 	driver->retry_at = shard->next_retry_at;
 }
 
-/* Runs a batch and, if an error ends it, records that in a second transaction. */
+const DriverRoutine driver_for_batch = {run_batch, record_failure};
+
+/* Takes a step and, if an error ends it, records that in a second transaction. */
 void
-driver_run(Driver *driver)
+driver_run(Driver *driver, const DriverRoutine *routine)
 {
 	*driver->options.seq_id = 0;
 	if (driver->failure.kind == FAILURE_NONE)
 	{
-		driver->error = driver->transact(run_batch, driver);
+		driver->error = driver->transact(routine->step, driver);
 		if (driver->error == NULL)
 			return;
 		driver->failure = blame_batch(driver->error, *driver->options.seq_id);
@@ -191,7 +186,7 @@ driver_run(Driver *driver)
 		driver->moved = false;
 		driver->followers = NIL;
 	}
-	driver->record_error = driver->transact(record_failure, driver);
+	driver->record_error = driver->transact(routine->record_failure, driver);
 }
 
 static void

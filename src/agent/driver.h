@@ -1,6 +1,6 @@
 /*
  * driver.h
- *		Takes a shard through one batch and its aftermath, for a worker or for catch_up().
+ *		Takes one step of a shard or a rebuild, and records its failure; for a worker or for catch_up().
  */
 #ifndef PD_DRIVER_H
 #define PD_DRIVER_H
@@ -12,14 +12,16 @@ typedef struct Driver
 {
 	/* Calls a function in a transaction of its own.  Returns NULL, or the error after the rollback. */
 	ErrorData *(*transact)(AttemptFunction function, void *arg);
+	/* Has the shards looked at when the transaction ends.  Only a rebuild calls it. */
+	void (*wake)(const Projection *projection, List *lanes);
 	BatchOptions options;
-	uint64 projection_id;
-	uint64 lane_id;
+	uint64 projection_id;	  /* for a rebuild, 0 stands for any */
+	uint64 lane_id;			  /* likewise */
 	volatile uint64 *running; /* in a group, gets the id of the projection at work, or 0 */
 
 	Sharing sharing; /* the batch may change it */
 
-	/* Set: there is no batch, and this is recorded.  Afterwards, what the shard has paused on. */
+	/* Set: there is no step, and this is recorded.  Afterwards, what the shard has paused on. */
 	Failure failure;
 
 	/* Results, in the caller's memory context.  A shard that is gone is done. */
@@ -31,11 +33,20 @@ typedef struct Driver
 	double rate;
 	TimestampTz retry_at;
 	List *followers;		 /* pointers to the ids of the projections that run after it */
-	ErrorData *error;		 /* that ended the batch */
+	ErrorData *error;		 /* that ended the step */
 	ErrorData *record_error; /* that kept the failure from being recorded */
 } Driver;
 
-extern void driver_run(Driver *driver);
+/* What is driven.  Each function gets the driver, and runs in a transaction of its own. */
+typedef struct DriverRoutine
+{
+	AttemptFunction step;
+	AttemptFunction record_failure;
+} DriverRoutine;
+
+extern const DriverRoutine driver_for_batch;
+
+extern void driver_run(Driver *driver, const DriverRoutine *routine);
 extern void driver_run_together(Driver *drivers, int count);
 extern Lane *driver_find_shard(uint64 projection_id, uint64 lane_id, Projection **projection);
 

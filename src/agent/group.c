@@ -17,11 +17,12 @@
 #include "base/locks.h"
 #include "base/settings.h"
 #include "catalog/losses.h"
-#include "catalog/parked.h"
-#include "catalog/skips.h"
+#include "failures/parking.h"
+#include "failures/skips.h"
+#include "failures/unapplied.h"
 #include "pass/deadline.h"
+#include "pass/pass.h"
 #include "pass/user_code.h"
-#include "store/reader.h"
 
 /* How long one call of an applier may keep the others waiting. */
 #define LIVE_PATIENCE MSECS(25)
@@ -29,7 +30,8 @@
 
 #define LIVE_DURATION MSECS(50)
 #define BACKLOG_DURATION SECS(2)
-#define CHUNK_DURATION MSECS(5)
+#define FIRST_CHUNK_EVENTS 64
+#define MAX_CHUNK_SCALE 4
 
 /* Within so many numbers of the mark, someone is likely to be waiting for the result. */
 #define LIVE_DISTANCE 1000
@@ -37,8 +39,10 @@
 /* A member that has taken this long, and a quarter of all the time, gains more from a worker. */
 #define HEAVY_DURATION MSECS(100)
 
+/* The members that one pass serves.  To the pass it is an applier, and they are its stages. */
 typedef struct Reading
 {
+	Applier base;
 	BatchGroup *group;
 	List *takers;
 	int64 after;
@@ -60,31 +64,32 @@ begin_call(const Reading *reading, GroupMember *member)
 	int64 timeout = member->projection->timeout;
 
 	reading->group->blame(reading->group, member);
-	deadline_renew(timeout > 0 ? Min(timeout, patience) : patience);
+	deadline_renew(timeout > 0 ? Min(timeout, patience) : patience, timeout);
 	if (member->applier != NULL)
 		user_code_enter(member->applier);
 	return GetCurrentTimestamp();
 }
 
+/* Takes control back from a member. */
 static void
 end_call(const Reading *reading, GroupMember *member, TimestampTz began)
 {
 	if (member->applier != NULL)
 		user_code_leave(member->applier);
-	deadline_renew(0);
+	deadline_renew(0, 0);
 	member->batch.applied.took += GetCurrentTimestamp() - began;
 	*reading->group->options.seq_id = 0;
 	reading->group->blame(reading->group, NULL);
 }
 
-/* Opens a member's applier and adds its selection, unless that shows that it cannot share. */
-static bool
-open_member(const Reading *reading, GroupMember *member, Reader *reader)
+/* Opens a member's applier, and makes it a stage unless that shows that it cannot share. */
+static void
+open_member(Reading *reading, GroupMember *member)
 {
 	TimestampTz began = begin_call(reading, member);
+	const Shard *shard = member->batch.shard;
 	const Cursor *cursor = cursor_of(member);
 	Applier *applier = member->applier = user_code_open(member->projection, reading->group->lane);
-	Selection selection = applier->selection;
 
 	if (applier->shared_keys)
 	{
@@ -94,119 +99,150 @@ open_member(const Reading *reading, GroupMember *member, Reader *reader)
 	}
 	else
 	{
-		selection.excluded =
-			event_merge_ranges(list_make2(event_range(0, cursor->position),
-										  event_range(cursor->upto + 1, PG_INT64_MAX)),
-							   cursor->excluded);
-		member->selector = reader_add(reader, &selection);
+		applier->selection.excluded =
+			ranges_union(list_make2(event_range(0, cursor->position),
+									event_range(cursor->upto + 1, PG_INT64_MAX)),
+						 cursor->excluded);
 		applier->seq_id = reading->group->options.seq_id;
-		applier->replaying = cursor->kind == CURSOR_REPLAY;
+		unapplied_describe_replays(shard, applier, cursor->position < shard->replay_until);
 		losses_watch(member->projection, true);
-		applier->begin(applier);
+		reading->base.stages = lappend(reading->base.stages, applier);
+		reading->base.buffers &= applier->buffers;
 	}
 	end_call(reading, member, began);
-	return member->applier != NULL;
 }
 
-/* Gives each member its events of the chunk.  Returns the longest time that one took. */
-static int64
-apply_chunk(const Reading *reading, List *members)
-{
-	int64 longest = 0;
-	bool all_buffer = true;
-
-	foreach_ptr(GroupMember, member, members)
-		all_buffer &= member->applier->buffers;
-	foreach_ptr(GroupMember, member, members)
-	{
-		int64 before = member->batch.applied.took;
-		TimestampTz began;
-
-		if (member->selector->count == 0)
-			continue;
-		began = begin_call(reading, member);
-		member->applier->apply(member->applier, member->selector->events, member->selector->count);
-		/* Its row locks do not keep out the other members, whose code may write the same rows. */
-		if (!all_buffer && member->applier->flush != NULL)
-			member->applier->flush(member->applier);
-		member->batch.applied.events += member->selector->count;
-		end_call(reading, member, began);
-		longest = Max(longest, member->batch.applied.took - before);
-	}
-	return longest;
-}
-
-/* As for a batch alone, but the memory is that of all members together. */
-static bool
-is_over(const Reading *reading, List *members, const Reader *reader, int64 elapsed)
-{
-	const BatchOptions *options = &reading->group->options;
-	Size memory = MemoryContextMemAllocated(CurrentMemoryContext, true);
-	bool over = elapsed >= (reading->live ? LIVE_DURATION : BACKLOG_DURATION);
-	bool all_buffer = true;
-
-	foreach_ptr(GroupMember, member, members)
-	{
-		const Applied *applied = &member->batch.applied;
-
-		member->heavy = list_length(members) > 1 && applied->took >= HEAVY_DURATION &&
-						applied->took >= elapsed / 4;
-		over |= member->heavy ||
-				(member->applier->max_events > 0 && applied->events >= member->applier->max_events);
-		all_buffer &= member->applier->buffers;
-	}
-	return over ||
-		   memory + (all_buffer ? 0 : reader->bytes_read) >= settings_batch_bytes() / 4 * 3 ||
-		   locks_are_wanted(true) ||
-		   (options->should_yield != NULL && options->should_yield(elapsed));
-}
-
-/* The second step for all takers, whose plans have one cursor each. */
 static void
-read_and_apply(void *arg)
+begin_members(Applier *applier)
 {
-	const Reading *reading = arg;
-	const BatchPlan *plan = &((GroupMember *) linitial(reading->takers))->batch.plan;
-	Reader *reader = reader_open(reading->group->lane, NULL, plan->snapshot);
-	TimestampTz started = GetCurrentTimestamp();
-	List *members = NIL;
-	int chunk = 64;
-	Event *events;
+	const Reading *reading = (Reading *) applier;
 
 	foreach_ptr(GroupMember, member, reading->takers)
 	{
-		if (open_member(reading, member, reader))
-			members = lappend(members, member);
-	}
-	reader->gap_step = plan->increment;
-	reader_seek(reader, reading->after, reading->upto);
-	while (members != NIL && reader->position < reading->upto)
-	{
-		(void) reader_read(reader, chunk, &events);
-		if (apply_chunk(reading, members) < CHUNK_DURATION)
-			chunk = Min(chunk * 2, 4 * MAX_CHUNK_EVENTS);
-		if (reader->position < reading->upto &&
-			is_over(reading, members, reader, GetCurrentTimestamp() - started))
-			break;
-	}
+		TimestampTz began = begin_call(reading, member);
 
-	foreach_ptr(GroupMember, member, members)
+		member->applier->begin(member->applier);
+		end_call(reading, member, began);
+	}
+}
+
+/* Gives each member its own events of the chunk. */
+static void
+apply_members(Applier *applier, Event *events, int count)
+{
+	const Reading *reading = (Reading *) applier;
+
+	foreach_ptr(GroupMember, member, reading->takers)
+	{
+		Applier *stage = member->applier;
+		TimestampTz began;
+
+		if (stage->selector->count == 0)
+			continue;
+		began = begin_call(reading, member);
+		stage->apply(stage, stage->selector->events, stage->selector->count);
+		/* Its row locks do not keep out the other members, whose code may write the same rows. */
+		if (!applier->buffers && stage->flush != NULL)
+			stage->flush(stage);
+		member->batch.applied.events += stage->selector->count;
+		end_call(reading, member, began);
+	}
+}
+
+/* Finishes and closes each member's applier. */
+static void
+finish_members(Applier *applier)
+{
+	const Reading *reading = (Reading *) applier;
+
+	foreach_ptr(GroupMember, member, reading->takers)
 	{
 		TimestampTz began = begin_call(reading, member);
-		Cursor *cursor = cursor_of(member);
-		int64 start = cursor->position;
 
 		member->applier->finish(member->applier);
 		losses_watch(member->projection, false);
 		user_code_close(member->applier);
 		member->applier = NULL;
 		end_call(reading, member, began);
-
-		plan_move_cursor(cursor, Max(start, Min(reader->position, cursor->upto)), reader->gaps);
-		skips_restore_letters(member->batch.shard, start, cursor->position,
-							  member->batch.plan.skips);
 	}
-	reader_close(reader);
+}
+
+/* The group takes no event for itself. */
+static const void *
+take_none(const void *arg, const char *type, size_t length)
+{
+	return NULL;
+}
+
+/* For the pass: as for a batch alone, but the memory is that of all members together. */
+static bool
+should_stop(Pass *pass, int64 elapsed)
+{
+	const Reading *reading = (Reading *) pass->applier;
+	const BatchOptions *options = &reading->group->options;
+	bool over = elapsed >= (reading->live ? LIVE_DURATION : BACKLOG_DURATION);
+
+	foreach_ptr(GroupMember, member, reading->takers)
+	{
+		const Applied *applied = &member->batch.applied;
+
+		member->heavy = list_length(reading->takers) > 1 && applied->took >= HEAVY_DURATION &&
+						applied->took >= elapsed / 4;
+		over |= member->heavy ||
+				(member->applier->max_events > 0 && applied->events >= member->applier->max_events);
+	}
+	return over ||
+		   MemoryContextMemAllocated(CurrentMemoryContext, true) >=
+			   settings_batch_bytes() / 4 * 3 ||
+		   locks_are_wanted(true) ||
+		   (options->should_yield != NULL && options->should_yield(elapsed));
+}
+
+/* The second step for all takers, whose plans have one cursor each.  Those that cannot share are dropped. */
+static void
+read_and_apply(void *arg)
+{
+	Reading *reading = arg;
+	const BatchPlan *plan = &((GroupMember *) linitial(reading->takers))->batch.plan;
+	List *opened = NIL;
+	Pass pass;
+
+	reading->base = (Applier){.begin = begin_members,
+							  .apply = apply_members,
+							  .finish = finish_members,
+							  .lane = reading->group->lane,
+							  .selection = {.classify = take_none, .include_archived = true},
+							  .first_chunk = FIRST_CHUNK_EVENTS,
+							  .buffers = true};
+	foreach_ptr(GroupMember, member, reading->takers)
+	{
+		open_member(reading, member);
+		if (member->applier != NULL)
+			opened = lappend(opened, member);
+	}
+	reading->takers = opened;
+	if (opened == NIL)
+		return;
+
+	pass = pass_make(&reading->base);
+	pass.snapshot = plan->snapshot;
+	pass.position = reading->after;
+	pass.upto = reading->upto;
+	pass.gap_step = plan->increment;
+	pass.chunk_scale = Min(list_length(opened), MAX_CHUNK_SCALE);
+	pass.is_batch = true;
+	pass.should_stop = should_stop;
+	pass_run(&pass);
+
+	foreach_ptr(GroupMember, member, reading->takers)
+	{
+		Cursor *cursor = cursor_of(member);
+		int64 start = cursor->position;
+
+		plan_move_cursor(cursor, Max(start, Min(pass.position, cursor->upto)), pass.gaps);
+		if (cursor->excluded != NIL)
+			skips_restore_letters(member->batch.shard, start, cursor->position);
+	}
 }
 
 /*
@@ -228,9 +264,9 @@ choose_takers(BatchGroup *group, List *planned)
 		if (batch->passed || batch->plan.cursors == NIL)
 			continue;
 		if (member->projection->batch_size > 0 || member->projection->kind == KIND_COMPOSITE ||
-			cursor_of(member)->kind < CURSOR_REPLAY ||
+			cursor_of(member)->kind != CURSOR_LIVE ||
 			(member->projection->on_error == ON_ERROR_PARK &&
-			 parked_any(member->projection, group->lane)))
+			 parking_has_any(member->projection, group->lane)))
 			member->batch.outcome = BATCH_ALONE;
 		else if (batch->mark.value - cursor_of(member)->position > CAUGHT_UP)
 			behind = lappend(behind, member);

@@ -16,8 +16,7 @@ typedef struct GroupMember
 	bool heavy; /* it has so much to do that it should have a worker to itself */
 
 	/* Private. */
-	Applier *applier;
-	Selector *selector;
+	Applier *applier; /* while it is open */
 } GroupMember;
 
 typedef struct BatchGroup

@@ -11,8 +11,9 @@
 #include "base/locks.h"
 #include "base/names.h"
 #include "catalog/cache.h"
-#include "catalog/holes.h"
-#include "catalog/skips.h"
+#include "failures/holes.h"
+#include "failures/skips.h"
+#include "failures/unapplied.h"
 #include "store/scan.h"
 
 /* The first number of a hole in which a late event waits, or PG_INT64_MAX. */
@@ -122,18 +123,12 @@ static Cursor *
 add_cursor(BatchPlan *plan, CursorKind kind, int64 position, int64 upto)
 {
 	const Shard *shard = plan->shard;
-	OnError on_error = shard->projection->on_error;
+
 	Cursor *cursor = palloc(sizeof(Cursor));
 
-	*cursor = (Cursor){.kind = kind, .position = position, .upto = upto, .excluded = plan->skips};
-	cursor->replaying = kind == CURSOR_TENANTS || kind == CURSOR_REPLAY;
-
-	/* A rebuild makes no letter that later events would be applied past. */
-	cursor->pause_on_fault =
-		on_error == ON_ERROR_PAUSE ||
-		(on_error == ON_ERROR_DEAD_LETTER &&
-		 (kind == CURSOR_TENANTS || (kind == CURSOR_REPLAY && shard->rebuilding)));
-	if (kind == CURSOR_REPLAY || kind == CURSOR_LIVE)
+	*cursor =
+		(Cursor){.kind = kind, .position = position, .upto = upto, .excluded = skips_read(shard)};
+	if (kind == CURSOR_LIVE)
 	{
 		/* Where tenants share a sequence, most gaps are the others' events. */
 		cursor->notes_gaps =
@@ -169,7 +164,6 @@ plan_make(BatchPlan *plan, int64 limit)
 		filled = NIL;
 	if (position >= upto && filled == NIL && shard->replay_tenants == NIL)
 		return;
-	plan->skips = skips_read(shard);
 
 	if (shard->replay_tenants != NIL)
 	{
@@ -178,7 +172,7 @@ plan_make(BatchPlan *plan, int64 limit)
 
 		/* An event in a hole is delivered when the hole is drained. */
 		cursor->tenants = shard->replay_tenants;
-		cursor->excluded = event_merge_ranges(plan->holes, plan->skips);
+		cursor->excluded = unapplied_read_left_out(shard);
 		if (upto < position)
 			return;
 	}
@@ -191,8 +185,6 @@ plan_make(BatchPlan *plan, int64 limit)
 		cursor->hole = hole;
 		cursor->notes_gaps = true;
 	}
-	if (position < Min(shard->replay_until, upto))
-		position = add_cursor(plan, CURSOR_REPLAY, position, Min(shard->replay_until, upto))->upto;
 	if (position < upto)
 		(void) add_cursor(plan, CURSOR_LIVE, position, upto);
 }

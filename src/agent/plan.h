@@ -13,14 +13,14 @@
 /* In the order in which a batch takes them. */
 typedef enum CursorKind
 {
-	CURSOR_RELEASE, /* over the plan's released events alone; no batch has one */
+
 	CURSOR_TENANTS, /* over the events of tenants that are rebuilt, while the position stands */
 	CURSOR_HOLE,	/* over a hole in which a late event has landed */
-	CURSOR_REPLAY,	/* from the position, over events that have been applied before */
-	CURSOR_LIVE
+
+	CURSOR_LIVE /* from the position */
 } CursorKind;
 
-/* A pass over the events with position < seq_id <= upto.  Applying it moves the position. */
+/* The events with position < seq_id <= upto.  Applying it moves the position. */
 typedef struct Cursor
 {
 	CursorKind kind;
@@ -28,8 +28,6 @@ typedef struct Cursor
 	int64 upto;
 	List *tenants;	/* whose rows; NIL for all */
 	List *excluded; /* SeqRanges that it passes over */
-	bool pause_on_fault;
-	bool replaying; /* what is_replay() returns */
 
 	bool notes_gaps;
 	int64 gaps_after; /* older ones are not worth remembering */
@@ -45,8 +43,7 @@ typedef struct BatchPlan
 	Snapshot
 		snapshot; /* one for all, or a late event could be missed while its successor is seen */
 	List *holes;
-	List *skips;
-	List *released; /* see parking.h */
+
 	List *cursors;	/* each starts only once those before it have ended */
 	bool held_back; /* by a projection that it runs after */
 } BatchPlan;

@@ -10,17 +10,19 @@
 
 #include "agent/claim.h"
 #include "agent/tracker.h"
+#include "applier/blame.h"
 #include "base/attempt.h"
 #include "base/locks.h"
 #include "base/names.h"
 #include "base/settings.h"
-#include "catalog/holes.h"
 #include "catalog/marks.h"
-#include "catalog/parked.h"
 #include "catalog/rebuilds.h"
-#include "catalog/skips.h"
 #include "failures/dead_letters.h"
-#include "pass/blame.h"
+#include "failures/holes.h"
+#include "failures/parking.h"
+#include "failures/skips.h"
+#include "failures/unapplied.h"
+#include "store/ranges.h"
 
 static void
 log_failure(const Shard *shard, const Failure *failure)
@@ -145,7 +147,7 @@ static void
 forget_above(const Shard *shard, int64 floor)
 {
 	holes_forget_above(shard, floor);
-	parked_forget(shard, list_make1(event_range(floor + 1, PG_INT64_MAX)));
+	parking_forget(shard, ranges_above(floor), NIL);
 }
 
 /* An operator's new position, from which the shard goes on as if nothing had failed. */
@@ -263,7 +265,8 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 	switch (transition->kind)
 	{
 		case ON_START:
-			shard->replay_until = transition->replay_until;
+			shard->stop = STOP_INHERIT;
+			shard->replay_until = Max(shard->replay_until, transition->replay_until);
 			if (transition->position > shard->position)
 				publish(shard, LEDGER_SET, transition->position);
 			else if (shard->has_entry || shard->replay_until > 0)
@@ -272,9 +275,7 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 		case ON_TAKE_OVER:
 			shard->stop = transition->stop;
 			shard->replay_until = transition->replay_until;
-			change_holes(shard, transition);
-			foreach_ptr(Shard, predecessor, transition->predecessors)
-				skips_copy(predecessor, shard);
+
 			publish(shard, LEDGER_SET, transition->position);
 			return;
 		case ON_BATCH:
@@ -306,7 +307,7 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 				Min(Max(shard->replay_until, shard_applied_upto(shard)), shard->valid_until);
 			shard->rebuilding = shard->replay_until > transition->position;
 			shard->replay_tenants = NIL;
-			parked_forget(shard, list_make1(event_range(0, transition->position)));
+
 			set_position(shard, transition->position);
 			return;
 		case ON_HAND_BACK:
@@ -330,6 +331,7 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 			shard->attempts = 0;
 			break;
 		case ON_MERGE:
+			shard->replay_until = Max(shard->replay_until, transition->replay_until);
 			if (shard->has_entry)
 				publish(shard, LEDGER_SWAP, shard->position);
 			return;
@@ -338,13 +340,13 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 			clear_failure(shard, true);
 			break;
 		case ON_LETTERS:
-			foreach_ptr(SeqRange, event, transition->settled)
-				skips_remove(shard, event->first);
+
 			break;
 		case ON_REBUILD_TENANTS:
 			shard->replay_tenants = transition->replay_tenants;
 			shard->replay_seq_id = transition->replay_seq_id;
-			parked_forget_tenants(shard, shard->replay_tenants);
+			shard->replay_until = Max(shard->replay_until, shard->position);
+			parking_forget(shard, ranges_above(0), shard->replay_tenants);
 			clear_failure(shard, false);
 			break;
 	}
@@ -362,11 +364,17 @@ tracker_is_outdated(const Shard *shard)
 			(shown->status == NULL || strcmp(shown->status, shard_status(shard)) != 0));
 }
 
-/* Removes our rows of a projection that is dropped, whatever has become of its store. */
+/*
+ * Removes our rows of a projection's shard on this lane or, given NULL, on all; whatever has become of
+ * its store.  Without with_past, the notes on what it has never applied stay.
+ */
 void
-tracker_forget_shards(const Projection *projection)
+tracker_forget_shards(const Projection *projection, const Lane *lane, bool with_past)
 {
-	shard_delete(projection->store, projection, NULL);
+	const char *tenant = lane != NULL ? lane_key(lane) : NULL;
+
+	shard_delete(TABLE_SHARD_STATE, projection->store, projection, tenant);
+	unapplied_delete(projection->store, projection, tenant, with_past);
 }
 
 /* After a reset, the lane's numbers above this one will be drawn again.  Needs the mark's lock. */
@@ -374,6 +382,7 @@ void
 tracker_invalidate_shards(const Lane *lane, int64 valid_until)
 {
 	Assert(locks_hold(LOCK_MARK, lane->id, ExclusiveLock));
+	unapplied_forget_reset(lane, valid_until);
 	shard_invalidate(lane, valid_until);
 }
 
@@ -406,7 +415,8 @@ tracker_forget_lane(Lane *lane, List *projections)
 	Store *store = lane->store;
 	Telemetry telemetry = stamp(STATUS_RUNNING);
 
-	shard_delete(store, NULL, lane->tenant);
+	shard_delete(TABLE_SHARD_STATE, store, NULL, lane->tenant);
+	unapplied_delete(store, NULL, lane->tenant, true);
 	marks_delete(store, lane->tenant);
 	if (!store_is_partitioned(store))
 		return;
@@ -414,8 +424,8 @@ tracker_forget_lane(Lane *lane, List *projections)
 	{
 		rebuilds_restart(projection, lane->tenant);
 		publish(shard_read(projection, lane), LEDGER_SET, 0);
-		if (dead_letters_of_tenant(dead_letters_read(projection), lane->tenant) == NIL)
-			shard_delete(store, projection, lane->tenant);
+		if (dead_letters_of_lane(dead_letters_read(projection), lane).count == 0)
+			shard_delete(TABLE_SHARD_STATE, store, projection, lane->tenant);
 	}
 	shard_invalidate(lane, 0);
 	(void) store->ledger->write_mark(lane, &(MarkNews){.mark = &(Mark){0}, .reset = true},
@@ -424,9 +434,11 @@ tracker_forget_lane(Lane *lane, List *projections)
 
 /* For a store that is detached.  What its ledger shows stays. */
 void
-tracker_forget_marks(const Store *store)
+tracker_forget_store(const Store *store)
 {
 	marks_delete(store, NULL);
+	shard_delete(TABLE_SHARD_STATE, store, NULL, NULL);
+	unapplied_delete(store, NULL, NULL, true);
 }
 
 /* For all of a store's marks and running shards, whose number *rows gets.  False if one was locked. */
@@ -434,13 +446,9 @@ bool
 tracker_publish_heartbeat(const Store *store, List *projections, int *rows)
 {
 	Telemetry telemetry = stamp(NULL);
-	List *shards = shard_list_beating(store, projections);
-	List *tenants = marks_list_tenants(store);
-	bool complete = store->ledger->write_heartbeat(store, shards, tenants, &telemetry);
+	List *shards = shard_beat(store, projections, &telemetry);
+	List *tenants = marks_stamp(store, telemetry.node);
 
-	marks_stamp(store, telemetry.node);
-	if (!store->has_telemetry)
-		shard_beat(store, projections, &telemetry);
 	*rows = list_length(shards) + list_length(tenants);
-	return complete;
+	return store->ledger->write_heartbeat(store, shards, tenants, &telemetry);
 }

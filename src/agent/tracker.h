@@ -9,17 +9,17 @@
 
 typedef enum TransitionKind
 {
-	ON_START, /* a new projection's floor is "position"; also takes replay_until */
-	ON_TAKE_OVER, /* from a composite or its members: position, replay_until, stop, holes_added, predecessors */
-	ON_BATCH,	/* takes all that follows "position" in a Transition */
-	ON_PASS,	/* the same for a live shard that had nothing to apply */
-	ON_MERGE,	/* holds the position against another writer, or fails if one has moved it */
+	ON_START,	  /* a new projection's floor is "position"; also takes replay_until */
+	ON_TAKE_OVER, /* from a composite or its members: position, replay_until and stop */
+	ON_BATCH,	  /* takes all that follows "position" in a Transition */
+	ON_PASS,	  /* the same for a live shard that had nothing to apply */
+	ON_MERGE, /* holds the position against another writer, or fails if one has moved it; takes replay_until */
 	ON_FAILURE, /* a batch has been rolled back; the shard comes from shard_read_own() */
 	ON_MOVED,	/* a batch has found that another writer, or a reset, has moved the position */
 	ON_SWITCH,	/* an operator stops or starts it, as "stop" says */
 	ON_RETRY,	/* its backoff is cut short */
 	ON_SKIP,	/* the event that it has failed on is passed over, as "letter" */
-	ON_LETTERS, /* dead letters have been retried; takes applied, errors and settled */
+	ON_LETTERS, /* dead letters have been retried; takes applied and errors */
 	ON_REWIND,	/* to "position" */
 	ON_REBUILD, /* from "position" */
 	ON_REBUILD_TENANTS, /* from replay_seq_id */
@@ -32,7 +32,7 @@ typedef struct Transition
 	TransitionKind kind;
 	Stop stop;
 	const Letter *letter;
-	List *settled; /* SeqRanges of the events that are no longer skipped */
+
 	int64 replay_until;
 
 	int64 position;
@@ -44,19 +44,19 @@ typedef struct Transition
 	bool recovered; /* an earlier failure is over */
 	double rate;
 	List *holes_removed;
-	List *predecessors; /* Shards, whose skips it inherits */
+
 	List *holes_added;
 	bool trim_holes;
 } Transition;
 
 extern void tracker_change_shard(Shard *shard, const Transition *transition);
 extern bool tracker_is_outdated(const Shard *shard);
-extern void tracker_forget_shards(const Projection *projection);
+extern void tracker_forget_shards(const Projection *projection, const Lane *lane, bool with_past);
 
 extern void tracker_invalidate_shards(const Lane *lane, int64 valid_until);
 extern TimestampTz tracker_publish_mark(const Lane *lane, MarkNews *news, bool to_ledger);
 extern void tracker_forget_lane(Lane *lane, List *projections);
-extern void tracker_forget_marks(const Store *store);
+extern void tracker_forget_store(const Store *store);
 extern bool tracker_publish_heartbeat(const Store *store, List *projections, int *rows);
 
 #endif

@@ -9,40 +9,55 @@
 #include "utils/memutils.h"
 
 #include "api/resolve.h"
-#include "catalog/parked.h"
 #include "catalog/rights.h"
-#include "control/discard.h"
-#include "control/retry.h"
+#include "control/letter_commands.h"
 #include "failures/dead_letters.h"
+#include "failures/parking.h"
+#include "failures/retry.h"
 #include "store/reader.h"
 
 PG_FUNCTION_INFO_V1(pd_retry_dead_letters);
 PG_FUNCTION_INFO_V1(pd_discard_dead_letters);
 PG_FUNCTION_INFO_V1(pd_list_dead_letters);
 
+typedef struct Outcomes
+{
+	FunctionCallInfo fcinfo;
+	bool any;
+} Outcomes;
+
+static void
+return_outcome(const RetryOutcome *outcome, void *arg)
+{
+	Outcomes *outcomes = arg;
+
+	args_return_row(outcomes->fcinfo, VALUES(value_uuid(outcome->id), value_text(outcome->word),
+											 value_text(outcome->message)));
+	outcomes->any = true;
+}
+
 Datum
 pd_retry_dead_letters(PG_FUNCTION_ARGS)
 {
 	Args args = args_of_command(fcinfo);
-	const pg_uuid_t *id = args_uuid(&args, "id");
-	bool out_of_order = args_flag(&args, "out_of_order");
+	Outcomes outcomes = {fcinfo, false};
+	Retry retry = {.any = true,
+				   .id = args_uuid(&args, "id"),
+				   .out_of_order = args_flag(&args, "out_of_order"),
+				   .report = return_outcome,
+				   .arg = &outcomes};
 	Choice choice;
-	List *retries;
 
 	args_require_read_committed(&args);
 	choice = resolve_shards(&args, RESOLVE_ANY_TENANT | RESOLVE_LOCK);
-	retries = retry_letters(&choice, id, out_of_order);
-
 	InitMaterializedSRF(fcinfo, 0);
-	foreach_ptr(Retry, retry, retries)
-		args_return_row(fcinfo, VALUES(value_uuid(&retry->letter->id), value_text(retry->outcome),
-									   value_text(retry->message)));
+	letter_commands_retry(&choice, &retry);
 
 	/* No error, since another session may just have applied it. */
-	if (retries == NIL && id != NULL)
-		args_return_row(fcinfo,
-						VALUES(value_uuid(id), value_text("missing"),
-							   value_text("no shard of the projection has this dead letter")));
+	if (!outcomes.any && retry.id != NULL)
+		return_outcome(&(RetryOutcome){retry.id, 0, "missing",
+									   "no shard of the projection has this dead letter"},
+					   &outcomes);
 	return (Datum) 0;
 }
 
@@ -57,7 +72,7 @@ pd_discard_dead_letters(PG_FUNCTION_ARGS)
 	/* It applies the events that waited. */
 	if (choice.projection->on_error == ON_ERROR_PARK)
 		args_require_read_committed(&args);
-	PG_RETURN_INT64(discard_letters(&choice, args_uuid(&args, "id"), stream));
+	PG_RETURN_INT64(letter_commands_discard(&choice, args_uuid(&args, "id"), stream));
 }
 
 static Lane *
@@ -68,11 +83,21 @@ find_lane(Store *store, const Letter *letter)
 	return letter->tenant != NULL ? lane_find(store, letter->tenant) : NULL;
 }
 
-/* A monitor sees that there is a letter, but nothing that could hold an event's data. */
-static void
-return_letter(FunctionCallInfo fcinfo, Store *store, List *projections, const Letter *letter)
+typedef struct Listing
 {
-	Projection *owner = dead_letters_owner(projections, letter);
+	FunctionCallInfo fcinfo;
+	Store *store;
+	List *projections;
+	HTAB *waiting;
+} Listing;
+
+/* Adds a row to the view.  A monitor sees that there is a letter, but nothing that could hold an event's data. */
+static void
+return_letter(const Letter *letter, void *arg)
+{
+	const Listing *listing = arg;
+	Store *store = listing->store;
+	Projection *owner = dead_letters_owner(listing->projections, letter);
 	bool controls =
 		owner != NULL ? rights_may_control(owner) : store_is_owned_by(store, GetUserId());
 	Event *event = NULL;
@@ -85,9 +110,10 @@ return_letter(FunctionCallInfo fcinfo, Store *store, List *projections, const Le
 	if (lane != NULL && lane->problem == NULL)
 		event = reader_fetch(lane, letter->seq_id, FIELD(EVENT_TYPE) | FIELD(EVENT_STREAM_ID));
 	if (lane != NULL && owner != NULL)
-		waiting = parked_count_behind(projection_runner(owner), lane, letter->seq_id);
+		waiting =
+			parking_get_count(listing->waiting, projection_runner(owner), lane, letter->seq_id);
 	args_return_row(
-		fcinfo,
+		listing->fcinfo,
 		VALUES(value_uuid(&letter->id), value_text(store->name),
 			   value_text(owner != NULL ? owner->name : letter->projection),
 			   value_nonzero(owner != NULL ? owner->version : letter->version),
@@ -104,25 +130,15 @@ Datum
 pd_list_dead_letters(PG_FUNCTION_ARGS)
 {
 	Catalog *catalog = cache_get();
-	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon row",
-													  ALLOCSET_DEFAULT_SIZES);
-	ListCell *letter;
 
 	InitMaterializedSRF(fcinfo, 0);
 	foreach_ptr(Store, store, catalog->stores)
 	{
-		List *projections = cache_list_definitions(catalog, store);
-
-		if (store->problem != NULL || !rights_may_read(store))
-			continue;
-		foreach(letter, store->ledger->read_letters(store, NULL))
-		{
-			MemoryContext caller = MemoryContextSwitchTo(row_context);
-
-			return_letter(fcinfo, store, projections, lfirst(letter));
-			MemoryContextSwitchTo(caller);
-			MemoryContextReset(row_context);
-		}
+		if (store->problem == NULL && rights_may_read(store))
+			store->ledger->visit_letters(store, NULL, return_letter,
+										 &(Listing){fcinfo, store,
+													cache_list_definitions(catalog, store),
+													parking_count_behind_letters(store)});
 	}
 	return (Datum) 0;
 }

@@ -62,11 +62,10 @@ pd_preview(PG_FUNCTION_ARGS)
 
 	InitMaterializedSRF(fcinfo, 0);
 	foreach_ptr(PreviewStep, step, preview_stream(&choice, stream))
-		args_return_row(
-			fcinfo, VALUES(value_int8(step->seq_id), value_int8(step->version),
-						   value_text(step->type), value_text(step->change.outcome),
-						   value_if(step->change.row != 0, value_of(JSONBOID, step->change.row)),
-						   value_text(step->error)));
+		args_return_row(fcinfo, VALUES(value_int8(step->seq_id), value_int8(step->version),
+									   value_text(step->type), value_text(step->outcome),
+									   value_if(step->row != 0, value_of(JSONBOID, step->row)),
+									   value_text(step->error)));
 	return (Datum) 0;
 }
 

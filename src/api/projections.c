@@ -148,5 +148,7 @@ pd_current_shard(PG_FUNCTION_ARGS)
 Datum
 pd_is_replay(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_BOOL(user_code_active() != NULL && user_code_active()->replaying);
+	const Applier *applier = user_code_active();
+
+	PG_RETURN_BOOL(applier != NULL && applier_is_replay(applier, applier->last_seq_id));
 }

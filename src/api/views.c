@@ -129,7 +129,7 @@ rebuild_progress(const ShardReport *report)
 	int64 total = of_tenants ? shard->position : shard->replay_until;
 
 	if (report->rebuild != NULL)
-		return value_float8(report->rebuild->progress);
+		return value_float8(report->rebuild->done);
 	return value_if(report->rebuilding,
 					value_float8(Min((double) done / (double) Max(total, 1), 1.0)));
 }
@@ -143,10 +143,10 @@ time_left(const ShardReport *report)
 	bool running = strcmp(report->status, STATUS_RUNNING) == 0;
 
 	if (rebuild != NULL)
-		return value_if(rebuild->progress > 0,
+		return value_if(rebuild->done > 0,
 						duration((double) Max(GetCurrentTimestamp() - rebuild->started_at, 0) /
-								 USECS_PER_SEC * Max(1 - rebuild->progress, 0) /
-								 Max(rebuild->progress, 1e-9)));
+								 USECS_PER_SEC * Max(1 - rebuild->done, 0) /
+								 Max(rebuild->done, 1e-9)));
 	return value_if(report->problem == NULL && (report->remaining == 0 || (running && rate > 0)),
 					duration(rate > 0 ? (double) report->remaining / rate : 0));
 }
@@ -177,7 +177,7 @@ return_shard_as(const Projection *projection, const ShardReport *report, Functio
 			   value_int8(counts ? shard->errors_total : 0),
 			   value_if(shard->rate > 0, value_float8(shard->rate)), time_left(report),
 			   rebuild_progress(report), value_time(shard->conflict_at),
-			   value_int8(counts ? report->parked : 0)));
+			   value_int8(counts ? report->parked.keys : 0)));
 }
 
 /* A composite's members show its state and position.  What is counted stands once, in its own row. */

@@ -1,6 +1,6 @@
 /*
  * applier.h
- *		The interface between an agent and the two ways to apply events.
+ *		The interface between a pass and whatever applies its events.
  */
 #ifndef PD_APPLIER_H
 #define PD_APPLIER_H
@@ -8,6 +8,7 @@
 #include "applier/keys.h"
 #include "catalog/projection.h"
 #include "store/ledger.h"
+#include "store/ranges.h"
 #include "store/selection.h"
 
 /*
@@ -49,30 +50,39 @@ struct Applier
 
 	/* What each event concerns, which may raise an error.  Unset where that is its stream. */
 	void (*list_keys)(Applier *self, const Event *events, int count, const KeyVisitor *visitor);
-	bool keys_look_up;	 /* they can depend on what a table holds */
+	bool keys_look_up; /* they can depend on what a table holds */
+	bool
+		cannot_park; /* the keys of an event that waits would not be known, so all events have to */
 	bool merges_tenants; /* the streams of one name are one key */
 
-	const Projection *projection;
+	const Projection *projection; /* NULL for a group */
 	Lane *lane;
 	RoleScope scope;
 	Selection selection;
-	int first_chunk;  /* events to start a batch with */
-	int max_events;	  /* in one transaction; 0 for no limit */
+	int first_chunk;  /* events to start a pass with */
+	int max_events;	  /* in one attempt or batch; 0 for no limit */
 	bool buffers;	  /* keeps rows until the attempt ends, and bounds that memory itself */
+	bool full;		  /* the attempt has to end, since it can bound that memory in no other way */
 	bool shared_keys; /* other tenants' shards can meet this one on a row */
-	bool retrying;	  /* dead letters, which count even if they have been archived since */
-	bool late;		  /* the events are from a hole, so later ones may have been applied */
+	bool retrying;	  /* the events are dead letters, so later ones may have been applied */
 
-	bool replaying; /* what is_replay() returns */
+	/* The appliers that it hands events on to.  One read serves their selections too. */
+	List *stages;
+	Selector *selector; /* of a stage: its events of the chunk in hand */
+
+	/* An event is a replay if its number is up to here, and not in these SeqRanges. */
+	int64 replay_until;
+	List *unseen;
 
 	/* The events in hand.  Unless there is exactly one, an error cannot be put down to any. */
 	const Event *current;
 	int ncurrent;
+	int64 last_seq_id; /* of the first in hand, or of the last that was */
 
-	/* Whose dead letter a fault is: the projection, or the stage of it that is at work. */
-	const Projection *stage;
+	/* Whose dead letter a fault is: the applier itself, or the stage that is at work. */
+	const Applier *at_work;
 
-	/* Gets the number of the first, if set.  It may be in shared memory, to outlast a crash. */
+	/* Gets last_seq_id too, if set.  It may be in shared memory, to outlast a crash. */
 	volatile int64 *seq_id;
 };
 
@@ -81,8 +91,26 @@ applier_set_current(Applier *applier, const Event *events, int count)
 {
 	applier->current = events;
 	applier->ncurrent = count;
-	if (count > 0 && applier->seq_id != NULL)
-		*applier->seq_id = event_seq_id(events);
+	if (count == 0)
+		return;
+	applier->last_seq_id = event_seq_id(events);
+	if (applier->seq_id != NULL)
+		*applier->seq_id = applier->last_seq_id;
+}
+
+/* The appliers that have code of their own: its stages, or itself. */
+static inline List *
+applier_parts(Applier *applier)
+{
+	return applier->stages != NIL ? applier->stages : list_make1(applier);
+}
+
+/* Has the projection applied the event with this number before? */
+static inline bool
+applier_is_replay(const Applier *applier, int64 seq_id)
+{
+	return applier->replay_until > 0 && seq_id <= applier->replay_until &&
+		   !ranges_contain(applier->unseen, seq_id);
 }
 
 #endif

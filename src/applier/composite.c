@@ -11,83 +11,89 @@
 
 #include "miscadmin.h"
 
+#include "applier/blame.h"
 #include "applier/composite.h"
-#include "base/attempt.h"
-#include "store/reader.h"
-
-typedef struct Stage
-{
-	Applier *applier;
-	Reader *reader; /* each stage selects for itself */
-} Stage;
 
 typedef struct Composite
 {
 	Applier base;
 	const StageAccess *access;
-	Stage *current; /* the last to have run */
-	int nstages;
-	Stage stages[FLEXIBLE_ARRAY_MEMBER];
 } Composite;
 
-static Applier *
-enter_stage(Composite *composite, int index)
+/* Becomes a stage's owner, and makes the stage the one that an error is put down to. */
+static void
+enter_stage(Applier *composite, Applier *stage)
 {
-	composite->current = &composite->stages[index];
-	composite->base.stage = composite->current->applier->projection;
-	composite->access->enter(composite->current->applier);
-	return composite->current->applier;
+	composite->at_work = stage;
+	((Composite *) composite)->access->enter(stage);
+}
+
+static void
+leave_stage(Applier *composite, Applier *stage)
+{
+	((Composite *) composite)->access->leave(stage);
+}
+
+static int
+compare_number(const void *seq_id, const void *event)
+{
+	return (*(const int64 *) seq_id > event_seq_id(event)) -
+		   (*(const int64 *) seq_id < event_seq_id(event));
+}
+
+/* A stage's own copy of an event of the chunk, or NULL if it does not take it. */
+static Event *
+find_event(const Applier *stage, int64 seq_id)
+{
+	if (stage->selector->count == 0)
+		return NULL;
+	return bsearch(&seq_id, stage->selector->events, stage->selector->count, sizeof(Event),
+				   compare_number);
 }
 
 static void
 begin(Applier *applier)
 {
-	Composite *composite = (Composite *) applier;
-
-	for (int i = 0; i < composite->nstages; i++)
+	foreach_ptr(Applier, stage, applier->stages)
 	{
-		Applier *stage = enter_stage(composite, i);
-
-		stage->replaying = applier->replaying;
-		stage->retrying = applier->retrying;
-		stage->selection.include_archived |= applier->retrying;
-		composite->stages[i].reader =
-			reader_open(applier->lane, &stage->selection, InvalidSnapshot);
+		enter_stage(applier, stage);
 		stage->begin(stage);
-		composite->access->leave(stage);
+		leave_stage(applier, stage);
 	}
 }
 
 static void
 report_stage(void *arg)
 {
-	errcontext("stage \"%s\" of composite \"%s\"", ((Applier *) arg)->stage->name,
+	errcontext("stage \"%s\" of composite \"%s\"", ((Applier *) arg)->at_work->projection->name,
 			   ((Applier *) arg)->projection->name);
 }
 
 static void
 apply(Applier *applier, Event *events, int count)
 {
-	Composite *composite = (Composite *) applier;
 	ErrorContextCallback callback = {error_context_stack, report_stage, applier};
 
 	error_context_stack = &callback;
-	for (int e = 0; e < count; e++)
+	for (int i = 0; i < count; i++)
 	{
-		CHECK_FOR_INTERRUPTS();
-		applier_set_current(applier, &events[e], 1);
-		for (int i = 0; i < composite->nstages; i++)
-		{
-			Event *event = reader_read_one(composite->stages[i].reader, event_seq_id(&events[e]));
-			Applier *stage;
+		int64 seq_id = event_seq_id(&events[i]);
 
-			if (event == NULL)
+		CHECK_FOR_INTERRUPTS();
+		applier_set_current(applier, &events[i], 1);
+		foreach_ptr(Applier, stage, applier->stages)
+		{
+			Event *event = find_event(stage, seq_id);
+
+			/* A rebuild is of the other members' tables, and cannot take back what a subscription has done. */
+			if (event == NULL ||
+				(stage->projection->kind == KIND_SUBSCRIPTION && applier_is_replay(stage, seq_id)))
 				continue;
-			stage = enter_stage(composite, i);
+			enter_stage(applier, stage);
 			stage->apply(stage, event, 1);
 			if (stage->flush != NULL)
 				stage->flush(stage);
-			composite->access->leave(stage);
+			leave_stage(applier, stage);
 		}
 	}
 	applier_set_current(applier, NULL, 0);
@@ -97,37 +103,30 @@ apply(Applier *applier, Event *events, int count)
 static void
 finish(Applier *applier)
 {
-	Composite *composite = (Composite *) applier;
-
-	for (int i = 0; i < composite->nstages; i++)
+	foreach_ptr(Applier, stage, applier->stages)
 	{
-		Applier *stage = enter_stage(composite, i);
-
+		enter_stage(applier, stage);
 		stage->finish(stage);
-		composite->access->leave(stage);
-		reader_close(composite->stages[i].reader);
+		leave_stage(applier, stage);
 	}
 }
 
 static void
 close_stages(Applier *applier)
 {
-	Composite *composite = (Composite *) applier;
-
-	for (int i = 0; i < composite->nstages; i++)
-		composite->access->close(enter_stage(composite, i));
+	foreach_ptr(Applier, stage, applier->stages)
+	{
+		enter_stage(applier, stage);
+		((Composite *) applier)->access->close(stage);
+	}
 }
 
 static const void *
 classify(const Applier *applier, const char *type, size_t length, bool listed)
 {
-	const Composite *composite = (const Composite *) applier;
-
-	for (int i = 0; i < composite->nstages; i++)
+	foreach_ptr(Applier, stage, applier->stages)
 	{
-		const Selection *selection = &composite->stages[i].applier->selection;
-
-		if (selection->classify(selection->classify_arg, type, length) != NULL)
+		if (stage->selection.classify(stage->selection.classify_arg, type, length) != NULL)
 			return applier;
 	}
 	return NULL;
@@ -136,16 +135,16 @@ classify(const Applier *applier, const char *type, size_t length, bool listed)
 static FailureKind
 blame(const Applier *applier, const ErrorData *error)
 {
-	const Applier *stage = ((const Composite *) applier)->current->applier;
+	const Applier *stage = applier->at_work;
 
-	return stage->blame != NULL ? stage->blame(stage, error) : FAILURE_EVENT;
+	return stage != applier && stage->blame != NULL ? stage->blame(stage, error) : FAILURE_EVENT;
 }
 
 typedef struct StageKeys
 {
-	Composite *composite;
+	Applier *composite;
 	Applier *stage;
-	int64 seq_id;
+	const Event *event;
 	KeyList *list;
 } StageKeys;
 
@@ -153,38 +152,27 @@ static void
 list_stage_keys(void *arg)
 {
 	StageKeys *keys = arg;
-	Applier *stage = keys->stage;
-	Selection selection = stage->selection;
-	Reader *reader;
-	Event *event;
 
-	selection.include_archived = true;
-	keys->composite->access->enter(stage);
-	reader = reader_open(stage->lane, &selection, InvalidSnapshot);
-	event = reader_read_one(reader, keys->seq_id);
-	if (event != NULL)
-		stage->list_keys(stage, event, 1, &(KeyVisitor){.list = keys->list});
-	reader_close(reader);
-	keys->composite->access->leave(stage);
+	enter_stage(keys->composite, keys->stage);
+	keys->stage->list_keys(keys->stage, keys->event, 1, &(KeyVisitor){.list = keys->list});
+	leave_stage(keys->composite, keys->stage);
 }
 
-/* The stream, and the rows of each stage.  One stage's error must not hide the others' keys. */
+/* An event concerns its stream, and its rows in each stage.  One stage's fault must not hide the others' keys. */
 static void
 list_keys(Applier *applier, const Event *events, int count, const KeyVisitor *visitor)
 {
-	Composite *composite = (Composite *) applier;
-
-	for (int e = 0; e < count; e++)
+	for (int i = 0; i < count; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
-		keys_add_stream(visitor->list, applier->lane->store, &events[e], !applier->merges_tenants);
-		for (int i = 0; i < composite->nstages; i++)
+		keys_add_stream(visitor->list, applier->lane->store, &events[i], !applier->merges_tenants);
+		foreach_ptr(Applier, stage, applier->stages)
 		{
-			StageKeys keys = {composite, composite->stages[i].applier, event_seq_id(&events[e]),
+			StageKeys keys = {applier, stage, find_event(stage, event_seq_id(&events[i])),
 							  visitor->list};
 
-			if (keys.stage->list_keys != NULL)
-				(void) attempt_run(list_stage_keys, &keys);
+			if (stage->list_keys != NULL && keys.event != NULL)
+				(void) blame_attempt(list_stage_keys, &keys);
 		}
 		visitor->event_done(visitor->arg);
 	}
@@ -194,8 +182,7 @@ list_keys(Applier *applier, const Event *events, int count, const KeyVisitor *vi
 Applier *
 composite_open(const Projection *projection, Lane *lane, const StageAccess *access)
 {
-	Composite *composite =
-		palloc0(offsetof(Composite, stages) + list_length(projection->members) * sizeof(Stage));
+	Composite *composite = palloc0(sizeof(Composite));
 
 	if (list_length(projection->members) != list_length(projection->stages))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
@@ -212,16 +199,11 @@ composite_open(const Projection *projection, Lane *lane, const StageAccess *acce
 	composite->access = access;
 	foreach_ptr(Projection, member, projection->members)
 	{
-		Applier *stage = composite->stages[composite->nstages++].applier =
-			access->open(member, lane);
+		Applier *stage = access->open(member, lane);
 
-		/* The keys are listed before any stage has had the event. */
-		if (projection->on_error == ON_ERROR_PARK && stage->keys_look_up && composite->nstages > 1)
-			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("composite \"%s\" cannot park, because \"%s\" looks up its keys",
-						   projection->name, member->name),
-					errdetail("The rows of an event that waits would not be known."),
-					errhint("Take the key from the event, or give the members another on_error."));
+		/* Keys are listed before any stage has had the event, when a look-up may not find them yet. */
+		composite->base.cannot_park |= stage->keys_look_up && composite->base.stages != NIL;
+		composite->base.stages = lappend(composite->base.stages, stage);
 		composite->base.shared_keys |= stage->shared_keys;
 		composite->base.merges_tenants |= stage->merges_tenants;
 		access->leave(stage);

@@ -71,7 +71,7 @@ apply_each(Applier *applier, Event *events, int count)
 }
 
 static void
-apply_array(Applier *applier, Event *events, int count)
+call_with_array(Applier *applier, Event *events, int count)
 {
 	Handler *handler = (Handler *) applier;
 	MemoryContext caller = MemoryContextSwitchTo(handler->call_context);
@@ -95,6 +95,20 @@ apply_array(Applier *applier, Event *events, int count)
 	applier_set_current(applier, NULL, 0);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(handler->call_context);
+}
+
+/* is_replay() has one answer for a whole array, so each holds only replays, or none. */
+static void
+apply_array(Applier *applier, Event *events, int count)
+{
+	for (int first = 0, end = 1; first < count; first = end++)
+	{
+		bool is_replay = applier_is_replay(applier, event_seq_id(&events[first]));
+
+		while (end < count && applier_is_replay(applier, event_seq_id(&events[end])) == is_replay)
+			end++;
+		call_with_array(applier, events + first, end - first);
+	}
 }
 
 static void

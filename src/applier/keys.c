@@ -1,8 +1,6 @@
 /*
  * keys.c
  *		What an event concerns, as hashes: a fold's rows, or a stream.
- *
- * The hashes are stored and dumped, so a release must not change them.
  */
 #include "postgres.h"
 

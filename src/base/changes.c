@@ -11,20 +11,30 @@
 #include "utils/syscache.h"
 
 #include "base/changes.h"
-#include "base/json.h"
+
+#define RELATION_BUCKETS 256
 
 static uint64 count = 0;
+
+/* Changes to any function or to all relations at once, and to the relations of each bucket. */
+static uint64 general_count = 1;
+static uint64 relation_counts[RELATION_BUCKETS];
 
 static void
 relation_changed(Datum arg, Oid relid)
 {
 	count++;
+	if (OidIsValid(relid))
+		relation_counts[relid % RELATION_BUCKETS]++;
+	else
+		general_count++;
 }
 
 static void
 catalog_changed(Datum arg, int cache, uint32 hash)
 {
 	count++;
+	general_count += cache == PROCOID || cache == OPEROID || cache == CASTSOURCETARGET;
 }
 
 /* Never zero.  Keep it from before a result is worked out; the result holds while it is the same. */
@@ -42,4 +52,18 @@ changes_count(void)
 		count++;
 	}
 	return count;
+}
+
+/* Like changes_count(), for a costly result that rests only on these relations and on functions. */
+uint64
+changes_count_for(List *relids)
+{
+	uint64 sum;
+	ListCell *cell;
+
+	(void) changes_count();
+	sum = general_count;
+	foreach(cell, relids)
+		sum += relation_counts[lfirst_oid(cell) % RELATION_BUCKETS];
+	return sum;
 }

@@ -43,6 +43,7 @@
 #define compat_owns_extension(oid, role) object_ownercheck(ExtensionRelationId, oid, role)
 #define compat_parse_name(text) stringToQualifiedNameList(text, NULL)
 #define compat_local_backend(index) pgstat_get_local_beentry_by_index(index)
+#define CompatUpdateIndexes TU_UpdateIndexes
 #else
 #define compat_function_aclcheck(oid, role) pg_proc_aclcheck(oid, role, ACL_EXECUTE)
 #define compat_schema_aclcheck(oid, role, mode) pg_namespace_aclcheck(oid, role, mode)
@@ -50,6 +51,7 @@
 #define compat_owns_extension(oid, role) pg_extension_ownercheck(oid, role)
 #define compat_parse_name(text) stringToQualifiedNameList(text)
 #define compat_local_backend(index) pgstat_fetch_stat_local_beentry(index)
+#define CompatUpdateIndexes bool
 #endif
 
 #if PG_VERSION_NUM >= 170000

@@ -19,7 +19,6 @@
 #include "utils/snapshot.h"
 
 #include "base/hints.h"
-#include "base/json.h"
 
 #define HINT_SETS 512
 #define HINTS_PER_SET 8
@@ -91,6 +90,25 @@ run_at(Oid role, const char *sql, const Value *args, ItemPointer place)
 	return sql_run(role, text.data, all);
 }
 
+/* Where the row, which "row" is a hash of, is now if it is still where it was last seen.  False if that is not known. */
+bool
+hints_recall(Oid relid, uint64 row, ItemPointer place)
+{
+	const Hint *hint = find_hint(hash_combine64(row, relid));
+
+	*place = hint->place;
+	return hint->row == hash_combine64(row, relid) && follow_updates(relid, place);
+}
+
+/* Notes where the row has been found or, given NULL, that it has not. */
+void
+hints_remember(Oid relid, uint64 row, const ItemPointerData *place)
+{
+	Hint *hint = find_hint(hash_combine64(row, relid));
+
+	*hint = place != NULL ? (Hint){hash_combine64(row, relid), *place} : (Hint){0};
+}
+
 /*
  * Like sql_run(), for a statement on one row, which "row" is a hash of.  Its last
  * result column is ctid.  A wrong hint finds nothing, and only costs a second try.
@@ -98,20 +116,18 @@ run_at(Oid role, const char *sql, const Value *args, ItemPointer place)
 SqlResult
 hints_run(Oid role, Oid relid, uint64 row, const char *sql, const Value *args)
 {
-	Hint *hint;
 	SqlResult result = {0};
+	ItemPointerData place;
 	bool isnull;
 
-	row = hash_combine64(row, relid);
-	hint = find_hint(row);
-	if (hint->row == row && follow_updates(relid, &hint->place))
-		result = run_at(role, sql, args, &hint->place);
+	if (hints_recall(relid, row, &place))
+		result = run_at(role, sql, args, &place);
 	if (result.count == 0)
 		result = sql_run(role, sql, args);
-
-	hint->row = result.count > 0 ? row : 0;
-	if (result.count > 0)
-		hint->place = *(ItemPointer) DatumGetPointer(
-			heap_getattr(result.tuples[0], result.desc->natts, result.desc, &isnull));
+	hints_remember(relid, row,
+				   result.count > 0
+					   ? (ItemPointer) DatumGetPointer(heap_getattr(
+							 result.tuples[0], result.desc->natts, result.desc, &isnull))
+					   : NULL);
 	return result;
 }

@@ -18,7 +18,7 @@ typedef enum LockKind
 	LOCK_SHARD,		  /* ExclusiveLock for a batch, AccessExclusiveLock for control */
 	LOCK_SHARED_KEYS, /* the same modes; for shards that must run one at a time */
 	LOCK_MARK,		  /* refreshing a lane's mark */
-	LOCK_SLICE		  /* a slice of a rebuild, or the whole of it; only ever tried */
+	LOCK_REBUILD	  /* a step of an online rebuild; only ever tried */
 } LockKind;
 
 extern void locks_take(LockKind kind, uint64 id, LOCKMODE mode);

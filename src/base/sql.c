@@ -20,7 +20,6 @@
 #include "utils/snapmgr.h"
 
 #include "base/guard.h"
-#include "base/json.h"
 #include "base/role.h"
 #include "base/sql.h"
 
@@ -183,10 +182,18 @@ plan_by_key(SPIPlanPtr plan)
 	(void) set_planner(saved);
 }
 
-static Snapshot
-own_snapshot(void)
+/* The snapshot for a read of the extension's own: the latest, or that of sql_as_of(). */
+Snapshot
+sql_snapshot(void)
 {
 	return fixed_snapshot != InvalidSnapshot ? fixed_snapshot : GetLatestSnapshot();
+}
+
+/* Is this a call within sql_as_of()? */
+bool
+sql_is_as_of(void)
+{
+	return fixed_snapshot != InvalidSnapshot;
 }
 
 static void
@@ -224,7 +231,7 @@ run(Oid role, const char *sql, const Value *args, bool save)
 	if (save)
 		plan_by_key(plan);
 	status = SPI_execute_snapshot(plan, datums, nulls,
-								  role != SQL_AS_CALLER ? own_snapshot() : InvalidSnapshot,
+								  role != SQL_AS_CALLER ? sql_snapshot() : InvalidSnapshot,
 								  InvalidSnapshot, false, true, 0);
 	if (status < 0)
 		elog(ERROR, "could not run a statement: %s", SPI_result_code_string(status));
@@ -261,7 +268,7 @@ sql_run_once(Oid role, const char *sql, const Value *args)
 	return run(role, sql, args, false);
 }
 
-/* For a query whose rows need not fit into memory.  The visitor runs as the role too. */
+/* For a query whose rows need not fit into memory.  The visitor runs as the caller. */
 void
 sql_visit(Oid role, const char *sql, const Value *args, Snapshot snapshot, SqlVisitor visit,
 		  void *arg)
@@ -279,7 +286,7 @@ sql_visit(Oid role, const char *sql, const Value *args, Snapshot snapshot, SqlVi
 	SPI_connect();
 	row_context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon row",
 										ALLOCSET_DEFAULT_SIZES);
-	PushActiveSnapshot(snapshot != InvalidSnapshot ? snapshot : own_snapshot());
+	PushActiveSnapshot(snapshot != InvalidSnapshot ? snapshot : sql_snapshot());
 	cursor =
 		SPI_cursor_open(NULL, prepare(&statement, CURSOR_OPT_CUSTOM_PLAN), datums, nulls, true);
 	for (SPI_cursor_fetch(cursor, true, ROWS_PER_FETCH); SPI_processed > 0;
@@ -288,6 +295,8 @@ sql_visit(Oid role, const char *sql, const Value *args, Snapshot snapshot, SqlVi
 		SPITupleTable *table = SPI_tuptable;
 		SqlResult rows = {.count = SPI_processed, .desc = table->tupdesc, .tuples = table->vals};
 
+		if (role != SQL_AS_CALLER)
+			role_leave(&scope);
 		while (sql_next(&rows))
 		{
 			MemoryContext caller = MemoryContextSwitchTo(row_context);
@@ -297,6 +306,8 @@ sql_visit(Oid role, const char *sql, const Value *args, Snapshot snapshot, SqlVi
 			MemoryContextReset(row_context);
 		}
 		SPI_freetuptable(table);
+		if (role != SQL_AS_CALLER)
+			role_enter(&scope, role);
 	}
 	SPI_cursor_close(cursor);
 	PopActiveSnapshot();
@@ -307,7 +318,7 @@ sql_visit(Oid role, const char *sql, const Value *args, Snapshot snapshot, SqlVi
 
 /*
  * Calls a function whose statements all read under one registered snapshot.  It
- * must not write, nor fill a cache.
+ * must not write, nor fill a cache; the definitions stay as they are meanwhile.
  */
 void
 sql_as_of(Snapshot snapshot, void (*function)(void *arg), void *arg)
@@ -332,8 +343,18 @@ sql_next(SqlResult *result)
 	if (result->tuples == NULL || result->next_row >= result->count)
 		return false;
 	result->next_row++;
-	result->next_column = 0;
+	result->next_column = result->first_column;
 	return true;
+}
+
+/* Makes the named column the next one, and returns the result for a getter to take it. */
+SqlResult *
+sql_skip_to(SqlResult *result, const char *column)
+{
+	result->next_column = SPI_fnumber(result->desc, column) - 1;
+	if (result->next_column < 0)
+		elog(ERROR, "a row has no column \"%s\"", column);
+	return result;
 }
 
 Value
@@ -417,4 +438,13 @@ value_interval(int64 usecs)
 
 	interval->time = usecs;
 	return value_of(INTERVALOID, IntervalPGetDatum(interval));
+}
+
+/* An array of bigint, which may be empty. */
+Value
+value_int8_array(Datum *numbers, int count)
+{
+	return value_of(INT8ARRAYOID,
+					PointerGetDatum(construct_array(numbers, count, INT8OID, sizeof(int64),
+													FLOAT8PASSBYVAL, TYPALIGN_DOUBLE)));
 }

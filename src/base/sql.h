@@ -25,6 +25,7 @@ typedef struct Value
 
 /* A list of values, ended by one without a type. */
 #define VALUES(...) ((const Value[]){__VA_ARGS__, {.type = InvalidOid}})
+#define NO_MORE_VALUES ((Value){.type = InvalidOid})
 
 /* Rows, in the memory context that was current when the statement ran. */
 typedef struct SqlResult
@@ -33,6 +34,7 @@ typedef struct SqlResult
 	TupleDesc desc;
 	HeapTuple *tuples;
 	uint64 next_row;
+	int first_column; /* where the getters begin in each row */
 	int next_column;
 } SqlResult;
 
@@ -47,10 +49,13 @@ typedef void (*SqlVisitor)(SqlResult *row, void *arg);
 
 extern void sql_visit(Oid role, const char *sql, const Value *args, Snapshot snapshot,
 					  SqlVisitor visit, void *arg);
+extern Snapshot sql_snapshot(void);
+extern bool sql_is_as_of(void);
 extern void sql_as_of(Snapshot snapshot, void (*function)(void *arg), void *arg);
 
 /* sql_next() moves to the next row; each getter takes its next column. */
 extern bool sql_next(SqlResult *result);
+extern SqlResult *sql_skip_to(SqlResult *result, const char *column);
 extern Value sql_value(SqlResult *result);
 extern char *sql_text(SqlResult *result);
 extern List *sql_text_list(SqlResult *result);
@@ -64,6 +69,7 @@ extern int64 sql_int8_or(SqlResult *result, int64 if_null);
 
 extern Value value_text_list(List *strings);
 extern List *value_to_text_list(Datum array);
+extern Value value_int8_array(Datum *numbers, int count);
 extern Value value_jsonb(const char *json);
 extern Value value_interval(int64 usecs);
 

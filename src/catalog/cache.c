@@ -27,6 +27,7 @@
 
 static MemoryContext cache_context = NULL;
 static Catalog *cached = NULL;
+static Oid definitions_relid; /* of the table that it was read from */
 static bool valid = false;
 static uint64 generation = 0;
 
@@ -72,7 +73,7 @@ installed_version(void)
 static List *
 list_sources(const Catalog *catalog)
 {
-	List *relids = list_make1_oid(tables_definitions_relid());
+	List *relids = list_make1_oid(definitions_relid);
 
 	foreach_ptr(Store, store, catalog->stores)
 	{
@@ -116,6 +117,7 @@ load(void)
 
 	/* A change that arrives while we read makes the next call read again. */
 	valid = true;
+	definitions_relid = tables_relid(TABLE_PROJECTION_DEFINITION);
 	catalog->stores = definitions_read_stores(++generation);
 	catalog->definitions = definitions_read_projections(catalog->stores);
 	link_composites(catalog);
@@ -148,9 +150,10 @@ cache_try_get(char **other_version)
 	/* The lock keeps the extension from being dropped under us. */
 	*other_version = NULL;
 	if (cached != NULL)
-		LockRelationOid(tables_definitions_relid(), AccessShareLock);
+		LockRelationOid(definitions_relid, AccessShareLock);
 	AcceptInvalidationMessages();
-	if (cached != NULL && valid)
+	/* Under an old snapshot, a new copy would be outdated and nothing would say so. */
+	if (cached != NULL && (valid || sql_is_as_of()))
 		return cached;
 
 	if (cached != NULL)

@@ -4,6 +4,9 @@
  */
 #include "postgres.h"
 
+#include "utils/datum.h"
+#include "utils/lsyscache.h"
+
 #include "base/clock.h"
 #include "base/names.h"
 #include "catalog/definitions.h"
@@ -48,7 +51,7 @@ typedef struct Field
 #name, offsetof(Projection, name), type, false, NULL                                       \
 	}
 
-/* The columns of projection_definition after the store.  Its view finds them here by name. */
+/* The columns of projection_definition after the store, in order.  Its view finds them here by name. */
 /* clang-format off */
 static const Field fields[] = {
 	STATE(name, AS_TEXT),
@@ -62,10 +65,6 @@ static const Field fields[] = {
 	OPTION(columns, AS_TEXT),
 	OPTION(dotnet_type, AS_TEXT),
 	OPTION(tenant_key, AS_TEXT),
-	{"members", offsetof(Projection, members_text), AS_TEXT, true, NULL},
-	OPTION(id_member, AS_TEXT),
-	OPTION(version_member, AS_TEXT),
-	OPTION(delete_on, AS_LIST),
 	OPTION(event_types, AS_LIST),
 	OPTION(stream_type, AS_TEXT),
 	OPTION(include_archived, AS_BOOL),
@@ -81,12 +80,19 @@ static const Field fields[] = {
 	STATE(not_before, AS_MOMENT),
 	STATE(adopted, AS_BOOL),
 	STATE(stopped, AS_BOOL),
-	STATE(old_defaults, AS_BOOL),
 	OPTION(stages, AS_LIST),
+	{"members", offsetof(Projection, members_text), AS_TEXT, true, NULL},
+	OPTION(id_member, AS_TEXT),
+	OPTION(version_member, AS_TEXT),
+	OPTION(delete_on, AS_LIST),
+	STATE(old_defaults, AS_BOOL),
+	STATE(former_columns, AS_LIST),
 };
 /* clang-format on */
 
-#define PROJECTION_KEY "store = $1 AND name = $2 AND version = $3"
+#define PROJECTION_KEY(projection)                                                                 \
+	value_text((projection)->store->name), value_text((projection)->name),                         \
+		value_int4((projection)->version)
 
 static int64
 next_interval(SqlResult *rows)
@@ -98,11 +104,7 @@ List *
 definitions_read_stores(uint64 generation)
 {
 	List *stores = NIL;
-	SqlResult rows =
-		tables_run("SELECT store, json_casing, append_mode, gap_grace, tenant_registry,"
-				   " EXISTS (SELECT FROM projection_daemon.armed_store a WHERE a.store = s.store)"
-				   " FROM projection_daemon.store_definition s ORDER BY store",
-				   NULL);
+	SqlResult rows = tables_select(TABLE_STORE_DEFINITION, NULL);
 
 	while (sql_next(&rows))
 	{
@@ -114,7 +116,7 @@ definitions_read_stores(uint64 generation)
 			names_parse_word("append_mode", sql_text(&rows), store_append_mode_words);
 		store->gap_grace = next_interval(&rows);
 		store->registry_name = sql_text(&rows);
-		store->restored = !sql_bool(&rows);
+		store->restored = !tables_has(TABLE_ARMED_STORE, VALUES(value_text(store->name)));
 		store->generation = generation;
 		sources_read(store);
 		sources_describe(store);
@@ -131,16 +133,14 @@ List *
 definitions_read_bare_stores(void)
 {
 	List *stores = NIL;
-	SqlResult rows = tables_run(
-		"SELECT store, tenant_registry FROM projection_daemon.store_definition ORDER BY store",
-		NULL);
+	SqlResult rows = tables_select(TABLE_STORE_DEFINITION, NULL);
 
 	while (sql_next(&rows))
 	{
 		Store *store = palloc0(sizeof(Store));
 
 		store->name = sql_text(&rows);
-		store->registry_name = sql_text(&rows);
+		store->registry_name = sql_text(sql_skip_to(&rows, "tenant_registry"));
 		sources_describe(store);
 		stores = lappend(stores, store);
 	}
@@ -160,22 +160,20 @@ definitions_find_store(List *stores, const char *name)
 bool
 definitions_are_lost(void)
 {
-	return tables_run("SELECT FROM projection_daemon.installation", NULL).count == 0;
+	return !tables_has(TABLE_INSTALLATION, NULL);
 }
 
 void
 definitions_save_store(const Store *store)
 {
-	tables_run("INSERT INTO projection_daemon.store_definition VALUES ($1, $2, $3, $4, $5)"
-			   " ON CONFLICT (store) DO UPDATE"
-			   " SET (json_casing, append_mode, gap_grace, tenant_registry) = ($2, $3, $4, $5)",
+	tables_put(TABLE_STORE_DEFINITION, 1,
 			   VALUES(value_text(store->name), value_text(store_casing_words[store->casing]),
 					  value_text(store_append_mode_words[store->append_mode]),
 					  value_interval(store->gap_grace), value_text(store->registry_name)));
 	sources_save(store);
 	if (definitions_are_lost())
-		tables_run("INSERT INTO projection_daemon.installation DEFAULT VALUES", NULL);
-	tables_announce_change();
+		tables_insert(TABLE_INSTALLATION, VALUES(NO_MORE_VALUES));
+	tables_announce_change(TABLE_PROJECTION_DEFINITION);
 }
 
 /*
@@ -185,20 +183,19 @@ definitions_save_store(const Store *store)
 void
 definitions_release_store(const Store *store)
 {
-	tables_run("SELECT projection_daemon.adopt_defaults($1)", VALUES(value_text(store->name)));
-	tables_run("INSERT INTO projection_daemon.armed_store VALUES ($1) ON CONFLICT DO NOTHING",
-			   VALUES(value_text(store->name)));
-	tables_announce_change();
+	(void) sql_run(tables_owner(), "SELECT projection_daemon.adopt_defaults($1)",
+				   VALUES(value_text(store->name)));
+	tables_put(TABLE_ARMED_STORE, 1, VALUES(value_text(store->name)));
+	tables_announce_change(TABLE_PROJECTION_DEFINITION);
 }
 
 void
 definitions_delete_store(const Store *store)
 {
 	sources_delete(store);
-	tables_run("WITH held AS (DELETE FROM projection_daemon.armed_store WHERE store = $1)"
-			   " DELETE FROM projection_daemon.store_definition WHERE store = $1",
-			   VALUES(value_text(store->name)));
-	tables_announce_change();
+	(void) tables_delete(TABLE_ARMED_STORE, VALUES(value_text(store->name)));
+	(void) tables_delete(TABLE_STORE_DEFINITION, VALUES(value_text(store->name)));
+	tables_announce_change(TABLE_PROJECTION_DEFINITION);
 }
 
 /* Takes the next column of a row. */
@@ -286,41 +283,12 @@ definitions_get_column(const Projection *projection, const char *column)
 	elog(ERROR, "a projection has no column \"%s\"", column);
 }
 
-/* The fields as a list: of their columns, or of their parameters, which follow the store's. */
-static char *
-list_fields(bool as_parameters, bool only_defining)
-{
-	StringInfoData list;
-
-	initStringInfo(&list);
-	for (int i = 0; i < (int) lengthof(fields); i++)
-	{
-		if (fields[i].defining || !only_defining)
-			appendStringInfo(&list, "%s%s", list.len > 0 ? ", " : "",
-							 as_parameters ? psprintf("$%d", i + 2) : fields[i].column);
-	}
-	return list.data;
-}
-
-static SqlResult
-run_with_definition(const char *sql, const Projection *projection)
-{
-	Value args[lengthof(fields) + 2] = {value_text(projection->store->name)};
-
-	for (size_t i = 0; i < lengthof(fields); i++)
-		args[i + 1] = field_value(projection, &fields[i]);
-	return tables_run(sql, args);
-}
-
 /* By store, name and version. */
 List *
 definitions_read_projections(List *stores)
 {
 	List *projections = NIL;
-	SqlResult rows = tables_run(
-		psprintf("SELECT store, %s FROM projection_daemon.projection_definition ORDER BY 1, 2, 3",
-				 list_fields(false, false)),
-		NULL);
+	SqlResult rows = tables_select(TABLE_PROJECTION_DEFINITION, NULL);
 
 	while (sql_next(&rows))
 	{
@@ -339,37 +307,51 @@ definitions_read_projections(List *stores)
 	return projections;
 }
 
-/* The names of the columns in which a definition differs from the stored one. */
+static int
+compare_names(const ListCell *left, const ListCell *right)
+{
+	return strcmp(lfirst(left), lfirst(right));
+}
+
+/* The names of the options in which a definition differs from the stored one, sorted. */
 List *
 definitions_list_changes(const Projection *projection)
 {
-	SqlResult row = run_with_definition(
-		psprintf(
-			"SELECT array_agg(c.key ORDER BY c.key) FROM projection_daemon.projection_definition stored,"
-			" jsonb_each((SELECT to_jsonb(v) FROM (VALUES (%s)) v (%s))) c"
-			" WHERE " PROJECTION_KEY " AND c.value <> to_jsonb(stored) -> c.key",
-			list_fields(true, true), list_fields(false, true)),
-		projection);
+	SqlResult row = tables_select(TABLE_PROJECTION_DEFINITION, VALUES(PROJECTION_KEY(projection)));
+	List *changes = NIL;
 
-	return sql_next(&row) ? sql_text_list(&row) : NIL;
+	if (!sql_next(&row))
+		return NIL;
+	for (size_t i = 0; i < lengthof(fields); i++)
+	{
+		Value stored = sql_value(sql_skip_to(&row, fields[i].column));
+		Value given = field_value(projection, &fields[i]);
+
+		if (fields[i].defining &&
+			(stored.isnull || given.isnull
+				 ? stored.isnull != given.isnull
+				 : !datum_image_eq(stored.datum, given.datum, get_typbyval(given.type),
+								   get_typlen(given.type))))
+			changes = lappend(changes, pstrdup(fields[i].column));
+	}
+	list_sort(changes, compare_names);
+	return changes;
 }
 
 void
 definitions_save_projection(const Projection *projection)
 {
-	run_with_definition(
-		psprintf(
-			"INSERT INTO projection_daemon.projection_definition (store, %1$s) VALUES ($1, %2$s)"
-			" ON CONFLICT (store, name, version) DO UPDATE SET (%1$s) = (%2$s)",
-			list_fields(false, false), list_fields(true, false)),
-		projection);
-	tables_announce_change();
+	Value row[lengthof(fields) + 2] = {value_text(projection->store->name)};
+
+	for (size_t i = 0; i < lengthof(fields); i++)
+		row[i + 1] = field_value(projection, &fields[i]);
+	tables_put(TABLE_PROJECTION_DEFINITION, 3, row);
+	tables_announce_change(TABLE_PROJECTION_DEFINITION);
 }
 
 void
 definitions_delete_projection(const Projection *projection)
 {
-	run_with_definition("DELETE FROM projection_daemon.projection_definition WHERE " PROJECTION_KEY,
-						projection);
-	tables_announce_change();
+	(void) tables_delete(TABLE_PROJECTION_DEFINITION, VALUES(PROJECTION_KEY(projection)));
+	tables_announce_change(TABLE_PROJECTION_DEFINITION);
 }

@@ -24,11 +24,8 @@
 #include "catalog/losses.h"
 #include "catalog/tables.h"
 
-#define OF_PROJECTION "store = $1 AND projection = $2"
-#define DELETE_NOTES(condition)                                                                    \
-	"DELETE FROM projection_daemon.table_note WHERE ctid = ANY (ARRAY(SELECT ctid"                 \
-	" FROM projection_daemon.table_note WHERE " OF_PROJECTION condition                            \
-	" FOR UPDATE SKIP LOCKED))"
+#define OF_PROJECTION(projection)                                                                  \
+	value_text((projection)->store->name), value_text((projection)->identity)
 
 typedef enum Finding
 {
@@ -83,8 +80,9 @@ examine(const Projection *projection, Oid relid)
 	Table table = {.relid = relid, .finding = FOUND_AS_NOTED};
 	SqlResult row;
 	bool readable;
-	bool noted;
-	bool same_table;
+	bool noted = false;
+	bool same_table = false;
+	bool same_file = false;
 
 	if (relation == NULL)
 		return table;
@@ -93,25 +91,39 @@ examine(const Projection *projection, Oid relid)
 	readable = RelationIsPermanent(relation) || !RecoveryInProgress();
 	relation_close(relation, AccessShareLock);
 
-	row = tables_run(
-		"SELECT bool_or(lost), bool_or(relid = $4 AND file = $5), count(*) > 0, bool_or(relid = $4)"
-		" FROM projection_daemon.table_note WHERE " OF_PROJECTION " AND name = $3",
-		VALUES(value_text(projection->store->name), value_text(projection->identity),
-			   value_text(table.name), value_of(OIDOID, relid), value_of(OIDOID, table.file)));
-	(void) sql_next(&row);
-	if (sql_bool(&row))
-		table.finding = FOUND_LOST_BEFORE;
-	if (table.finding == FOUND_LOST_BEFORE || sql_bool(&row) || !readable)
+	row =
+		tables_select(TABLE_TABLE_NOTE, VALUES(OF_PROJECTION(projection), value_text(table.name)));
+	while (sql_next(&row))
+	{
+		bool is_same = DatumGetObjectId(sql_value(&row).datum) == relid;
+
+		noted = true;
+		same_table |= is_same;
+		same_file |= DatumGetObjectId(sql_value(&row).datum) == table.file && is_same;
+		if (sql_bool(&row))
+			table.finding = FOUND_LOST_BEFORE;
+	}
+	if (table.finding == FOUND_LOST_BEFORE || same_file || !readable)
 		return table;
 
-	noted = sql_bool(&row);
-	same_table = sql_bool(&row);
 	table.has_rows = relations_has_rows(relid, NULL, NULL);
 	if (noted && !(same_table && table.has_rows))
 		table.finding = FOUND_LOST;
 	else
 		table.finding = table.has_rows ? FOUND_NEW : FOUND_EMPTY;
 	return table;
+}
+
+/* Deletes the notes with this key that nobody else is deleting, and returns whether there were any. */
+static bool
+delete_notes(const Value *key)
+{
+	SqlResult rows = tables_select(TABLE_TABLE_NOTE, key);
+	bool any = false;
+
+	while (sql_next(&rows))
+		any |= tables_remove(TABLE_TABLE_NOTE, tables_place(&rows), false);
+	return any;
 }
 
 /* Brings the notes up to date.  True if they were, and need no look until the catalogs change. */
@@ -125,18 +137,16 @@ take_notes(const Projection *projection, List *relids, bool by_others)
 	{
 		Table table = examine(projection, lfirst_oid(cell));
 		bool lost = table.finding == FOUND_LOST && by_others;
-		const Value *args =
-			VALUES(value_text(projection->store->name), value_text(projection->identity),
-				   value_text(table.name), value_of(OIDOID, table.relid),
-				   value_of(OIDOID, table.file), value_bool(lost));
 
 		settled &= table.finding == FOUND_AS_NOTED || table.finding == FOUND_LOST_BEFORE;
 		if (table.finding != FOUND_NEW && table.finding != FOUND_LOST)
 			continue;
-		tables_run(DELETE_NOTES(" AND name = $3 AND NOT lost"), args);
+		(void) delete_notes(VALUES(OF_PROJECTION(projection), value_text(table.name)));
 		if (lost || table.has_rows)
-			tables_run("INSERT INTO projection_daemon.table_note VALUES ($1, $2, $3, $4, $5, $6)",
-					   args);
+			tables_insert(TABLE_TABLE_NOTE,
+						  VALUES(OF_PROJECTION(projection), value_text(table.name),
+								 value_of(OIDOID, table.relid), value_of(OIDOID, table.file),
+								 value_bool(lost)));
 		if (lost)
 			ereport(LOG,
 					errmsg("projection_daemon: table %s of \"%s\" has been truncated or replaced",
@@ -187,24 +197,28 @@ losses_list(const Projection *projection)
 	return names;
 }
 
-/* The tables are as they are meant to be. */
+/* Accepts the projection's tables as they are now. */
 void
 losses_forget(const Projection *projection)
 {
-	if (tables_run(DELETE_NOTES(""),
-				   VALUES(value_text(projection->store->name), value_text(projection->identity)))
-			.count > 0)
-		tables_announce_change();
+	if (delete_notes(VALUES(OF_PROJECTION(projection))))
+		tables_announce_change(TABLE_PROJECTION_DEFINITION);
 }
 
 /* Gives the notes to another projection, which heeds those on the tables that it owns. */
 void
 losses_move(const Projection *from, const Projection *to)
 {
-	tables_run(
-		"INSERT INTO projection_daemon.table_note SELECT store, $3, name, relid, file, lost FROM projection_daemon.table_note WHERE " OF_PROJECTION,
-		VALUES(value_text(from->store->name), value_text(from->identity),
-			   value_text(to->identity)));
+	SqlResult rows = tables_select(TABLE_TABLE_NOTE, VALUES(OF_PROJECTION(from)));
+
+	while (sql_next(&rows))
+	{
+		Value note[7] = {OF_PROJECTION(to)};
+
+		for (int i = 2; i < 6; i++)
+			note[i] = sql_value(&rows);
+		tables_insert(TABLE_TABLE_NOTE, note);
+	}
 	if (from->kind != KIND_COMPOSITE)
 		losses_forget(from);
 }

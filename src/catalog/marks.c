@@ -9,14 +9,8 @@
 
 #include "utils/array.h"
 
-#include "base/hints.h"
 #include "catalog/marks.h"
 #include "catalog/tables.h"
-
-#define MARK_COLUMNS                                                                               \
-	"mark, sequence_value, sequence_file, table_file, witness_seq_id, witness_id, history,"        \
-	" blocked_since, holders, running_on_node"
-#define MARK_VALUES "$3, $4, $5, $6, $7, $8, $9, $10, $11, $12"
 
 /* The history is stored as pairs of a number and a time. */
 static void
@@ -43,9 +37,7 @@ pack_history(const Mark *mark)
 		numbers[count++] = Int64GetDatum(mark->steps[i].upto);
 		numbers[count++] = Int64GetDatum(mark->steps[i].since);
 	}
-	return value_of(INT8ARRAYOID,
-					PointerGetDatum(construct_array(numbers, count, INT8OID, sizeof(int64),
-													FLOAT8PASSBYVAL, TYPALIGN_DOUBLE)));
+	return value_int8_array(numbers, count);
 }
 
 /* A lane without a row has its mark at 0. */
@@ -53,15 +45,13 @@ Mark
 marks_read(const Lane *lane)
 {
 	Mark mark = {0};
-	SqlResult row =
-		tables_run_on_row("mark_state", lane->id,
-						  "SELECT " MARK_COLUMNS ", ctid FROM projection_daemon.mark_state"
-						  " WHERE " ROW_HINT "store = $1 AND tenant = $2",
-						  VALUES(value_text(lane->store->name), value_text(lane_key(lane))));
+	SqlResult row = tables_find(TABLE_MARK_STATE,
+								VALUES(value_text(lane->store->name), value_text(lane_key(lane))));
 
 	if (!sql_next(&row))
 		return mark;
 	mark.stored = true;
+	mark.place = *tables_place(&row);
 	mark.value = sql_int8(&row);
 	mark.sequence_value = sql_int8(&row);
 	mark.sequence_file = sql_int8(&row);
@@ -75,50 +65,61 @@ marks_read(const Lane *lane)
 	return mark;
 }
 
+/* The caller holds the mark's lock, and has read the mark since taking it. */
 void
 marks_write(const Lane *lane, const Mark *mark)
 {
-	tables_run_on_row(
-		"mark_state", lane->id,
-		mark->stored ? "UPDATE projection_daemon.mark_state SET (" MARK_COLUMNS ") = (" MARK_VALUES
-					   ")"
-					   " WHERE " ROW_HINT "store = $1 AND tenant = $2 RETURNING ctid"
-					 : "INSERT INTO projection_daemon.mark_state (store, tenant, " MARK_COLUMNS ")"
-					   " VALUES ($1, $2, " MARK_VALUES ") RETURNING ctid",
+	const Value *row =
 		VALUES(value_text(lane->store->name), value_text(lane_key(lane)), value_int8(mark->value),
 			   value_int8(mark->sequence_value), value_int8(mark->sequence_file),
 			   value_int8(mark->table_file), value_int8(mark->witness_seq_id),
 			   value_uuid(&mark->witness_id), pack_history(mark), value_time(mark->blocked_since),
-			   value_text_list(mark->holder_ids), value_nonzero(mark->node)));
+			   value_text_list(mark->holder_ids), value_nonzero(mark->node));
+	ItemPointerData place = mark->place;
+
+	if (mark->stored)
+		(void) tables_update(TABLE_MARK_STATE, &place, NULL, row, true);
+	else
+		tables_insert(TABLE_MARK_STATE, row);
 }
 
-/* Whoever has a row locked is writing the node number too. */
-void
-marks_stamp(const Store *store, int node)
-{
-	tables_run(
-		"UPDATE projection_daemon.mark_state SET running_on_node = $2"
-		" WHERE store = $1 AND tenant = ANY (ARRAY(SELECT tenant FROM projection_daemon.mark_state"
-		"  WHERE store = $1 AND running_on_node IS DISTINCT FROM $2 FOR NO KEY UPDATE SKIP LOCKED))",
-		VALUES(value_text(store->name), value_nonzero(node)));
-}
-
+/* Returns the tenants that have a mark, sorted. */
 List *
 marks_list_tenants(const Store *store)
 {
-	SqlResult row =
-		tables_run("SELECT array_agg(tenant ORDER BY tenant) FROM projection_daemon.mark_state"
-				   " WHERE store = $1",
-				   VALUES(value_text(store->name)));
+	SqlResult rows = tables_select(TABLE_MARK_STATE, VALUES(value_text(store->name)));
+	List *tenants = NIL;
 
-	return sql_next(&row) ? sql_text_list(&row) : NIL;
+	while (sql_next(&rows))
+		tenants = lappend(tenants, sql_text(&rows));
+	return tenants;
 }
 
-/* One tenant's mark or, given NULL, all. */
+/*
+ * Writes the node number on a store's marks, and returns their tenants.  A row that is
+ * being changed is passed over, since its writer sets the number too.
+ */
+List *
+marks_stamp(const Store *store, int node)
+{
+	SqlResult rows = tables_select(TABLE_MARK_STATE, VALUES(value_text(store->name)));
+	List *tenants = NIL;
+
+	while (sql_next(&rows))
+	{
+		tenants = lappend(tenants, sql_text(&rows));
+		if (sql_int4(sql_skip_to(&rows, "running_on_node")) != node)
+			(void) tables_update(TABLE_MARK_STATE, tables_place(&rows), "running_on_node",
+								 VALUES(value_nonzero(node)), false);
+	}
+	return tenants;
+}
+
+/* Deletes one tenant's mark or, given NULL, all. */
 void
 marks_delete(const Store *store, const char *tenant)
 {
-	tables_run(
-		"DELETE FROM projection_daemon.mark_state WHERE store = $1 AND ($2 IS NULL OR tenant = $2)",
-		VALUES(value_text(store->name), value_text(tenant)));
+	(void) tables_delete(
+		TABLE_MARK_STATE,
+		VALUES(value_text(store->name), tenant != NULL ? value_text(tenant) : NO_MORE_VALUES));
 }

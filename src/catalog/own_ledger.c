@@ -8,72 +8,66 @@
  */
 #include "postgres.h"
 
-#include "base/hints.h"
+#include "miscadmin.h"
+#include "utils/fmgroids.h"
+#include "utils/memutils.h"
+
+#include "base/names.h"
 #include "catalog/own_ledger.h"
 #include "catalog/tables.h"
-
-#define POSITIONS "projection_daemon.ledger_position"
-#define KEY "store = $1 AND shard = $2"
-#define LETTERS "projection_daemon.ledger_letter"
 
 static void
 check_name(const char *name)
 {
 }
 
-/* $1 is the store, $2 the shard, $3 the position and $4 the one expected. */
-static SqlResult
-run_on_row(const Store *store, const char *shard, const char *sql, int64 position, int64 expected)
-{
-	const Value *args = VALUES(value_text(store->name), value_text(shard), value_int8(position),
-							   value_int8(expected));
-
-	return strstr(sql, ROW_HINT) != NULL
-			   ? tables_run_on_row("ledger_position", lane_id(store, shard), sql, args)
-			   : tables_run(sql, args);
-}
-
-/* Whatever position it has is one that we have set. */
+/* Nobody else writes here, so whatever position it has is one that we have set. */
 static int64
 read_position(const Store *store, const char *shard, Telemetry *telemetry)
 {
-	SqlResult row = run_on_row(
-		store, shard, "SELECT last_seq_id, ctid FROM " POSITIONS " WHERE " ROW_HINT KEY, 0, 0);
+	SqlResult row =
+		tables_find(TABLE_LEDGER_POSITION, VALUES(value_text(store->name), value_text(shard)));
 
 	if (telemetry != NULL)
 		telemetry->lazy = row.count > 0;
 	return sql_next(&row) ? sql_int8(&row) : NO_ENTRY;
 }
 
+/* The shard's lock keeps the row as it is between the read and the write. */
 static bool
 write_position(const Store *store, const char *shard, LedgerWrite how, int64 expected,
 			   int64 position, const Telemetry *telemetry)
 {
-	const char *sql;
+	const Value *key = VALUES(value_text(store->name), value_text(shard));
+	SqlResult row;
+	bool found;
 
-	if (how == LEDGER_SWAP && expected != NO_ENTRY)
-		sql = "UPDATE " POSITIONS " SET last_seq_id = $3"
-			  " WHERE " ROW_HINT KEY " AND last_seq_id = $4 RETURNING ctid";
-	else if (how == LEDGER_SWAP)
-		sql = "INSERT INTO " POSITIONS " VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-	else if (how == LEDGER_SET && position == 0)
-		sql = "DELETE FROM " POSITIONS " WHERE " KEY;
-	else if (how == LEDGER_SET)
-		sql = "INSERT INTO " POSITIONS " VALUES ($1, $2, $3)"
-			  " ON CONFLICT (store, shard) DO UPDATE SET last_seq_id = $3";
-	else
+	if (how != LEDGER_SWAP && how != LEDGER_SET)
 		return true;
-	return run_on_row(store, shard, sql, position, expected).count > 0 || how != LEDGER_SWAP;
+	row = tables_find(TABLE_LEDGER_POSITION, key);
+	found = sql_next(&row);
+	if (how == LEDGER_SWAP && (found ? sql_int8(&row) : NO_ENTRY) != expected)
+		return false;
+
+	if (how == LEDGER_SET && position == 0)
+		(void) tables_delete(TABLE_LEDGER_POSITION, key);
+	else if (found)
+		return tables_update(TABLE_LEDGER_POSITION, tables_place(&row), "last_seq_id",
+							 VALUES(value_int8(position)), true);
+	else
+		tables_insert(TABLE_LEDGER_POSITION, VALUES(key[0], key[1], value_int8(position)));
+	return true;
 }
 
 static List *
 list_shards(const Store *store)
 {
-	SqlResult row =
-		tables_run("SELECT array_agg(shard ORDER BY shard) FROM " POSITIONS " WHERE store = $1",
-				   VALUES(value_text(store->name)));
+	SqlResult rows = tables_select(TABLE_LEDGER_POSITION, VALUES(value_text(store->name)));
+	List *shards = NIL;
 
-	return sql_next(&row) ? sql_text_list(&row) : NIL;
+	while (sql_next(&rows))
+		shards = lappend(shards, sql_text(&rows));
+	return shards;
 }
 
 static int64
@@ -104,7 +98,8 @@ write_heartbeat(const Store *store, List *shards, List *tenants, const Telemetry
 static Value
 encode_letter(const Store *store, const Letter *letter)
 {
-	SqlResult row = tables_run(
+	SqlResult row = sql_run(
+		GetUserId(),
 		"SELECT jsonb_build_object('projection', $1, 'version', $2, 'tenant', $3, 'seq_id', $4,"
 		" 'sqlstate', $5, 'message', $6, 'context', $7, 'failed_at', $8, 'stream', $9)",
 		VALUES(value_text(letter->projection), value_int4(letter->version),
@@ -116,83 +111,83 @@ encode_letter(const Store *store, const Letter *letter)
 	return sql_value(&row);
 }
 
+/* One member of an encoded letter, as a value of the given type. */
+static Value
+decode_member(Value encoded, const char *name, Oid type)
+{
+	JsonbValue buffer;
+	const JsonbValue *json = json_member(&DatumGetJsonbP(encoded.datum)->root, name, &buffer);
+
+	if (json == NULL || json->type == jbvNull)
+		return value_null(type);
+	if (type == TIMESTAMPTZOID)
+		return value_of(type, OidInputFunctionCall(F_TIMESTAMPTZ_IN, json_string(json), type, -1));
+	if (json->type != jbvNumeric)
+		return value_text(json_string(json));
+	return value_of(type, DirectFunctionCall1(type == INT4OID ? numeric_int4 : numeric_int8,
+											  NumericGetDatum(json->val.numeric)));
+}
+
 static void
 write_letter(const Store *store, const pg_uuid_t *id, Value encoded, bool replace)
 {
-	tables_run("INSERT INTO " LETTERS " SELECT $1, $2, projection, version, tenant, seq_id,"
-			   " sqlstate, message, context, failed_at, stream"
-			   " FROM jsonb_populate_record(NULL::" LETTERS ", $3)"
-			   " ON CONFLICT (store, id) DO UPDATE SET (sqlstate, message, context, failed_at) ="
-			   " (excluded.sqlstate, excluded.message, excluded.context, excluded.failed_at)"
-			   " WHERE $4",
-			   VALUES(value_text(store->name), value_uuid(id), encoded, value_bool(replace)));
+	Value seq_id = decode_member(encoded, "seq_id", INT8OID);
+	const Value *key = VALUES(value_text(store->name), seq_id, value_uuid(id));
+
+	if (replace)
+		(void) tables_delete(TABLE_LEDGER_LETTER, key);
+	else if (tables_has(TABLE_LEDGER_LETTER, key))
+		return;
+	tables_insert(TABLE_LEDGER_LETTER,
+				  VALUES(key[0], value_uuid(id), decode_member(encoded, "projection", TEXTOID),
+						 decode_member(encoded, "version", INT4OID),
+						 decode_member(encoded, "tenant", TEXTOID), seq_id,
+						 decode_member(encoded, "sqlstate", TEXTOID),
+						 decode_member(encoded, "message", TEXTOID),
+						 decode_member(encoded, "context", TEXTOID),
+						 decode_member(encoded, "failed_at", TIMESTAMPTZOID),
+						 decode_member(encoded, "stream", TEXTOID)));
 }
 
-/* Takes the projection, the version and the tenant. */
-static Letter *
-read_address(SqlResult *rows)
+static void
+visit_letters(const Store *store, const char *projection, LetterVisitor visit, void *arg)
 {
-	Letter *letter = palloc0(sizeof(Letter));
+	TableScan *scan = tables_scan(TABLE_LEDGER_LETTER, VALUES(value_text(store->name)), 0);
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon letter",
+												  ALLOCSET_DEFAULT_SIZES);
 
-	letter->projection = sql_text(rows);
-	letter->version = sql_int4(rows);
-	letter->tenant = sql_text(rows);
-	return letter;
-}
-
-static List *
-read_letters(const Store *store, const char *projection)
-{
-	List *letters = NIL;
-	SqlResult rows = tables_run(
-		"SELECT projection, version, tenant, id, seq_id, sqlstate, message, context, failed_at, stream"
-		" FROM " LETTERS " WHERE store = $1 AND ($2 IS NULL OR lower(projection) = lower($2))"
-		" ORDER BY seq_id, id",
-		VALUES(value_text(store->name), value_text(projection)));
-
-	while (sql_next(&rows))
+	while (tables_next(scan))
 	{
-		Letter *letter = read_address(&rows);
+		MemoryContext caller = MemoryContextSwitchTo(context);
+		Letter letter = {.id = *DatumGetUUIDP(sql_value(&scan->row).datum)};
 
-		letter->id = *DatumGetUUIDP(sql_value(&rows).datum);
-		letter->seq_id = sql_int8(&rows);
-		letter->sqlstate = sql_text(&rows);
-		letter->message = sql_text(&rows);
-		letter->context = sql_text(&rows);
-		letter->failed_at = sql_time(&rows);
-		letter->stream = sql_text(&rows);
-		letters = lappend(letters, letter);
+		letter.projection = sql_text(&scan->row);
+		letter.version = sql_int4(&scan->row);
+		letter.tenant = sql_text(&scan->row);
+		letter.seq_id = sql_int8(&scan->row);
+		letter.sqlstate = sql_text(&scan->row);
+		letter.message = sql_text(&scan->row);
+		letter.context = sql_text(&scan->row);
+		letter.failed_at = sql_time(&scan->row);
+		letter.stream = sql_text(&scan->row);
+		if (projection == NULL || names_match(projection, letter.projection))
+			visit(&letter, arg);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(context);
 	}
-	return letters;
-}
-
-static List *
-tally_letters(const Store *store)
-{
-	List *tallies = NIL;
-	SqlResult rows = tables_run("SELECT projection, version, tenant, count(*) FROM " LETTERS
-								" WHERE store = $1 GROUP BY 1, 2, 3",
-								VALUES(value_text(store->name)));
-
-	while (sql_next(&rows))
-	{
-		Letter *tally = read_address(&rows);
-
-		tally->count = sql_int8(&rows);
-		tallies = lappend(tallies, tally);
-	}
-	return tallies;
+	MemoryContextDelete(context);
+	tables_end(scan);
 }
 
 static int64
-delete_letters(const Store *store, List *letters)
+delete_letters(const Store *store, const LetterRef *letters, int count)
 {
+	Value name = value_text(store->name);
 	int64 deleted = 0;
 
-	foreach_ptr(Letter, letter, letters)
-		deleted += (int64) tables_run("DELETE FROM " LETTERS " WHERE store = $1 AND id = $2",
-									  VALUES(value_text(store->name), value_uuid(&letter->id)))
-					   .count;
+	for (int i = 0; i < count; i++)
+		deleted += tables_delete(TABLE_LEDGER_LETTER, VALUES(name, value_int8(letters[i].seq_id),
+															 value_uuid(&letters[i].id)));
 	return deleted;
 }
 
@@ -200,9 +195,8 @@ delete_letters(const Store *store, List *letters)
 void
 own_ledger_forget(const Store *store)
 {
-	tables_run("WITH positions AS (DELETE FROM " POSITIONS " WHERE store = $1)"
-			   " DELETE FROM " LETTERS " WHERE store = $1",
-			   VALUES(value_text(store->name)));
+	(void) tables_delete(TABLE_LEDGER_POSITION, VALUES(value_text(store->name)));
+	(void) tables_delete(TABLE_LEDGER_LETTER, VALUES(value_text(store->name)));
 }
 
 const LedgerRoutine own_ledger = {
@@ -217,7 +211,6 @@ const LedgerRoutine own_ledger = {
 	.write_heartbeat = write_heartbeat,
 	.encode_letter = encode_letter,
 	.write_letter = write_letter,
-	.read_letters = read_letters,
-	.tally_letters = tally_letters,
+	.visit_letters = visit_letters,
 	.delete_letters = delete_letters,
 };

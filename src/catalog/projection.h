@@ -84,6 +84,8 @@ typedef struct Projection
 	bool stopped;			/* what shards without a say of their own inherit */
 	bool old_defaults;		/* from an earlier release's dump, until resume_after_restore() */
 
+	List *former_columns; /* of its target, which earlier rules have set */
+
 	/* A composite has shards, and its members have none. */
 	List *members;
 	struct Projection *composite;

@@ -4,18 +4,10 @@
  */
 #include "postgres.h"
 
-#include "base/hints.h"
 #include "base/names.h"
 #include "catalog/shard.h"
 #include "catalog/tables.h"
-
-#define SHARD_COLUMNS                                                                               \
-	"stopped, last_seq_id, rebuilding, replay_until, replay_tenants, replay_seq_id, attempts,"      \
-	" next_retry_at, failure_kind, failure_sqlstate, failure_message, failure_context,"             \
-	" failure_seq_id, failure_event_type, failure_tenant, conflict_at, events_total, errors_total," \
-	" rate, running_on_node, heartbeat"
-#define SHARD_VALUES                                                                               \
-	"$4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24"
+#include "store/scan.h"
 
 static const char *const failure_words[] = {"none",		"event", "transient", "setup",
 											"conflict", "exit",	 NULL};
@@ -26,24 +18,7 @@ shard_id(uint64 projection_id, const Lane *lane)
 	return names_hash(lane_key(lane), projection_id);
 }
 
-/*
- * Runs a statement in which $1 to $3 are the shard's key, SHARD_KEY, and more may follow.
- * One with a ROW_HINT is on the shard's row of shard_state.
- */
-SqlResult
-shard_run(const Shard *shard, const char *sql, const Value *more)
-{
-	Value args[SQL_MAX_ARGS + 1] = {value_text(shard->lane->store->name),
-									value_text(lane_key(shard->lane)),
-									value_text(shard->projection->identity)};
-
-	for (int i = 0; more != NULL && OidIsValid(more[i].type); i++)
-		args[3 + i] = more[i];
-	return strstr(sql, ROW_HINT) != NULL ? tables_run_on_row("shard_state", shard->id, sql, args)
-										 : tables_run(sql, args);
-}
-
-/* Takes SHARD_COLUMNS and valid_until, in that order. */
+/* Takes the columns of shard_state that follow the key. */
 static void
 read_state(Shard *shard, SqlResult *row)
 {
@@ -54,6 +29,7 @@ read_state(Shard *shard, SqlResult *row)
 	if (!stopped.isnull)
 		shard->stop = DatumGetBool(stopped.datum) ? STOP_YES : STOP_NO;
 	shard->published = sql_int8(row);
+	shard->valid_until = sql_int8_or(row, ALWAYS_VALID);
 	shard->rebuilding = sql_bool(row);
 	shard->replay_until = sql_int8(row);
 	shard->replay_tenants = sql_text_list(row);
@@ -73,7 +49,6 @@ read_state(Shard *shard, SqlResult *row)
 	shard->rate = DatumGetFloat8(sql_value(row).datum);
 	shard->telemetry.node = sql_int4(row);
 	shard->telemetry.heartbeat = sql_time(row);
-	shard->valid_until = sql_int8_or(row, ALWAYS_VALID);
 }
 
 /* Our row alone, for when the ledger cannot be read.  The position is the one last published. */
@@ -88,10 +63,7 @@ shard_read_own(Projection *projection, Lane *lane)
 					 .identity = names_with_tenant(projection->identity, lane->tenant),
 					 .id = shard_id(projection->id, lane),
 					 .valid_until = ALWAYS_VALID};
-	row = shard_run(shard,
-					"SELECT " SHARD_COLUMNS ", valid_until, ctid FROM projection_daemon.shard_state"
-					" WHERE " ROW_HINT SHARD_KEY,
-					NULL);
+	row = tables_find(TABLE_SHARD_STATE, VALUES(SHARD_KEY(shard)));
 	if (sql_next(&row))
 		read_state(shard, &row);
 	shard->position = shard->published;
@@ -122,17 +94,16 @@ shard_read(Projection *projection, Lane *lane)
 	return shard;
 }
 
-/*
- * valid_until is left out: shard_invalidate() writes it without the shard's
- * lock, and must not be overwritten.
- */
+/* Stores our row.  It leaves valid_until alone, which shard_invalidate() writes without the shard's lock. */
 void
 shard_write(const Shard *shard)
 {
 	const Failure *failure = &shard->failure;
+	SqlResult row = tables_find(TABLE_SHARD_STATE, VALUES(SHARD_KEY(shard)));
 	const Value *values = VALUES(
+		SHARD_KEY(shard),
 		value_if(shard->stop != STOP_INHERIT, value_bool(shard->stop == STOP_YES)),
-		value_int8(shard->published), value_bool(shard->rebuilding),
+		value_int8(shard->published), UNCHANGED, value_bool(shard->rebuilding),
 		value_int8(shard->replay_until), value_text_list(shard->replay_tenants),
 		value_int8(shard->replay_seq_id), value_int4(shard->attempts),
 		value_time(shard->next_retry_at), value_text(failure_words[failure->kind]),
@@ -142,18 +113,9 @@ shard_write(const Shard *shard)
 		value_int8(shard->errors_total), value_float8(shard->rate),
 		value_nonzero(shard->telemetry.node), value_time(shard->telemetry.heartbeat));
 
-	if (!shard->stored || shard_run(shard,
-									"UPDATE projection_daemon.shard_state SET (" SHARD_COLUMNS
-									") = (" SHARD_VALUES ")"
-									" WHERE " ROW_HINT SHARD_KEY " RETURNING ctid",
-									values)
-								  .count == 0)
-		shard_run(
-			shard,
-			"INSERT INTO projection_daemon.shard_state (store, tenant, projection, " SHARD_COLUMNS
-			")"
-			" VALUES ($1, $2, $3, " SHARD_VALUES ")",
-			values);
+	if (!sql_next(&row) ||
+		!tables_update(TABLE_SHARD_STATE, tables_place(&row), NULL, values, true))
+		tables_insert(TABLE_SHARD_STATE, values);
 }
 
 ShardState
@@ -195,16 +157,17 @@ shard_list_running(List *projections, const Lane *lane)
 	/* Only a tenant's shard has a say of its own. */
 	if (lane->tenant != NULL && projections != NIL)
 	{
-		SqlResult rows =
-			tables_run("SELECT stopped, projection FROM projection_daemon.shard_state"
-					   " WHERE store = $1 AND tenant = $2 AND stopped IS NOT NULL",
-					   VALUES(value_text(lane->store->name), value_text(lane->tenant)));
+		SqlResult rows = tables_select(
+			TABLE_SHARD_STATE, VALUES(value_text(lane->store->name), value_text(lane->tenant)));
 
 		while (sql_next(&rows))
 		{
-			List **list = sql_bool(&rows) ? &stopped : &started;
+			char *identity = sql_text(&rows);
+			Value stop = sql_value(&rows);
+			List **list = DatumGetBool(stop.datum) ? &stopped : &started;
 
-			*list = lappend(*list, sql_text(&rows));
+			if (!stop.isnull)
+				*list = lappend(*list, identity);
 		}
 	}
 
@@ -215,82 +178,83 @@ shard_list_running(List *projections, const Lane *lane)
 	return running;
 }
 
-/* In both statements below, $2 lists the stopped projections. */
-#define BEATING "store = $1 AND NOT coalesce(stopped, projection = ANY ($2), false)"
-
-static Value
-stopped_identities(List *projections)
-{
-	List *identities = NIL;
-
-	foreach_ptr(Projection, projection, projections)
-		if (projection->stopped)
-			identities = lappend(identities, unconstify(char *, projection->identity));
-	return value_text_list(identities);
-}
-
-/* The identities of a store's shards that have started and are not stopped. */
+/*
+ * Returns the identities of a store's shards that have started and are not stopped.  Where
+ * the ledger has no place for their heartbeat, this writes it, passing over busy rows.
+ */
 List *
-shard_list_beating(const Store *store, List *projections)
-{
-	SqlResult row =
-		tables_run("SELECT array_agg(projection || CASE WHEN $3 THEN ':' || tenant ELSE '' END)"
-				   " FROM projection_daemon.shard_state WHERE " BEATING,
-				   VALUES(value_text(store->name), stopped_identities(projections),
-						  value_bool(store_is_partitioned(store))));
-
-	return sql_next(&row) ? sql_text_list(&row) : NIL;
-}
-
-/* The heartbeat of a store whose ledger has no place for it. */
-void
 shard_beat(const Store *store, List *projections, const Telemetry *telemetry)
 {
-	tables_run("UPDATE projection_daemon.shard_state SET running_on_node = $3, heartbeat = $4"
-			   " WHERE ctid = ANY (ARRAY(SELECT ctid FROM projection_daemon.shard_state"
-			   "  WHERE " BEATING " FOR NO KEY UPDATE SKIP LOCKED))",
-			   VALUES(value_text(store->name), stopped_identities(projections),
-					  value_nonzero(telemetry->node), value_time(telemetry->heartbeat)));
+	SqlResult rows = tables_select(TABLE_SHARD_STATE, VALUES(value_text(store->name)));
+	List *stopped = NIL;
+	List *beating = NIL;
+
+	foreach_ptr(Projection, projection, projections)
+	{
+		if (projection->stopped)
+			stopped = lappend(stopped, unconstify(char *, projection->identity));
+	}
+	while (sql_next(&rows))
+	{
+		char *tenant = sql_text(&rows);
+		char *identity = sql_text(&rows);
+		Value stop = sql_value(&rows);
+
+		if (stop.isnull ? names_contain(stopped, identity) : DatumGetBool(stop.datum))
+			continue;
+		beating = lappend(beating,
+						  names_with_tenant(identity, store_is_partitioned(store) ? tenant : NULL));
+		if (!store->has_telemetry)
+			(void) tables_update(
+				TABLE_SHARD_STATE, tables_place(&rows), "running_on_node",
+				VALUES(value_nonzero(telemetry->node), value_time(telemetry->heartbeat)), false);
+	}
+	return beating;
 }
 
-/* The lane's numbers above this one will be drawn again, for other events. */
+/* Tells a lane's shards that its numbers above this one will be drawn again, for other events. */
 void
 shard_invalidate(const Lane *lane, int64 valid_until)
 {
-	tables_run(
-		"WITH holes AS (DELETE FROM projection_daemon.shard_hole"
-		"  WHERE store = $1 AND tenant = $2 AND first_seq_id > $3),"
-		" skips AS (DELETE FROM projection_daemon.shard_skip"
-		"  WHERE store = $1 AND tenant = $2 AND seq_id > $3),"
-		" parked AS (DELETE FROM projection_daemon.shard_parked"
-		"  WHERE store = $1 AND tenant = $2 AND seq_id > $3)"
-		" UPDATE projection_daemon.shard_state SET valid_until = least(valid_until, $3)"
-		" WHERE store = $1 AND tenant = $2",
-		VALUES(value_text(lane->store->name), value_text(lane_key(lane)), value_int8(valid_until)));
+	SqlResult rows = tables_select(
+		TABLE_SHARD_STATE, VALUES(value_text(lane->store->name), value_text(lane_key(lane))));
+
+	while (sql_next(&rows))
+	{
+		if (tables_lock(TABLE_SHARD_STATE, &rows) &&
+			sql_int8_or(sql_skip_to(&rows, "valid_until"), ALWAYS_VALID) > valid_until)
+			(void) tables_update(TABLE_SHARD_STATE, tables_place(&rows), "valid_until",
+								 VALUES(value_int8(valid_until)), true);
+	}
 }
 
-/* The position has been set anew since the reset. */
+/* Forgets a reset of the store, since the position has been set anew. */
 void
 shard_revalidate(Shard *shard)
 {
-	if (shard->valid_until != ALWAYS_VALID)
-		shard_run(shard,
-				  "UPDATE projection_daemon.shard_state SET valid_until = NULL WHERE " SHARD_KEY,
-				  NULL);
+	SqlResult row = tables_find(TABLE_SHARD_STATE, VALUES(SHARD_KEY(shard)));
+
+	if (shard->valid_until != ALWAYS_VALID && sql_next(&row))
+		(void) tables_update(TABLE_SHARD_STATE, tables_place(&row), "valid_until",
+							 VALUES(value_null(INT8OID)), true);
 	shard->valid_until = ALWAYS_VALID;
 }
 
-/* Deletes our rows of a store's shards.  The projection or the tenant may be NULL, for all. */
+/* Deletes a store's rows from a table that is keyed by shard.  The projection or the tenant may be NULL, for all. */
 void
-shard_delete(const Store *store, const Projection *projection, const char *tenant)
+shard_delete(PrivateTable table, const Store *store, const Projection *projection,
+			 const char *tenant)
 {
-	static const char *const tables[] = {"shard_state", "shard_hole", "shard_skip", "shard_parked"};
+	TableScan *scan = tables_scan(
+		table,
+		VALUES(value_text(store->name), tenant != NULL ? value_text(tenant) : NO_MORE_VALUES), 0);
 
-	for (size_t i = 0; i < lengthof(tables); i++)
-		tables_run(psprintf("DELETE FROM projection_daemon.%s WHERE store = $1%s%s", tables[i],
-							projection != NULL ? " AND projection = $2" : "",
-							tenant != NULL ? " AND tenant = $3" : ""),
-				   VALUES(value_text(store->name),
-						  value_text(projection != NULL ? projection->identity : NULL),
-						  value_text(tenant)));
+	while (tables_next(scan))
+	{
+		if (projection == NULL ||
+			scan_text_equals(sql_value(sql_skip_to(&scan->row, "projection")).datum,
+							 projection->identity))
+			(void) tables_remove(table, tables_place(&scan->row), true);
+	}
+	tables_end(scan);
 }

@@ -6,6 +6,7 @@
 #define PD_SHARD_H
 
 #include "catalog/projection.h"
+#include "catalog/tables.h"
 #include "store/ledger.h"
 
 /* Where more than one would hold, the first does.  docs/architecture.md has the transitions. */
@@ -27,8 +28,10 @@ typedef enum Stop
 
 #define ALWAYS_VALID PG_INT64_MAX
 
-/* The condition that goes with shard_run(). */
-#define SHARD_KEY "store = $1 AND tenant = $2 AND projection = $3"
+/* The first values of the key in each table that has rows for a shard. */
+#define SHARD_KEY(shard)                                                                           \
+	value_text((shard)->lane->store->name), value_text(lane_key((shard)->lane)),                   \
+		value_text((shard)->projection->identity)
 
 /* Only tracker_change_shard() changes one. */
 typedef struct Shard
@@ -66,18 +69,18 @@ extern uint64 shard_id(uint64 projection_id, const Lane *lane);
 extern Shard *shard_read_own(Projection *projection, Lane *lane);
 extern void shard_read_ledger(Shard *shard);
 extern Shard *shard_read(Projection *projection, Lane *lane);
-extern SqlResult shard_run(const Shard *shard, const char *sql, const Value *more);
+
 extern ShardState shard_derive_state(const Shard *shard);
 extern const char *shard_status(const Shard *shard);
 extern int64 shard_applied_upto(const Shard *shard);
 extern List *shard_list_running(List *projections, const Lane *lane);
-extern List *shard_list_beating(const Store *store, List *projections);
 
 /* For the tracker alone. */
 extern void shard_write(const Shard *shard);
-extern void shard_beat(const Store *store, List *projections, const Telemetry *telemetry);
+extern List *shard_beat(const Store *store, List *projections, const Telemetry *telemetry);
 extern void shard_invalidate(const Lane *lane, int64 valid_until);
 extern void shard_revalidate(Shard *shard);
-extern void shard_delete(const Store *store, const Projection *projection, const char *tenant);
+extern void shard_delete(PrivateTable table, const Store *store, const Projection *projection,
+						 const char *tenant);
 
 #endif

@@ -17,11 +17,7 @@
 void
 sources_read(Store *store)
 {
-	SqlResult row =
-		tables_run("SELECT replica, kind, events, columns, filter, sequence, owner, settings,"
-				   " number_column, fields, uuid_streams, type_may_fail, id_seed"
-				   " FROM projection_daemon.store_source WHERE store = $1",
-				   VALUES(value_text(store->name)));
+	SqlResult row = tables_select(TABLE_STORE_SOURCE, VALUES(value_text(store->name)));
 	TableMap map;
 
 	if (!sql_next(&row))
@@ -61,18 +57,17 @@ sources_save(const Store *store)
 {
 	const TableMap *map = store->map != NULL ? store->map : &(TableMap){0};
 
-	tables_run("DELETE FROM projection_daemon.store_source WHERE store = $1",
-			   VALUES(value_text(store->name)));
+	(void) tables_delete(TABLE_STORE_SOURCE, VALUES(value_text(store->name)));
 	if (store_has_own_ledger(store))
-		tables_run("INSERT INTO projection_daemon.store_source"
-				   " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)",
-				   VALUES(value_text(store->name), value_bool(store->replica),
-						  value_text(map->kind), value_text(map->events), value_text(map->columns),
-						  value_text(map->filter), value_text(map->sequence),
-						  value_if(OidIsValid(map->owner), value_role(map->owner)),
-						  value_text_list(map->settings), value_text(map->number_column),
-						  value_text_list(map->fields), value_bool(map->uuid_streams),
-						  value_bool(map->type_may_fail), value_uuid(&map->id_seed)));
+		tables_insert(TABLE_STORE_SOURCE,
+					  VALUES(value_text(store->name), value_bool(store->replica),
+							 value_text(map->kind), value_text(map->events),
+							 value_text(map->columns), value_text(map->filter),
+							 value_text(map->sequence),
+							 value_if(OidIsValid(map->owner), value_role(map->owner)),
+							 value_text_list(map->settings), value_text(map->number_column),
+							 value_text_list(map->fields), value_bool(map->uuid_streams),
+							 value_bool(map->type_may_fail), value_uuid(&map->id_seed)));
 }
 
 void

@@ -81,10 +81,7 @@ upcaster_table_read(List *stores)
 {
 	foreach_ptr(Store, store, stores)
 	{
-		SqlResult rows = tables_run(
-			"SELECT event_type, to_type, data, owner, settings"
-			" FROM projection_daemon.upcaster_definition WHERE store = $1 ORDER BY event_type",
-			VALUES(value_text(store->name)));
+		SqlResult rows = tables_select(TABLE_UPCASTER_DEFINITION, VALUES(value_text(store->name)));
 
 		while (sql_next(&rows))
 		{
@@ -108,21 +105,19 @@ upcaster_table_read(List *stores)
 void
 upcaster_table_save(const Store *store, const Upcaster *upcaster)
 {
-	tables_run("INSERT INTO projection_daemon.upcaster_definition VALUES ($1, $2, $3, $4, $5, $6)"
-			   " ON CONFLICT (store, event_type) DO UPDATE"
-			   " SET (to_type, data, owner, settings) = ($3, $4, $5, $6)",
+	tables_put(TABLE_UPCASTER_DEFINITION, 2,
 			   VALUES(value_text(store->name), value_text(upcaster->event_type),
 					  value_text(upcaster->to_type), value_text(upcaster->data),
 					  value_role(upcaster->owner), value_text_list(upcaster->settings)));
-	tables_announce_change();
+	tables_announce_change(TABLE_PROJECTION_DEFINITION);
 }
 
 /* All of the store's, if the type is NULL. */
 void
 upcaster_table_delete(const Store *store, const char *event_type)
 {
-	tables_run("DELETE FROM projection_daemon.upcaster_definition"
-			   " WHERE store = $1 AND ($2 IS NULL OR event_type = $2)",
-			   VALUES(value_text(store->name), value_text(event_type)));
-	tables_announce_change();
+	(void) tables_delete(TABLE_UPCASTER_DEFINITION,
+						 VALUES(value_text(store->name),
+								event_type != NULL ? value_text(event_type) : NO_MORE_VALUES));
+	tables_announce_change(TABLE_PROJECTION_DEFINITION);
 }

@@ -21,6 +21,7 @@
 #include "daemon/wake.h"
 #include "pass/deadline.h"
 #include "recompute/rebuilder.h"
+#include "store/scan.h"
 
 #define PROGRESS_INTERVAL SECS(2)
 
@@ -32,7 +33,7 @@ typedef struct Goal
 	uint64 projection_id;
 	uint64 lane_id;
 	char *identity;
-	char *tenant;
+	bool one_tenant;
 	int64 highest; /* committed when the call began */
 	int64 mark;	   /* -1 until it has been refreshed */
 	Refresh refresh;
@@ -138,7 +139,7 @@ pursue(CatchUp *state, Goal *goal)
 						  .options = {.manual = true, .limit = goal->mark, .seq_id = &seq_id},
 						  .projection_id = goal->projection_id,
 						  .lane_id = goal->lane_id};
-		driver_run(&driver);
+		driver_run(&driver, &driver_for_batch);
 		rethrow(driver.record_error);
 
 		moved |= driver.moved;
@@ -176,24 +177,23 @@ finish_rebuilds(const Goal *goal)
 		CurrentMemoryContext, "projection_daemon step", ALLOCSET_DEFAULT_SIZES));
 	TimestampTz started = GetCurrentTimestamp();
 	int64 current;
-	Rebuilder rebuilder;
+	Driver driver;
 
 	do
 	{
 		MemoryContextReset(CurrentMemoryContext);
-		rebuilder = (Rebuilder){.transact = transact,
-								.wake = wake_shards,
-								.options.slices = 1,
-								.projection_id = goal->projection_id,
-								.tenant = goal->tenant,
-								.takes_online = true,
-								.current = &current};
-		rebuilder_run(&rebuilder);
-		rethrow(rebuilder.record_error);
-		rethrow(rebuilder.error);
-		if (rebuilder.pending && !rebuilder.worked)
+		driver = (Driver){.transact = transact,
+						  .wake = wake_shards,
+						  .options = {.manual = true, .seq_id = &current},
+						  .projection_id = goal->projection_id,
+						  .lane_id = goal->one_tenant ? goal->lane_id : 0};
+		driver_run(&driver, &rebuilder_routine);
+		rethrow(driver.record_error);
+		if (driver.outcome != BATCH_PAUSED)
+			rethrow(driver.error);
+		if (driver.outcome == BATCH_BUSY || driver.outcome == BATCH_PAUSED)
 			clock_poll_pause(started);
-	} while (rebuilder.pending);
+	} while (driver.outcome != BATCH_DONE);
 	MemoryContextDelete(MemoryContextSwitchTo(caller));
 }
 
@@ -221,7 +221,7 @@ set_goals(List *choices)
 				(Goal){.projection_id = choice->projection->id,
 					   .identity = names_with_tenant(choice->projection->identity, lane->tenant),
 					   .lane_id = lane->id,
-					   .tenant = choice->one_tenant ? pstrdup(lane->tenant) : NULL,
+					   .one_tenant = choice->one_tenant,
 					   .highest = scan_last_event(lane, PG_INT64_MAX, NULL),
 					   .mark = -1};
 			goals = lappend(goals, goal);
@@ -263,14 +263,11 @@ catch_up_shards(List *choices)
 
 	rethrow(state.failure.error);
 	if (state.failed != NULL)
-		ereport(
-			ERROR,
-			errcode(MAKE_SQLSTATE(failure->sqlstate[0], failure->sqlstate[1], failure->sqlstate[2],
-								  failure->sqlstate[3], failure->sqlstate[4])),
-			errmsg("shard \"%s\" is paused on event " INT64_FORMAT ": %s", state.failed->identity,
-				   failure->seq_id, failure->message),
-			failure->context != NULL ? (errcontext("%s", failure->context)) : 0,
-			errhint("Mend the projection and call catch_up() again, or call skip_event()."));
+		ereport(ERROR, errcode(letter_sqlerrcode(failure->sqlstate)),
+				errmsg("shard \"%s\" is paused on event " INT64_FORMAT ": %s",
+					   state.failed->identity, failure->seq_id, failure->message),
+				failure->context != NULL ? (errcontext("%s", failure->context)) : 0,
+				errhint("Mend the projection and call catch_up() again, or call skip_event()."));
 	foreach_ptr(Goal, goal, all)
 	{
 		if (goal->projection_id != finished && goals == NIL)

@@ -19,7 +19,7 @@
 #include "control/online.h"
 #include "daemon/wake.h"
 #include "recompute/in_place.h"
-#include "recompute/work.h"
+#include "recompute/online_step.h"
 
 /* The scratch rows never pass through it. */
 static void
@@ -41,11 +41,11 @@ warn_of_trigger(const Scratch *scratch)
 static void
 check_possible(const Extent *extent)
 {
-	Scratch *scratch = scratch_open(extent);
+	Scratch *scratch = scratch_open(extent, NULL);
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
 
-	work_check_online(scratch);
-	cut_check_mergeable(cut_read(extent, snapshot));
+	online_step_check_possible(scratch);
+	baseline_check_mergeable(baseline_read(extent, snapshot, false));
 	warn_of_trigger(scratch);
 	UnregisterSnapshot(snapshot);
 	scratch_close(scratch);
@@ -66,7 +66,7 @@ online_start(Choice *choice, bool force)
 					errhint("Call wait_for_rebuild() or cancel_rebuild() first."));
 	}
 	rebuilds_forget(extent.projection, extent.tenant);
-	rebuilds_add(extent.projection, extent.tenant, 0, force);
+	rebuilds_add(extent.projection, extent.tenant, force);
 	wake_rebuilds();
 	if (!settings_preloaded || !settings_enabled)
 		ereport(NOTICE, errmsg("no worker runs, so the rebuild waits for catch_up()"));
@@ -78,7 +78,7 @@ online_check_none(const Projection *projection)
 {
 	foreach_ptr(Rebuild, rebuild, rebuilds_list(projection))
 	{
-		if (rebuild->fill_upto == 0 && rebuild->state == REBUILD_RUNNING)
+		if (rebuild->state == REBUILD_RUNNING)
 			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 					errmsg("\"%s\" is being rebuilt online", projection->name),
 					errhint("Call wait_for_rebuild() or cancel_rebuild() first."));
@@ -107,7 +107,7 @@ online_cancel(const Choice *choice)
 
 	foreach_ptr(Rebuild, rebuild, rebuilds_list(choice->projection))
 	{
-		if (rebuild->fill_upto > 0 || !rebuilds_covers(rebuild, tenant))
+		if (!rebuilds_covers(rebuild, tenant))
 			continue;
 		if (tenant != NULL && rebuild->tenant == NULL && rebuild->state == REBUILD_RUNNING)
 			ereport(
@@ -115,8 +115,11 @@ online_cancel(const Choice *choice)
 				errmsg("all of \"%s\" is being rebuilt, not one tenant", choice->projection->name),
 				errhint("Leave out tenant."));
 		cancelled |= rebuild->state == REBUILD_RUNNING;
-		rebuilds_end(rebuild->id, REBUILD_CANCELLED, NULL, NULL);
+		rebuild->state = REBUILD_CANCELLED;
+		rebuild->sqlstate = rebuild->message = NULL;
+		rebuilds_save(rebuild);
 	}
+	rebuilds_sweep();
 	foreach_ptr(Lane, lane, choice->lanes)
 	{
 		if (!cancelled && is_rebuilding_in_place(shard_read_own(choice->projection, lane), tenant))
@@ -133,8 +136,7 @@ COMPAT_NORETURN static void
 report_failure(const Projection *projection, const char *sqlstate, const char *message,
 			   const char *hint)
 {
-	ereport(ERROR,
-			errcode(MAKE_SQLSTATE(sqlstate[0], sqlstate[1], sqlstate[2], sqlstate[3], sqlstate[4])),
+	ereport(ERROR, errcode(letter_sqlerrcode(sqlstate)),
 			errmsg("the rebuild of \"%s\" has failed", projection->name),
 			rights_may_control(projection) ? errdetail("%s", message) : 0, errhint("%s", hint));
 }
@@ -182,7 +184,7 @@ has_ended(uint64 projection_id, const char *tenant, bool *completed)
 		return true;
 	foreach_ptr(Rebuild, rebuild, rebuilds_list(projection))
 	{
-		if (rebuild->fill_upto > 0 || !rebuilds_covers(rebuild, tenant))
+		if (!rebuilds_covers(rebuild, tenant))
 			continue;
 		if (rebuild->state == REBUILD_FAILED)
 			report_failure(

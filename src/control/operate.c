@@ -19,7 +19,7 @@
 #include "catalog/rebuilds.h"
 #include "control/operate.h"
 #include "daemon/wake.h"
-#include "store/reader.h"
+#include "failures/dead_letters.h"
 
 /* Unless one tenant is chosen, this is also what tenants that are added later inherit. */
 void
@@ -71,7 +71,6 @@ operate_skip_event(const Choice *choice, int64 seq_id)
 	Projection *projection = choice->projection;
 	const Failure *failure;
 	Letter *letter;
-	Event *event;
 	Shard *shard;
 
 	choice_check_one_lane(
@@ -90,11 +89,18 @@ operate_skip_event(const Choice *choice, int64 seq_id)
 				: errdetail("It is not paused on any event."),
 			errhint("See failed_seq_id in projection_daemon.shards."));
 
-	letter = letter_new(projection->name, projection->version,
-						failure->tenant != NULL ? failure->tenant : shard->lane->tenant, seq_id);
-	event = shard->lane->problem == NULL ? reader_fetch(shard->lane, seq_id, FIELD(EVENT_STREAM_ID))
-										 : NULL;
-	letter->stream = event != NULL ? event_text(event, EVENT_STREAM_ID) : NULL;
+	/* Later events would overtake this one, whose keys there is no room to hold. */
+	if (failure->kind == FAILURE_SETUP &&
+		letter_sqlerrcode(failure->sqlstate) == ERRCODE_PROGRAM_LIMIT_EXCEEDED)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot skip event " INT64_FORMAT " of shard \"%s\"", seq_id, shard->identity),
+			errdetail("The shard is paused because too many keys are parked."),
+			errhint("Mend the projection, and retry or discard its dead letters."));
+
+	letter = dead_letters_make(shard->lane, projection, seq_id, NULL);
+	if (failure->tenant != NULL)
+		letter->tenant = failure->tenant;
 	letter->sqlstate = failure->sqlstate;
 	letter->message = failure->message;
 	letter->context = failure->context;

@@ -14,10 +14,13 @@
 #include "agent/tracker.h"
 #include "base/names.h"
 #include "catalog/cache.h"
-#include "catalog/parked.h"
 #include "control/position.h"
 #include "failures/dead_letters.h"
+#include "failures/order.h"
+#include "failures/parking.h"
+#include "failures/unapplied.h"
 #include "replica/arrival.h"
+#include "store/reader.h"
 #include "store/scan.h"
 
 /*
@@ -102,6 +105,22 @@ has_misspelt_row(const Projection *projection)
 }
 
 /*
+ * Reads a new projection's shard.  One that was dropped with its progress may have left what it had
+ * yet to see to.  That holds only as long as nobody has moved the position since.
+ */
+static Shard *
+read_new_shard(Projection *projection, Lane *lane)
+{
+	Shard *shard = shard_read(projection, lane);
+
+	if (!shard->stored || (shard->has_entry && shard->position == shard->published &&
+						   shard->valid_until == ALWAYS_VALID))
+		return shard;
+	tracker_forget_shards(projection, lane, true);
+	return shard_read(projection, lane);
+}
+
+/*
  * Applies a new projection's start to each of its shards, once and for all.
  * Returns whether any shard starts above 0.
  */
@@ -109,6 +128,8 @@ bool
 position_seed(Projection *projection)
 {
 	Projection *predecessor = NULL;
+	Letters own = dead_letters_read(projection);
+	Letters letters = {0};
 	bool started = false;
 
 	foreach_ptr(Projection, other, cache_list_definitions(cache_get(), projection->store))
@@ -116,9 +137,11 @@ position_seed(Projection *projection)
 		if (other->version < projection->version && names_match(other->name, projection->name))
 			predecessor = other;
 	}
+	if (predecessor != NULL)
+		letters = dead_letters_read(projection_runner(predecessor));
 	foreach_ptr(Lane, lane, lane_list(projection->store))
 	{
-		Shard *shard = shard_read(projection, lane);
+		Shard *shard = read_new_shard(projection, lane);
 		Transition start = {.kind = ON_START,
 							.position = lane->problem == NULL ? start_floor(shard) : 0};
 		int64 floor = lane->store->ledger->read_floor(lane->store, projection->name, lane->tenant);
@@ -131,11 +154,16 @@ position_seed(Projection *projection)
 
 			if (earlier->position <= earlier->valid_until)
 				start.replay_until = Max(earlier->position, earlier->replay_until);
+			if (start.replay_until > shard->replay_until)
+				unapplied_set_never(shard, projection,
+									unapplied_read_never(earlier, predecessor, letters));
 		}
 
 		projection->adopted |= shard->has_entry;
 		started |= start.position > 0 || shard->position > 0;
 		tracker_change_shard(shard, &start);
+		if (shard->position > 0 && lane->problem == NULL)
+			order_park_letters(shard, own);
 	}
 
 	if (!projection->adopted &&
@@ -175,16 +203,17 @@ rewind_floor(const Shard *shard, const Rewind *rewind)
 	return floor;
 }
 
+/* Gives up what the rewind delivers again and, as Marten does, the letter of the floor itself.  Returns the number of letters. */
 static int64
-delete_letters(const Shard *shard, List *letters, int64 floor, const Rewind *rewind)
+forget_failures(const Shard *shard, Letters letters, int64 floor, const Rewind *rewind)
 {
-	List *doomed = dead_letters_in_ranges(
-		dead_letters_of_tenant(letters, shard->lane->tenant),
-		list_make1(event_range(rewind->has_time ? floor + 1 : floor, PG_INT64_MAX)));
+	bool with_floor = !rewind->has_time && floor > 0 &&
+					  dead_letters_at(dead_letters_of_lane(letters, shard->lane), floor).count > 0;
+	int64 count = unapplied_forget(shard, letters, ranges_above(with_floor ? floor - 1 : floor));
 
-	if (floor > 0 && doomed != NIL && ((Letter *) linitial(doomed))->seq_id == floor)
+	if (with_floor)
 	{
-		parked_forget(shard, list_make1(event_range(floor, floor)));
+		unapplied_note_discarded(shard, list_make1(event_range(floor, floor)));
 		ereport(WARNING, errcode(ERRCODE_WARNING),
 				errmsg("the dead letter of event " INT64_FORMAT
 					   " was deleted, but that event will not be delivered again",
@@ -192,18 +221,33 @@ delete_letters(const Shard *shard, List *letters, int64 floor, const Rewind *rew
 				errdetail("A floor is exclusive."),
 				errhint("Rewind to " INT64_FORMAT " to deliver it.", floor - 1));
 	}
-	return dead_letters_delete(shard->projection, doomed);
+	return count;
 }
 
+/* Warns of parked events above the floor that a rewind gives up and does not read again. */
 static void
 warn_of_archived(const Shard *shard, int64 floor)
 {
+	List *parked = shard->projection->include_archived || shard->lane->problem != NULL
+					   ? NIL
+					   : parking_read_numbers(shard, PARKED_ALL);
 	int64 count = 0;
+	Reader *reader;
 
-	if (shard->lane->problem != NULL)
+	if (parked == NIL)
 		return;
-	foreach_ptr(SeqRange, event, parked_read_archived(shard, NIL))
-		count += event->first > floor;
+	reader =
+		reader_open(shard->lane,
+					&(Selection){.include_archived = true, .tells_archived = true, .lenient = true},
+					InvalidSnapshot);
+	for (reader_seek_within(reader, floor, PG_INT64_MAX, parked); reader->position < reader->upto;)
+	{
+		Event *events;
+
+		for (int i = reader_read(reader, MAX_CHUNK_EVENTS, &events); i > 0; i--)
+			count += events[i - 1].archived;
+	}
+	reader_close(reader);
 	if (count > 0)
 		ereport(
 			WARNING, errcode(ERRCODE_WARNING),
@@ -217,7 +261,7 @@ List *
 position_rewind(const Choice *choice, const Rewind *rewind)
 {
 	Projection *projection = choice->projection;
-	List *letters = dead_letters_read(projection);
+	Letters letters = dead_letters_read(projection);
 	List *results = NIL;
 	ListCell *cell;
 
@@ -236,7 +280,7 @@ position_rewind(const Choice *choice, const Rewind *rewind)
 		shard = shard_read(projection, lfirst(cell));
 		*result = (Rewound){shard->identity, shard->position, rewind_floor(shard, rewind), 0};
 		warn_of_archived(shard, result->position);
-		result->letters_deleted = delete_letters(shard, letters, result->position, rewind);
+		result->letters_deleted = forget_failures(shard, letters, result->position, rewind);
 
 		tracker_change_shard(shard, &(Transition){.kind = ON_REWIND, .position = result->position});
 		results = lappend(results, result);

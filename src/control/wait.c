@@ -10,6 +10,7 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
+#include "utils/fmgrprotos.h"
 #include "utils/memutils.h"
 
 #include "agent/claim.h"
@@ -22,6 +23,7 @@
 #include "catalog/rights.h"
 #include "control/wait.h"
 #include "daemon/wake.h"
+#include "failures/unapplied.h"
 #include "health/report.h"
 #include "replica/arrival.h"
 #include "store/scan.h"
@@ -34,6 +36,8 @@ typedef struct Goal
 	uint64 projection;
 	const char *tenant;
 	int64 seq_id;
+	int64 named; /* the event that the caller has asked for, or 0 */
+	bool failed; /* that event is a dead letter, or waits behind one */
 
 	/* On a replica, seq_id is UNKNOWN until the publisher's event, if one is named, has arrived. */
 	int64 published;
@@ -53,7 +57,7 @@ refuse(const char *reason, const char *hint)
 static Goal
 find_goal(const Choice *choice, const Lane *lane, int64 sequence)
 {
-	Goal goal = {.tenant = lane->tenant, .seq_id = sequence};
+	Goal goal = {.tenant = lane->tenant, .seq_id = sequence, .named = Max(sequence, 0)};
 
 	if (lane->store->replica && sequence != 0)
 	{
@@ -102,7 +106,8 @@ static void
 look_for_arrival(Goal *goal, const Lane *lane)
 {
 	if (lane->problem == NULL &&
-		(goal->published < 0 || arrival_has_event(lane, goal->published, goal->published_tenant)) &&
+		(goal->published < 0 ||
+		 (goal->named = arrival_find_event(lane, goal->published, goal->published_tenant)) > 0) &&
 		arrival_state(lane) == ARRIVAL_ORDERED)
 		goal->seq_id = scan_last_event(lane, PG_INT64_MAX, NULL);
 }
@@ -173,7 +178,25 @@ report_timeout(const Shard *shard, int64 seq_id)
 			errhint("See projection_daemon.shards and projection_daemon.health()."));
 }
 
-/* NULL once the goal is reached, or no longer matters. */
+/* For a shard that has passed the event that the caller has asked for: has it applied it too?  If not, this may raise an error. */
+static bool
+has_applied(const Wait *wait, const Shard *shard, int64 seq_id)
+{
+	pg_uuid_t id;
+	int64 letter = unapplied_find_letter(shard, seq_id, &id);
+
+	if (letter != 0 && wait->raise)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("shard \"%s\" has not applied event " INT64_FORMAT, shard->identity, seq_id),
+				errdetail(
+					letter == seq_id ? "It is dead letter %s."
+									 : "It waits behind dead letter %s, of event " INT64_FORMAT ".",
+					DatumGetCString(DirectFunctionCall1(uuid_out, UUIDPGetDatum(&id))), letter),
+				errhint("See projection_daemon.dead_letters, and retry or discard the letter."));
+	return letter == 0;
+}
+
+/* The goal's shard, or NULL once there is nothing more to wait for. */
 static Shard *
 find_stale(Wait *wait, Goal *goal)
 {
@@ -188,13 +211,18 @@ find_stale(Wait *wait, Goal *goal)
 		look_for_arrival(goal, lane);
 	mark = marks_read(lane);
 	shard = shard_read(projection_runner(projection), lane);
-	if (has_reached(shard, &mark, goal->seq_id) || (shard->state == SHARD_STOPPED && !wait->named))
+	if (shard->state == SHARD_STOPPED && !wait->named)
 		return NULL;
+	if (has_reached(shard, &mark, goal->seq_id))
+	{
+		goal->failed = goal->named > 0 && !has_applied(wait, shard, goal->named);
+		return NULL;
+	}
 	check_can_succeed(wait, shard, &mark, goal->seq_id);
 	return shard;
 }
 
-/* Resets the current memory context at each look.  False on timeout. */
+/* Waits for one goal, and resets the current memory context at each look.  False if it is not met. */
 static bool
 await_goal(Wait *wait, Goal *goal)
 {
@@ -205,7 +233,7 @@ await_goal(Wait *wait, Goal *goal)
 		MemoryContextReset(CurrentMemoryContext);
 		shard = find_stale(wait, goal);
 		if (shard == NULL)
-			return true;
+			return !goal->failed;
 		if (GetCurrentTimestamp() - wait->started >= wait->timeout)
 		{
 			if (wait->raise)

@@ -18,12 +18,12 @@
 #include "agent/driver.h"
 #include "agent/high_water.h"
 #include "agent/interest.h"
+#include "applier/blame.h"
 #include "base/settings.h"
 #include "daemon/jobs.h"
 #include "daemon/pool.h"
-#include "daemon/seats.h"
+#include "daemon/rebuild_task.h"
 #include "daemon/transaction.h"
-#include "pass/blame.h"
 #include "store/watch.h"
 
 /* The wait after finding a shard locked.  Its holder normally wakes it sooner, on letting go. */
@@ -304,10 +304,29 @@ should_yield(int64 elapsed)
 	return ConfigReloadPending || schedule_should_yield(my_slot, elapsed);
 }
 
+/* A driver for the job in this worker.  If a worker has exited during the job, it only records that. */
+static Driver
+make_driver(const Job *job)
+{
+	return (Driver){.transact = transact,
+					.options = {.limit = PG_INT64_MAX,
+								.should_yield = should_yield,
+								.seq_id = &my_slot->seq_id},
+					.projection_id = job->key.projection,
+					.lane_id = job->key.lane,
+					.running = &my_slot->task.projection,
+					.sharing = job->sharing,
+					.failure =
+						(job->flags & WAKE_EXITED) ? blame_exit(job->exit_seq_id) : (Failure){0},
+					.reached = job->position};
+}
+
 void
 jobs_run_rebuild(Job *job, Wakes *followers)
 {
-	seats_run(job, followers, transact, should_yield);
+	Driver driver = make_driver(job);
+
+	rebuild_task_run(job, &driver);
 }
 
 /* Decides from the outcome of a batch what becomes of the shard's task, and whom it wakes. */
@@ -359,21 +378,9 @@ jobs_run_shards(Job *jobs, int count, Wakes *followers)
 	Driver *drivers = palloc(count * sizeof(Driver));
 
 	for (int i = 0; i < count; i++)
-		drivers[i] = (Driver){.transact = transact,
-							  .options = {.limit = PG_INT64_MAX,
-										  .should_yield = should_yield,
-										  .offer_backlog = seats_offer_backlog,
-										  .seq_id = &my_slot->seq_id},
-							  .projection_id = jobs[i].key.projection,
-							  .lane_id = jobs[i].key.lane,
-							  .running = &my_slot->task.projection,
-							  .sharing = jobs[i].sharing,
-							  .reached = jobs[i].position};
-	if (jobs[0].flags & WAKE_EXITED)
-		drivers[0].failure = blame_exit(jobs[0].exit_seq_id);
-
+		drivers[i] = make_driver(&jobs[i]);
 	if (count == 1)
-		driver_run(&drivers[0]);
+		driver_run(&drivers[0], &driver_for_batch);
 	else
 		driver_run_together(drivers, count);
 	for (int i = 0; i < count; i++)

@@ -30,9 +30,9 @@ queue_upkeep_key(Oid database)
 }
 
 TaskKey
-queue_rebuild_key(int number)
+queue_rebuild_key(void)
 {
-	return (TaskKey){.kind = TASK_REBUILD, .database = MyDatabaseId, .number = number};
+	return (TaskKey){.kind = TASK_REBUILD, .database = MyDatabaseId};
 }
 
 TaskKey

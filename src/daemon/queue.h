@@ -29,7 +29,7 @@ typedef struct Wakes
 } Wakes;
 
 extern TaskKey queue_upkeep_key(Oid database);
-extern TaskKey queue_rebuild_key(int number);
+extern TaskKey queue_rebuild_key(void);
 extern TaskKey queue_mark_key(Oid relid);
 extern TaskKey queue_shard_key(const Projection *projection, const Lane *lane);
 

@@ -39,7 +39,7 @@ typedef struct TaskKey
 	TaskKind kind;
 	Oid database;
 	Oid relid;		   /* TASK_MARK, TASK_SHARD: the lane's table */
-	int32 number;	   /* TASK_REBUILD: which of the database's rebuild tasks, from 0 */
+	int32 unused;	   /* in place of padding */
 	uint64 projection; /* TASK_SHARD: the projection's id */
 	uint64 lane;	   /* TASK_SHARD: the lane's id */
 } TaskKey;

@@ -180,7 +180,7 @@ sweep(Round *round)
 		state->sweep_left = total;
 		state->swept_at = now;
 		if (total > 0)
-			queue_collect(round->followers, queue_rebuild_key(0), WAKE_BULK);
+			queue_collect(round->followers, queue_rebuild_key(), WAKE_BULK);
 	}
 	count = Min(total, state->sweep_left > 0 ? Min(state->sweep_left, LANES_PER_FULL_ROUND)
 											 : LANES_PER_ROUND);

@@ -20,8 +20,10 @@
 #include "utils/syscache.h"
 
 #include "base/settings.h"
+#include "catalog/cache.h"
 #include "daemon/utility.h"
 #include "daemon/wake.h"
+#include "failures/unapplied.h"
 #include "store/holders.h"
 #include "store/watch.h"
 
@@ -75,13 +77,32 @@ vacate_database(const char *name)
 		wake_block_database(oid);
 }
 
-static void
+/* Sends the workers out of this database, if the name is this extension's and the current user owns it. */
+static bool
 vacate_extension(const char *name)
 {
 	Oid oid = strcmp(name, EXTENSION_NAME) == 0 ? get_extension_oid(name, true) : InvalidOid;
 
-	if (OidIsValid(oid) && compat_owns_extension(oid, GetUserId()))
-		wake_block_database(MyDatabaseId);
+	if (!OidIsValid(oid) || !compat_owns_extension(oid, GetUserId()))
+		return false;
+	wake_block_database(MyDatabaseId);
+	return true;
+}
+
+/* Positions in Marten's table outlast the extension, but what a shard has passed and not applied does not. */
+static void
+check_droppable(void)
+{
+	char *other_version;
+	Catalog *catalog = cache_try_get(&other_version);
+
+	if (catalog == NULL)
+		return;
+	foreach_ptr(Projection, projection, catalog->projections)
+	{
+		if (projection->store->problem == NULL && !store_has_own_ledger(projection->store))
+			unapplied_check_keepable(projection, "drop the extension");
+	}
 }
 
 /* Sends the workers away from a database that the command needs for itself. */
@@ -112,13 +133,16 @@ vacate_for(Node *command)
 			wake_launcher();
 			break;
 		case T_AlterExtensionStmt:
-			vacate_extension(((AlterExtensionStmt *) command)->extname);
+			(void) vacate_extension(((AlterExtensionStmt *) command)->extname);
 			break;
 		case T_DropStmt:
 			if (((DropStmt *) command)->removeType != OBJECT_EXTENSION)
 				break;
 			foreach(cell, ((DropStmt *) command)->objects)
-				vacate_extension(strVal(lfirst(cell)));
+			{
+				if (vacate_extension(strVal(lfirst(cell))))
+					check_droppable();
+			}
 			break;
 		default:
 			break;

@@ -315,7 +315,7 @@ wake_rebuilds(void)
 {
 	if (shared == NULL)
 		return;
-	add_wake(queue_rebuild_key(0), 0);
+	add_wake(queue_rebuild_key(), 0);
 	pending.control = true;
 }
 

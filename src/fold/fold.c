@@ -25,7 +25,6 @@
 #include "fold/step.h"
 #include "fold/storage.h"
 #include "rules/compile.h"
-#include "rules/conversion.h"
 #include "store/reader.h"
 
 #define FIRST_CHUNK_EVENTS 256
@@ -43,10 +42,9 @@ report_rule(void *arg)
 }
 
 /* Makes each row in memory what the table would store. */
-void
-fold_pack_rows(Applier *applier)
+static void
+pack_rows(Fold *fold)
 {
-	Fold *fold = (Fold *) applier;
 
 	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
 
@@ -67,7 +65,7 @@ fold_pack_rows(Applier *applier)
 static void
 write_rows(Fold *fold)
 {
-	fold_pack_rows(&fold->base);
+	pack_rows(fold);
 	storage_write(fold->rows);
 	fold->must_write = false;
 }
@@ -115,24 +113,25 @@ apply_some(Fold *fold, const Event *events, int count)
 	if ((fold->program->per_event != NULL && (fold->must_write || !fold->program->skips_writes)) ||
 		has_used_quarters(fold, 2) ||
 		(timeout > 0 && list_length(fold->rows->rows) >= timeout / TIMEOUT_USECS_PER_ROW))
-		write_rows(fold);
+	{
+		if (fold->storage != NULL && fold->storage->is_final)
+			fold->base.full = true;
+		else
+			write_rows(fold);
+	}
 	return done;
 }
 
-/* One at a time, so that an error leaves the rows as the events before it have made them. */
+/* Enters the rows that an event could change into the fold's list. */
 static int
-apply_in_memory(Fold *fold, const Event *events, int count)
+list_rows(Fold *fold, const Event *event)
 {
-	for (int i = 0; i < count; i++)
-	{
-		MemoryContextReset(fold->match_context);
-		step_match(fold, &events[i], &fold->match);
-		if (fold->match.nrows > 0)
-			step_apply(fold, &events[i], &fold->match);
-		fold->match.nrows = 0;
-		fold->done_seq_id = event_seq_id(&events[i]);
-	}
-	return count;
+	RowSet *rows = fold->rows;
+
+	fold->rows = fold->listed;
+	step_list_candidates(fold, event, rows_enter);
+	fold->rows = rows;
+	return 1;
 }
 
 static void
@@ -144,8 +143,8 @@ apply_all(Fold *fold, const Event *events, int count)
 		CommandCounterIncrement();
 		PushActiveSnapshot(GetTransactionSnapshot());
 		MemoryContextReset(fold->match_context);
-		if (fold->in_memory)
-			done += apply_in_memory(fold, events + done, count - done);
+		if (fold->listed != NULL)
+			done += list_rows(fold, events + done);
 		else
 			done += apply_some(fold, events + done,
 							   fold->program->per_event != NULL ? 1 : count - done);
@@ -174,8 +173,9 @@ name_member(const Fold *fold, const Column *column)
 
 /* Runs rules in the evaluator's memory, and has an error say where it comes from. */
 static void
-run_rules(Fold *fold, void (*work)(Fold *, const Event *, int), const Event *events, int count)
+apply(Applier *applier, Event *events, int count)
 {
+	Fold *fold = (Fold *) applier;
 	ErrorContextCallback callback = {error_context_stack, report_rule, fold};
 	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
 
@@ -183,7 +183,7 @@ run_rules(Fold *fold, void (*work)(Fold *, const Event *, int), const Event *eve
 	PG_TRY();
 	{
 		error_context_stack = &callback;
-		work(fold, events, count);
+		apply_all(fold, events, count);
 	}
 	PG_CATCH();
 	{
@@ -197,34 +197,22 @@ run_rules(Fold *fold, void (*work)(Fold *, const Event *, int), const Event *eve
 }
 
 static void
-apply(Applier *applier, Event *events, int count)
-{
-	Fold *fold = (Fold *) applier;
-
-	run_rules(fold, apply_all, events, count);
-}
-
-static void
-begin_attempt(Fold *fold, bool skip_loads)
-{
-	fold->evaluator = expression_begin(&fold->program->environment);
-	fold->rows = rows_create(fold->program, skip_loads);
-	fold->match_context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon matches",
-												ALLOCSET_DEFAULT_SIZES);
-	fold->checks = NULL;
-	fold->rule = NULL;
-	fold->previewing = false;
-	fold->archived = NIL;
-}
-
-static void
 begin(Applier *applier)
 {
 	Fold *fold = (Fold *) applier;
 
-	/* Should someone else insert a row meanwhile, blame() tells. */
-	begin_attempt(fold, !fold->program->target.partitioned &&
-							RelationGetNumberOfBlocks(fold->table) == 0);
+	/* Should someone else insert a row into the target meanwhile, blame() tells. */
+	bool is_empty = fold->storage != NULL ? fold->storage->is_empty
+										  : !fold->program->target.partitioned &&
+												RelationGetNumberOfBlocks(fold->table) == 0;
+
+	fold->evaluator = expression_begin(&fold->program->environment);
+	fold->rows = rows_create(fold->program, fold->storage, is_empty);
+	fold->match_context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon matches",
+												ALLOCSET_DEFAULT_SIZES);
+	fold->checks = NULL;
+	fold->rule = NULL;
+	fold->archived = NIL;
 }
 
 static void
@@ -328,6 +316,7 @@ fold_open(const Projection *projection, const RowFormat *format)
 				  .max_events = program->per_event != NULL ? MAX_SINGLY_WRITTEN_EVENTS : 0,
 				  .buffers = program->per_event == NULL && !program->environment.has_volatile,
 				  .shared_keys = store_is_partitioned(projection->store) && !program->tenant_keyed};
+	fold->defers_checks = program->per_event != NULL && !program->skips_writes;
 	return &fold->base;
 }
 
@@ -337,55 +326,26 @@ fold_program(const Applier *applier)
 	return ((const Fold *) applier)->program;
 }
 
-void
-fold_begin_detached(Applier *applier)
-{
-	begin_attempt((Fold *) applier, true);
-}
-
-static void
-preview_one(Fold *fold, const Event *event, int count)
-{
-	Match match;
-
-	step_match(fold, event, &match);
-	step_apply(fold, event, &match);
-}
-
-/* Applies one event in a detached attempt.  The FoldChanges last until the next call. */
-List *
-fold_preview(Applier *applier, Event *event)
-{
-	Fold *fold = (Fold *) applier;
-	Conversion *upcast;
-
-	MemoryContextReset(fold->match_context);
-	fold->previewing = true;
-	fold->changes = NIL;
-	upcast = conversion_begin(applier, event, 1);
-	run_rules(fold, preview_one, event, 1);
-	conversion_end(upcast);
-	return fold->changes;
-}
-
-/* After an error in fold_preview(): had the event changed a row by then? */
-bool
-fold_preview_has_changed_rows(const Applier *applier)
-{
-	return ((const Fold *) applier)->changes != NIL;
-}
-
 /*
- * In a detached attempt, adds the Rows that an event concerns to a list, which keeps
- * those found before an error.  Unless "enter" is set, only rows entered so far count.
+ * Makes the fold keep its rows in a storage, and never touch its target or archive a stream.  Nothing
+ * there sees the rows between two events.  The fold must have its program to itself.
  */
 void
-fold_list_rows(Applier *applier, Event *event, bool enter, List **rows)
+fold_detach(Applier *applier, RowStorage *storage)
 {
-	Conversion *upcast = conversion_begin(applier, event, 1);
+	Fold *fold = (Fold *) applier;
+	Program *program = unconstify(Program *, fold->program);
+	const TriggerDesc *triggers = fold->table->trigdesc;
 
-	step_list_candidates((Fold *) applier, event, enter ? rows_enter : rows_find, rows);
-	conversion_end(upcast);
+	Assert(applier->projection->generation == 0);
+	program->per_event = NULL;
+	program->skips_writes = false;
+	fold->storage = storage;
+	fold->defers_checks =
+		triggers != NULL && (triggers->trig_insert_before_row || triggers->trig_update_before_row);
+	applier->first_chunk = FIRST_CHUNK_EVENTS;
+	applier->max_events = 0;
+	applier->buffers = !program->environment.has_volatile;
 }
 
 /* In an attempt of a stream-keyed fold, deletes the row that an event of this stream would have. */

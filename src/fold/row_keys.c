@@ -1,8 +1,6 @@
 /*
  * row_keys.c
  *		The rows that events concern, as hashes.
- *
- * The hashes are stored and dumped, so a release must not change them.
  */
 #include "postgres.h"
 
@@ -22,7 +20,7 @@
 typedef struct KeyNotes
 {
 	RowSet set;
-	uint64 seed;
+
 	TypeCacheEntry *types[INDEX_MAX_KEYS];
 	KeyList *list;
 } KeyNotes;
@@ -36,13 +34,6 @@ hash_part(KeyNotes *notes, int index, const Datum *key)
 	Oid collation = program->environment.columns[part->column].collation;
 	Datum value = key[part->column];
 
-	/* An enum's values get other OIDs when a dump is restored. */
-	if (type->typtype == TYPTYPE_ENUM)
-	{
-		char *label = DatumGetCString(DirectFunctionCall1(enum_out, value));
-
-		return hash_bytes_extended((unsigned char *) label, (int) strlen(label), 0);
-	}
 	if (!OidIsValid(type->hash_extended_proc))
 		return DatumGetUInt32(FunctionCall1Coll(&part->hash, collation, value));
 	return DatumGetUInt64(
@@ -53,7 +44,7 @@ static Row *
 note_key(RowSet *set, const Datum *key)
 {
 	KeyNotes *notes = (KeyNotes *) set;
-	uint64 hash = notes->seed;
+	uint64 hash = set->program->projection->id;
 
 	for (int i = 0; i < set->program->target.nkeys; i++)
 		hash = hash_combine64(hash, hash_part(notes, i, key));
@@ -70,11 +61,10 @@ row_keys_list(Applier *applier, const Event *events, int count, const KeyVisitor
 {
 	Fold fold = *(Fold *) applier;
 	const Program *program = fold.program;
-	const char *identity = applier->projection->identity;
+
 	KeyNotes notes = {.set.program = program, .list = visitor->list};
 	MemoryContext caller = CurrentMemoryContext;
 
-	notes.seed = hash_bytes_extended((const unsigned char *) identity, (int) strlen(identity), 0);
 	for (int i = 0; i < program->target.nkeys; i++)
 		notes.types[i] = lookup_type_cache(
 			getBaseType(program->environment.columns[program->target.keys[i].column].type),
@@ -92,7 +82,7 @@ row_keys_list(Applier *applier, const Event *events, int count, const KeyVisitor
 		Conversion *upcast = conversion_begin(&fold.base, &event, 1);
 
 		MemoryContextSwitchTo(fold.evaluator->context->ecxt_per_tuple_memory);
-		step_list_candidates(&fold, &event, note_key, NULL);
+		step_list_candidates(&fold, &event, note_key);
 		MemoryContextSwitchTo(caller);
 		conversion_end(upcast);
 		if (visitor->event_done != NULL)

@@ -87,13 +87,13 @@ keys_equal(const Program *program, const Datum *left, const Datum *right)
 
 /* The set lives in the current memory context. */
 RowSet *
-rows_create(const Program *program, bool skip_loads)
+rows_create(const Program *program, RowStorage *storage, bool skip_loads)
 {
 	RowSet *set = palloc0(sizeof(RowSet));
 
 	set->program = program;
 	set->skip_loads = skip_loads;
-	set->last_hash = PG_UINT32_MAX;
+	set->storage = storage;
 	set->replaced = palloc(program->environment.ncolumns * sizeof(void *));
 
 	/* Small blocks, so that the context's size follows its contents closely. */
@@ -115,6 +115,12 @@ uint32
 rows_hash(const RowSet *set, const Datum *key)
 {
 	return hash_key(set->program, key);
+}
+
+bool
+rows_have_same_key(const RowSet *set, const Datum *left, const Datum *right)
+{
+	return keys_equal(set->program, left, right);
 }
 
 Row *
@@ -162,7 +168,10 @@ make_row(RowSet *set, const Datum *key)
 	return row;
 }
 
-/* A row that is new to the set is absent until storage_load() has looked for it. */
+/*
+ * The row with this key, or NULL if the set's storage has no place for it.  One that is
+ * new to the set is absent until storage_load() has looked for it.
+ */
 Row *
 rows_enter(RowSet *set, const Datum *key)
 {
@@ -171,14 +180,31 @@ rows_enter(RowSet *set, const Datum *key)
 	Row *row;
 	bool found;
 
-	if (hash < set->first_hash || hash > set->last_hash)
+	if (set->storage != NULL && (hash < set->storage->first_hash || hash > set->storage->last_hash))
 		return NULL;
 	entry = rowhash_lookup_hash(set->hash, key, hash);
-	if (entry != NULL || set->closed)
-		return entry != NULL ? entry->row : NULL;
+	if (entry != NULL)
+		return entry->row;
 	row = make_row(set, key);
 	rowhash_insert_hash(set->hash, row->values, hash, &found)->row = row;
 	return row;
+}
+
+/* Do these values differ from the row's in any of the columns, byte for byte? */
+bool
+rows_would_change(const RowSet *set, const Row *row, const Bitmapset *columns, const Datum *values,
+				  const bool *nulls)
+{
+	for (int i = -1; (i = bms_next_member(columns, i)) >= 0;)
+	{
+		const Column *column = &set->program->environment.columns[i];
+
+		if (nulls[i] != row->nulls[i] ||
+			(!nulls[i] &&
+			 !datumIsEqual(values[i], row->values[i], column->by_value, column->length)))
+			return true;
+	}
+	return false;
 }
 
 /*

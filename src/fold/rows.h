@@ -5,6 +5,8 @@
 #ifndef PD_ROWS_H
 #define PD_ROWS_H
 
+#include "storage/itemptr.h"
+
 #include "rules/program.h"
 
 typedef struct Row
@@ -18,13 +20,30 @@ typedef struct Row
 	bool started;  /* its format's start function has seen it */
 	bool listed;   /* among the current event's rows, while those are collected */
 
-	/* For retrying dead letters. */
-	int64 last_seq_id; /* of the events that have been applied to it */
-	bool held;		   /* an earlier letter has not been applied */
-	bool released;	   /* an earlier parked event is yet to be */
-
-	Jsonb *fault; /* for verify(): the first event that has failed on it */
+	/* For a RowStorage. */
+	ItemPointerData place; /* of a stored row */
+	Jsonb *fault;		   /* the first event that has failed on it */
 } Row;
+
+struct RowSet;
+
+/* Keeps a fold's rows somewhere else than in its target. */
+typedef struct RowStorage
+{
+	/* As storage_load() and storage_write(), which empty the lists afterwards. */
+	void (*load)(struct RowSet *set);
+	void (*write)(struct RowSet *set);
+
+	/* Raises the error that the table would if the row got these values or, given NULL, went.  May be unset. */
+	void (*check)(struct RowSet *set, const Row *row, const Datum *values, const bool *nulls);
+
+	bool is_empty; /* so nothing needs to be loaded */
+	bool is_final; /* a rollback does not undo its writes, so an attempt writes only as it ends */
+
+	/* It has the rows whose keys' hashes lie in this range.  Events have no others. */
+	uint32 first_hash;
+	uint32 last_hash;
+} RowStorage;
 
 typedef struct RowSet
 {
@@ -36,16 +55,16 @@ typedef struct RowSet
 	bool skip_loads; /* the table is known to be empty, or is to be ignored */
 	void **replaced; /* work space of rows_store() */
 
-	/* For a slice.  rows_enter() gives NULL for a key that is not wanted. */
-	uint32 first_hash;
-	uint32 last_hash;
-	bool closed; /* to keys that it does not have yet */
+	RowStorage *storage; /* NULL for the target */
 } RowSet;
 
-extern RowSet *rows_create(const Program *program, bool skip_loads);
+extern RowSet *rows_create(const Program *program, RowStorage *storage, bool skip_loads);
 extern uint32 rows_hash(const RowSet *set, const Datum *key);
+extern bool rows_have_same_key(const RowSet *set, const Datum *left, const Datum *right);
 extern Row *rows_find(RowSet *set, const Datum *key);
 extern Row *rows_enter(RowSet *set, const Datum *key);
+extern bool rows_would_change(const RowSet *set, const Row *row, const Bitmapset *columns,
+							  const Datum *values, const bool *nulls);
 extern void rows_store(RowSet *set, Row *row, const Datum *values, const bool *nulls);
 extern void rows_respell_key(RowSet *set, Row *row, const Datum *key);
 extern void rows_delete(RowSet *set, Row *row);

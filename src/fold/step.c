@@ -201,8 +201,7 @@ complete_row(Fold *fold, bool is_new)
 		check |= column->not_null;
 	}
 
-	/* The write follows at once, and a trigger may yet mend the row. */
-	if (program->per_event != NULL && !program->skips_writes && !fold->previewing)
+	if (fold->defers_checks)
 		return;
 	if (check)
 		run_constraints(fold);
@@ -210,54 +209,36 @@ complete_row(Fold *fold, bool is_new)
 		(void) holds(fold, list_nth(program->target.index_expressions, i));
 }
 
-/* For a preview: what the rule has made of the row. */
+/* Tells whoever follows the fold what a rule has made of a row. */
 static void
-note_change(Fold *fold, const Row *row, bool was_present, bool written)
+note_change(Fold *fold, Row *row, bool was_present, bool written)
 {
-	MemoryContext caller = MemoryContextSwitchTo(fold->match_context);
-	FoldChange *change = palloc0(sizeof(FoldChange));
+	Datum json = 0;
+	bool isnull;
 
 	if (written)
 	{
-		bool isnull;
-
-		step_check_out(fold, unconstify(Row *, row));
+		step_check_out(fold, row);
 		if (fold->program->packs)
 			fold->program->format->pack(fold->program, fold->evaluator);
-		change->row = PointerGetDatum(PG_DETOAST_DATUM_COPY(
-			expression_evaluate(fold->evaluator, fold->program->row_as_json, &isnull)));
-		change->outcome = was_present ? "updated" : "inserted";
+		json = expression_evaluate(fold->evaluator, fold->program->row_as_json, &isnull);
 	}
-	else
-		change->outcome = was_present ? "deleted" : "ignored";
-	fold->changes = lappend(fold->changes, change);
-	MemoryContextSwitchTo(caller);
+	fold->on_change(fold->on_change_arg,
+					written ? (was_present ? "updated" : "inserted")
+							: (was_present ? "deleted" : "ignored"),
+					json);
 }
 
-/* Do the evaluator's values differ from the row's in a way that a unique index could object to? */
-static bool
-changes_unique_column(const Fold *fold, const Row *row)
-{
-	const Evaluator *evaluator = fold->evaluator;
-	int i = -1;
-
-	while ((i = bms_next_member(fold->program->target.unique_columns, i)) >= 0)
-	{
-		const Column *column = &fold->program->environment.columns[i];
-
-		if (evaluator->nulls[i] != row->nulls[i] ||
-			(!row->nulls[i] &&
-			 !datumIsEqual(evaluator->values[i], row->values[i], column->by_value, column->length)))
-			return true;
-	}
-	return false;
-}
-
+/* Checks the evaluator's working copy, and makes it the row. */
 static void
 check_in(Fold *fold, Row *row)
 {
 	complete_row(fold, !row->present);
-	if (fold->program->skips_writes && changes_unique_column(fold, row))
+	if (fold->storage != NULL && fold->storage->check != NULL)
+		fold->storage->check(fold->rows, row, fold->evaluator->values, fold->evaluator->nulls);
+	if (fold->program->skips_writes &&
+		rows_would_change(fold->rows, row, fold->program->target.unique_columns,
+						  fold->evaluator->values, fold->evaluator->nulls))
 		fold->must_write = true;
 	rows_store(fold->rows, row, fold->evaluator->values, fold->evaluator->nulls);
 	row->dirty = row->started = true;
@@ -268,6 +249,8 @@ delete_row(Fold *fold, Row *row)
 {
 	if (!fold->program->soft_deletes)
 	{
+		if (fold->storage != NULL && fold->storage->check != NULL)
+			fold->storage->check(fold->rows, row, NULL, NULL);
 		rows_delete(fold->rows, row);
 		return;
 	}
@@ -291,6 +274,9 @@ apply_rule(Fold *fold, const Rule *rule, Row *row, bool archives)
 		format->has_event(program, row->values, row->nulls, evaluator->event))
 		return true;
 
+	if (unlikely(fold->skips_archived) && evaluator->event->archived && !was_present)
+		return true;
+
 	if (writes || depends_on_row(rule))
 		step_check_out(fold, row);
 	if (depends_on_row(rule) && format->read != NULL)
@@ -308,9 +294,9 @@ apply_rule(Fold *fold, const Rule *rule, Row *row, bool archives)
 		delete_row(fold, row);
 	fold->must_write |= row->present != was_present;
 
-	if (unlikely(fold->previewing))
+	if (unlikely(fold->on_change != NULL))
 		note_change(fold, row, was_present, writes);
-	else if (unlikely(archives) && (was_present || writes))
+	if (unlikely(archives) && fold->storage == NULL && (was_present || writes))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(fold->rows));
 		int64 seq_id = event_seq_id(evaluator->event);
@@ -363,10 +349,9 @@ step_apply(Fold *fold, const Event *event, Match *match)
 	}
 }
 
-/* Adds to a list the rows that the event could change, whatever they hold. */
+/* Calls a function with the key of each row that the event could change, whatever the rows hold. */
 void
-step_list_candidates(Fold *fold, Event *event, Row *(*get_row)(RowSet *, const Datum *),
-					 List **rows)
+step_list_candidates(Fold *fold, const Event *event, Row *(*get_row)(RowSet *, const Datum *) )
 {
 	MemoryContextReset(fold->match_context);
 	start_event(fold, event);
@@ -377,8 +362,7 @@ step_list_candidates(Fold *fold, Event *event, Row *(*get_row)(RowSet *, const D
 		if (is_ruled_out(fold, rule))
 			continue;
 		match_rows(fold, rule->key, get_row, &match);
-		for (int i = 0; i < match.nrows; i++)
-			*rows = lappend(*rows, match.rows[i]);
+
 		if (!depends_on_row(rule))
 			break;
 	}

@@ -8,13 +8,6 @@
 #include "applier/applier.h"
 #include "fold/rows.h"
 
-/* What one event did to one row. */
-typedef struct FoldChange
-{
-	const char *outcome;
-	Datum row; /* jsonb, or 0 if there is no row */
-} FoldChange;
-
 /* An event's first rule that may apply, and the rows that it concerns. */
 typedef struct Match
 {
@@ -29,6 +22,16 @@ typedef struct Fold
 	Applier base;
 	const Program *program;
 	Relation table;
+	bool defers_checks; /* the write follows at once, or a trigger may yet mend the row */
+
+	/* See fold_detach().  Whoever calls that may set the others. */
+	RowStorage *storage;
+	RowSet *listed;		 /* if set, the events' rows are entered here, and no rule runs */
+	bool skips_archived; /* an archived event begins no row */
+
+	/* Is told what a rule has done to a row.  That is jsonb, or 0 if there is none. */
+	void (*on_change)(void *arg, const char *outcome, Datum row);
+	void *on_change_arg;
 
 	/* Of the current attempt. */
 	Evaluator *evaluator;
@@ -39,22 +42,16 @@ typedef struct Fold
 	TupleTableSlot *checks_slot;
 	const Rule *rule; /* being evaluated, for the error's context */
 	bool must_write;  /* for a program that skips writes */
-	bool previewing;
-	List *changes;
 
 	List *archived; /* the events that are to archive their streams, as SeqRanges */
 
-	/* Of an attempt that keeps its rows in memory, and can go on after an error. */
-	bool in_memory;
-	Match match;	   /* of the event in hand */
-	int64 done_seq_id; /* of the last event that is done with */
 } Fold;
 
 extern void step_match(Fold *fold, const Event *event, Match *match);
 extern void step_apply(Fold *fold, const Event *event, Match *match);
 extern void step_check_out(Fold *fold, Row *row);
-extern void step_list_candidates(Fold *fold, Event *event, Row *(*get_row)(RowSet *, const Datum *),
-								 List **rows);
+extern void step_list_candidates(Fold *fold, const Event *event,
+								 Row *(*get_row)(RowSet *, const Datum *) );
 extern Row *step_enter_default_row(Fold *fold, const Event *event);
 
 #endif

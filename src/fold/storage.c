@@ -257,14 +257,16 @@ run(RowSet *set, Operation operation, List *rows)
 void
 storage_load(RowSet *set)
 {
-	run(set, OP_LOAD, set->unloaded);
+	if (set->storage != NULL)
+		set->storage->load(set);
+	else
+		run(set, OP_LOAD, set->unloaded);
 	list_free(set->unloaded);
 	set->unloaded = NIL;
 }
 
-/* Writes each changed row once, and empties the set. */
-void
-storage_write(RowSet *set)
+static void
+write_to_target(RowSet *set)
 {
 	MemoryContext caller = MemoryContextSwitchTo(set->context);
 	List *deletes = NIL;
@@ -288,6 +290,16 @@ storage_write(RowSet *set)
 	run(set, OP_DELETE, deletes);
 	run(set, OP_UPDATE, updates);
 	run(set, OP_INSERT, inserts);
+}
+
+/* Writes each changed row once, and empties the set. */
+void
+storage_write(RowSet *set)
+{
+	if (set->storage != NULL)
+		set->storage->write(set);
+	else
+		write_to_target(set);
 	set->skip_loads = false;
 	rows_clear(set);
 }

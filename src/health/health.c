@@ -9,6 +9,7 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 
+#include "applier/blame.h"
 #include "base/attempt.h"
 #include "base/clock.h"
 #include "base/names.h"
@@ -16,13 +17,11 @@
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
 #include "catalog/losses.h"
-#include "catalog/parked.h"
 #include "catalog/rights.h"
 #include "daemon/pool.h"
 #include "health/health.h"
 #include "health/lint.h"
 #include "health/report.h"
-#include "pass/blame.h"
 #include "pass/user_code.h"
 #include "replica/arrival.h"
 #include "replica/subscription.h"
@@ -212,8 +211,9 @@ start_over(const Subject *subject)
 
 /* The error's text can quote an event, so not everyone gets it. */
 static void
-check_failure(const Subject *subject, const Shard *shard)
+check_failure(const Subject *subject, const ShardReport *state)
 {
+	const Shard *shard = state->shard;
 	const Failure *failure = &shard->failure;
 	StringInfoData detail;
 	char *remedy;
@@ -231,6 +231,10 @@ check_failure(const Subject *subject, const Shard *shard)
 		remedy = psprintf("%s -- or rebuild(), if the rows have changed too",
 						  command(subject, ROWS("rewind"),
 								  psprintf(", " INT64_FORMAT, shard_applied_upto(shard))));
+	else if (failure->kind == FAILURE_SETUP && state->parked.keys > 0 &&
+			 strcmp(failure->sqlstate, unpack_sql_state(ERRCODE_PROGRAM_LIMIT_EXCEEDED)) == 0)
+		remedy = psprintf("%s -- once the projection is mended; then resume()",
+						  command(subject, ROWS("retry_dead_letters"), ""));
 	else if (failure->seq_id != 0 &&
 			 (failure->kind == FAILURE_EVENT || failure->kind == FAILURE_EXIT))
 		remedy =
@@ -262,7 +266,7 @@ check_shard(const ShardReport *state, void *arg)
 		return;
 	*subject.has_applied |= shard->position > 0;
 	if (shard->failure.kind != FAILURE_NONE)
-		check_failure(&subject, shard);
+		check_failure(&subject, state);
 	else if (state->problem != NULL)
 		report(&subject, "error", "shard_paused", state->problem,
 			   "Put back the table, column or grant that is missing.");
@@ -291,11 +295,11 @@ check_shard(const ShardReport *state, void *arg)
 		report(&subject, "warning", "dead_letters",
 			   psprintf("dead letters waiting: " INT64_FORMAT, state->dead_letters),
 			   command(&subject, ROWS("retry_dead_letters"), ""));
-	if (state->parked > 0)
+	if (state->parked.keys > 0)
 		report(&subject, "warning", "keys_parked",
 			   psprintf("keys that are parked: " INT64_FORMAT
 						"; events that wait behind their dead letters: " INT64_FORMAT,
-						state->parked, parked_count_waiting(shard->projection, shard->lane)),
+						state->parked.keys, state->parked.waiting),
 			   command(&subject, ROWS("retry_dead_letters"), ""));
 	if (state->has_rival && !stopped)
 		report_rival(&subject, "another writer, probably a .NET daemon, has moved the position");
@@ -389,7 +393,7 @@ check_rebuilds(Subject subject)
 	foreach_ptr(Rebuild, rebuild, rebuilds_list(subject.projection))
 	{
 		subject.tenant = rebuild->tenant;
-		if (rebuild->state == REBUILD_FAILED && rebuild->fill_upto == 0)
+		if (rebuild->state == REBUILD_FAILED)
 			report(&subject, "warning", "rebuild_failed",
 				   psprintf("an online rebuild has failed with SQLSTATE %s: %s", rebuild->sqlstate,
 							rights_may_control(subject.projection) ? rebuild->message

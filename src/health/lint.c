@@ -383,15 +383,16 @@ is_own_stream(const Applier *applier, const SampledStream *stream)
 	Value id = store_parse_stream(store, stream->id);
 	List *numbers;
 	Reader *reader;
-	bool found = false;
+	Event *event;
+	bool found;
 
 	if (applier->projection->stream_type != NULL)
 		return store->source->stream_has_type(store, id, stream->tenant,
 											  applier->projection->stream_type);
 	numbers = store->source->list_stream_events(store, id, stream->tenant);
 	reader = reader_open(stream->lane, &applier->selection, InvalidSnapshot);
-	for (int i = 0; i < Min(list_length(numbers), EVENTS_PER_STREAM) && !found; i++)
-		found = reader_read_one(reader, ((SeqRange *) list_nth(numbers, i))->first) != NULL;
+	reader_seek_within(reader, 0, PG_INT64_MAX, list_truncate(numbers, EVENTS_PER_STREAM));
+	found = numbers != NIL && reader_read(reader, 1, &event) > 0;
 	reader_close(reader);
 	return found;
 }

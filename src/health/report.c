@@ -19,7 +19,6 @@
 #include "base/locks.h"
 #include "base/settings.h"
 #include "catalog/marks.h"
-#include "catalog/parked.h"
 #include "daemon/pool.h"
 #include "failures/dead_letters.h"
 #include "health/report.h"
@@ -286,7 +285,7 @@ tally_letters(void *arg)
 {
 	StoreReport *report = arg;
 
-	report->tallies = report->store->ledger->tally_letters(report->store);
+	report->tallies = dead_letters_tally(report->store);
 }
 
 StoreReport *
@@ -309,7 +308,7 @@ report_each_shard(Projection *projection, const StoreReport *store, ShardVisitor
 	MemoryContext shard_context =
 		AllocSetContextCreate(projection_context, "projection_daemon row", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(projection_context);
-	List *tallies = dead_letters_of_projection(store->tallies, projection);
+	List *tallies = dead_letters_tallies_of(store->tallies, projection);
 	List *rebuilds = rebuilds_list(projection);
 
 	MemoryContextSwitchTo(shard_context);
@@ -317,14 +316,21 @@ report_each_shard(Projection *projection, const StoreReport *store, ShardVisitor
 	{
 		ShardReport *report = report_shard(projection, lane);
 
-		foreach_ptr(Letter, letter, dead_letters_of_tenant(tallies, lane->lane->tenant))
-			report->dead_letters += letter->count;
-		report->parked = parked_count_keys(report->shard);
+		foreach_ptr(LetterTally, tally, tallies)
+		{
+			if (lane->lane->tenant == NULL ||
+				(tally->address.tenant != NULL &&
+				 strcmp(tally->address.tenant, lane->lane->tenant) == 0))
+				report->dead_letters += tally->count;
+		}
+		report->parked = parking_tally(projection, lane->lane);
 		foreach_ptr(Rebuild, rebuild, rebuilds)
 		{
 			if (rebuild->state == REBUILD_RUNNING && rebuilds_covers(rebuild, lane->lane->tenant))
 				report->rebuild = rebuild;
 		}
+		if (report->waiting_for == NULL && report->rebuild != NULL)
+			report->waiting_for = report->rebuild->message;
 		visit(report, arg);
 		MemoryContextReset(shard_context);
 	}

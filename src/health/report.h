@@ -6,7 +6,7 @@
 #define PD_REPORT_H
 
 #include "catalog/rebuilds.h"
-#include "catalog/shard.h"
+#include "failures/parking.h"
 
 typedef struct LaneReport
 {
@@ -42,7 +42,7 @@ typedef struct ShardReport
 	pid_t pid;
 	const char *waiting_for;
 	int64 dead_letters;
-	int64 parked;			/* keys */
+	ParkedTally parked;
 	const Rebuild *rebuild; /* that runs beside it, or NULL */
 } ShardReport;
 

@@ -240,6 +240,16 @@ distinct_texts(List *events, bool of_tenants)
 	return texts;
 }
 
+/* Orders SeqRanges for list_sort(). */
+static int
+compare_ranges(const ListCell *left, const ListCell *right)
+{
+	int64 a = ((SeqRange *) lfirst(left))->first;
+	int64 b = ((SeqRange *) lfirst(right))->first;
+
+	return (a > b) - (a < b);
+}
+
 /* A stream's numbers, ascending, as SeqRanges of one. */
 List *
 lookup_stream_events(const Store *store, Value stream, const char *tenant)
@@ -248,7 +258,8 @@ lookup_stream_events(const Store *store, Value stream, const char *tenant)
 
 	foreach_ptr(Found, found, find((Search){store, &stream, .tenant = tenant}))
 		numbers = lappend(numbers, event_range(found->seq_id, found->seq_id));
-	return event_merge_ranges(numbers, NIL);
+	list_sort(numbers, compare_ranges);
+	return numbers;
 }
 
 /* The tenants that have a stream with this id. */

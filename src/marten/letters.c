@@ -118,26 +118,6 @@ number_member(const char *key, int digits)
 					member(key), digits);
 }
 
-/* The columns that read_address() reads. */
-static char *
-address_columns(void)
-{
-	return psprintf("coalesce(%s, ''), %s, coalesce(%s, ''), %s", member("ProjectionName"),
-					number_member("ProjectionVersion", 9), member("ShardName"), member("TenantId"));
-}
-
-static Letter *
-read_address(SqlResult *rows)
-{
-	Letter *letter = palloc0(sizeof(Letter));
-
-	letter->projection = sql_text(rows);
-	letter->version = (int) sql_int8(rows);
-	letter->of_part = strcmp(sql_text(rows), WHOLE_PROJECTION) != 0;
-	letter->tenant = sql_text(rows);
-	return letter;
-}
-
 /*
  * The time in a letter's Timestamp member, or zero.  A cast would let one bad
  * letter hide all the others.  Marten leaves the year 1 where it knows no time.
@@ -163,14 +143,19 @@ parse_timestamp(const char *text)
 	return tm2timestamp(&tm, (fsec_t) rint(seconds * USECS_PER_SEC), &zone, &time) == 0 ? time : 0;
 }
 
+/* Takes the columns that letters_visit() selects. */
 static Letter *
 read_letter(SqlResult *rows)
 {
-	Letter *letter = read_address(rows);
+	Letter *letter = palloc0(sizeof(Letter));
 	char *type;
 	char *message;
 	char *context;
 
+	letter->projection = sql_text(rows);
+	letter->version = (int) sql_int8(rows);
+	letter->of_part = strcmp(sql_text(rows), WHOLE_PROJECTION) != 0;
+	letter->tenant = sql_text(rows);
 	letter->id = *DatumGetUUIDP(sql_value(rows).datum);
 	letter->seq_id = sql_int8(rows);
 	letter->stream = sql_text(rows);
@@ -195,69 +180,53 @@ read_letter(SqlResult *rows)
 	return letter;
 }
 
-/* The letters under a projection's name, or all, by seq_id. */
-List *
-letters_read(const Store *store, const char *projection)
+typedef struct Visit
 {
-	StoreTable table = store_find_table(store, LETTERS_TABLE);
-	List *letters = NIL;
-	SqlResult rows;
+	LetterVisitor visit;
+	void *arg;
+} Visit;
 
-	if (!OidIsValid(table.relid))
-		return NIL;
-	rows = sql_run_once(
-		table.owner,
-		psprintf(
-			"SELECT %s, id::uuid, %s AS seq_id, %s, %s, %s, %s::timestamptz, %s FROM %s"
-			" WHERE id IS NOT NULL AND ($1 IS NULL OR lower(%s) = lower($1)) ORDER BY seq_id, id",
-			address_columns(), number_member("EventSequence", 18), member("Stream"),
-			member("ExceptionType"), member("ExceptionMessage"),
-			has_column(&table, "mt_last_modified") ? "mt_last_modified" : "NULL",
-			member("Timestamp"), table.name, member("ProjectionName")),
-		VALUES(value_text(projection)));
-	while (sql_next(&rows))
-		letters = lappend(letters, read_letter(&rows));
-	return letters;
+static void
+visit_row(SqlResult *row, void *arg)
+{
+	((Visit *) arg)->visit(read_letter(row), ((Visit *) arg)->arg);
 }
 
-/* A Letter with a count, and without an event, for each projection and tenant that has any. */
-List *
-letters_tally(const Store *store)
+/* Goes over the letters under a projection's name, or over all, by seq_id. */
+void
+letters_visit(const Store *store, const char *projection, LetterVisitor visit, void *arg)
 {
 	StoreTable table = store_find_table(store, LETTERS_TABLE);
-	List *tallies = NIL;
-	SqlResult rows;
 
 	if (!OidIsValid(table.relid))
-		return NIL;
-	rows = sql_run_once(
+		return;
+	sql_visit(
 		table.owner,
-		psprintf("SELECT %s, count(id) FROM %s GROUP BY 1, 2, 3, 4", address_columns(), table.name),
-		NULL);
-	while (sql_next(&rows))
-	{
-		Letter *tally = read_address(&rows);
-
-		tally->count = sql_int8(&rows);
-		tallies = lappend(tallies, tally);
-	}
-	return tallies;
+		psprintf(
+			"SELECT coalesce(%1$s, ''), %2$s, coalesce(%3$s, ''), %4$s, id::uuid, %5$s AS seq_id,"
+			" %6$s, %7$s, %8$s, %9$s::timestamptz, %10$s FROM %11$s"
+			" WHERE id IS NOT NULL AND ($1 IS NULL OR lower(%1$s) = lower($1)) ORDER BY seq_id, id",
+			member("ProjectionName"), number_member("ProjectionVersion", 9), member("ShardName"),
+			member("TenantId"), number_member("EventSequence", 18), member("Stream"),
+			member("ExceptionType"), member("ExceptionMessage"),
+			has_column(&table, "mt_last_modified") ? "mt_last_modified" : "NULL",
+			member("Timestamp"), table.name),
+		VALUES(value_text(projection)), InvalidSnapshot, visit_row, &(Visit){visit, arg});
 }
 
 /* Returns how many of them were still there. */
 int64
-letters_delete(const Store *store, List *letters)
+letters_delete(const Store *store, const LetterRef *letters, int count)
 {
 	StoreTable table = store_find_table(store, LETTERS_TABLE);
-	Datum *ids;
+	Datum *ids = palloc(count * sizeof(Datum));
 	ArrayType *array;
 
-	if (letters == NIL || !OidIsValid(table.relid))
+	if (!OidIsValid(table.relid))
 		return 0;
-	ids = palloc(list_length(letters) * sizeof(Datum));
-	foreach_ptr(Letter, letter, letters)
-		ids[foreach_current_index(letter)] = PointerGetDatum(&letter->id);
-	array = construct_array(ids, list_length(letters), UUIDOID, UUID_LEN, false, TYPALIGN_CHAR);
+	for (int i = 0; i < count; i++)
+		ids[i] = PointerGetDatum(&letters[i].id);
+	array = construct_array(ids, count, UUIDOID, UUID_LEN, false, TYPALIGN_CHAR);
 	return (int64) sql_run(table.owner, psprintf("DELETE FROM %s WHERE id = ANY ($1)", table.name),
 						   VALUES(value_of(UUIDARRAYOID, PointerGetDatum(array))))
 		.count;

@@ -10,8 +10,8 @@
 
 extern Value letters_to_json(const Store *store, const Letter *letter);
 extern void letters_write(const Store *store, const pg_uuid_t *id, Value json, bool replace);
-extern List *letters_read(const Store *store, const char *projection);
-extern List *letters_tally(const Store *store);
-extern int64 letters_delete(const Store *store, List *letters);
+extern void letters_visit(const Store *store, const char *projection, LetterVisitor visit,
+						  void *arg);
+extern int64 letters_delete(const Store *store, const LetterRef *letters, int count);
 
 #endif

@@ -99,7 +99,6 @@ const LedgerRoutine marten_ledger = {
 	.write_heartbeat = progression_beat,
 	.encode_letter = letters_to_json,
 	.write_letter = letters_write,
-	.read_letters = letters_read,
-	.tally_letters = letters_tally,
+	.visit_letters = letters_visit,
 	.delete_letters = letters_delete,
 };

@@ -1,6 +1,6 @@
 /*
  * deadline.c
- *		A batch's timeout.
+ *		The timeout for user code.
  *
  * It arrives as a cancel.  PL/pgSQL can trap that, so it is repeated, and a
  * worker whose handler still does not give way exits.
@@ -22,10 +22,13 @@
 #include "pass/deadline.h"
 
 #define REPEAT_MSECS 250
-#define MAX_CANCELS 8
+/* How long after its timeout a worker still waits for the code to give way. */
+#define EXIT_DELAY SECS(2)
 #define DEADLOCK_CHECK_MSECS 50
 
 static volatile sig_atomic_t cancels = 0;
+static volatile TimestampTz exit_at;
+static bool running = false;
 static TimeoutId deadline_timer = MAX_TIMEOUTS;
 static TimeoutId deadlock_timer;
 
@@ -33,7 +36,7 @@ static void
 handle_timeout(void)
 {
 	cancels++;
-	if (cancels > MAX_CANCELS && MyBgworkerEntry != NULL)
+	if (MyBgworkerEntry != NULL && GetCurrentTimestamp() >= exit_at)
 		ProcDiePending = true;
 	QueryCancelPending = true;
 	InterruptPending = true;
@@ -53,6 +56,7 @@ disarm(void)
 	DisableTimeoutParams timers[] = {{deadline_timer, false}, {deadlock_timer, false}};
 
 	disable_timeouts(timers, lengthof(timers));
+	running = false;
 
 	/* It may have struck just as the function returned. */
 	if (cancels > 0)
@@ -76,25 +80,36 @@ deadline_expired(void)
 	return expired;
 }
 
-/* Within deadline_run(): sets a new timeout, from now.  A cancel that was trapped is raised again. */
+/*
+ * Within deadline_run(): cancels the code after "patience" from now.  A worker exits
+ * only if the code also outlasts "timeout".  Either is 0 for never.  A cancel that the
+ * code has trapped is raised again.
+ */
 void
-deadline_renew(int64 timeout)
+deadline_renew(int64 patience, int64 timeout)
 {
+	TimestampTz now = GetCurrentTimestamp();
+
+	Assert(running);
 	disable_timeout(deadline_timer, false);
 	if (cancels > 0)
 		ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
 				errmsg("canceling batch due to its timeout"));
-	if (timeout > 0)
-		enable_timeout_every(deadline_timer, GetCurrentTimestamp() + timeout, REPEAT_MSECS);
+	exit_at = timeout > 0 ? now + timeout + EXIT_DELAY : DT_NOEND;
+	if (patience > 0)
+		enable_timeout_every(deadline_timer, now + patience, REPEAT_MSECS);
 }
 
-/* Calls the function with a timeout, which is 0 for none. */
+/* Calls the function with a timeout, which is 0 for none.  Within another call, that one's goes on. */
 void
 deadline_run(int64 timeout, AttemptFunction function, void *arg)
 {
 	MemoryContext context = CurrentMemoryContext;
-	TimestampTz now = GetCurrentTimestamp();
-
+	if (running)
+	{
+		function(arg);
+		return;
+	}
 	if (deadline_timer == MAX_TIMEOUTS)
 	{
 		deadline_timer = RegisterTimeout(USER_TIMEOUT, handle_timeout);
@@ -102,11 +117,11 @@ deadline_run(int64 timeout, AttemptFunction function, void *arg)
 		on_shmem_exit(disarm_at_exit, (Datum) 0);
 	}
 	if (MyBgworkerEntry != NULL)
-		enable_timeout_every(deadlock_timer, now + MSECS(DEADLOCK_CHECK_MSECS),
+		enable_timeout_every(deadlock_timer, GetCurrentTimestamp() + MSECS(DEADLOCK_CHECK_MSECS),
 							 DEADLOCK_CHECK_MSECS);
 	cancels = 0;
-	if (timeout > 0)
-		enable_timeout_every(deadline_timer, now + timeout, REPEAT_MSECS);
+	running = true;
+	deadline_renew(timeout, timeout);
 
 	PG_TRY();
 	{

@@ -128,7 +128,8 @@ user_code_open(const Projection *projection, Lane *lane)
 							projection->kind == KIND_DOCUMENT ? &format_of_documents : &columns);
 	else
 		applier = handler_open(projection);
-	applier->projection = applier->stage = projection;
+	applier->projection = projection;
+	applier->at_work = applier;
 	applier->lane = lane;
 	applier->scope = scope;
 	applier->selection.classify = classify;

@@ -1,6 +1,6 @@
 /*
  * compare.c
- *		Compares a slice's scratch rows with those in the table.
+ *		Compares a scratch row with the live one.
  */
 #include "postgres.h"
 
@@ -14,19 +14,8 @@
 
 #include "recompute/compare.h"
 
-#define ROWS_PER_TICK 1024
-
 /* The most members that are named for one row. */
 #define MAX_MEMBERS 100
-
-typedef struct Comparison
-{
-	void (*tick)(void *arg);
-	DifferenceVisitor visit;
-	void *arg;
-	int64 scanned;
-	int64 rows;
-} Comparison;
 
 /* Equality would hide a change of case under some collations, and a month that became 30 days. */
 static bool
@@ -53,7 +42,7 @@ same_column(const Scratch *scratch, int index, const Row *stored, const Row *com
 					  computed->values[index]);
 }
 
-/* For two rows that are present.  Raises an error if the computed one rests on a wrong default. */
+/* Do two present rows differ?  Raises an error if the computed one rests on a default that the live one does not hold. */
 bool
 compare_differs(const Scratch *scratch, const Row *stored, const Row *computed)
 {
@@ -158,51 +147,4 @@ compare_list_members(const Scratch *scratch, const Row *stored, const Row *compu
 		members = add_paths(members, "", &left, &right);
 	}
 	return members;
-}
-
-static void
-compare_stored(Scratch *scratch, Datum *values, bool *nulls, void *arg)
-{
-	Comparison *comparison = arg;
-	RowSet *set = scratch->rows;
-	Row stored = {.values = values, .nulls = nulls, .present = true};
-	uint32 hash = rows_hash(set, values);
-	Row *computed;
-
-	if (++comparison->scanned % ROWS_PER_TICK == 0)
-		comparison->tick(comparison->arg);
-	if (hash < set->first_hash || hash > set->last_hash)
-		return;
-	comparison->rows++;
-	computed = rows_find(set, values);
-	if (computed != NULL)
-		computed->stored = true;
-	if (computed == NULL || !computed->present || computed->fault != NULL ||
-		compare_differs(scratch, &stored, computed))
-		comparison->visit(scratch, &stored, computed, comparison->arg);
-}
-
-/*
- * Visits each difference, and each row with a fault, and returns the number of
- * stored rows.  The scratch rows are packed, and good for nothing afterwards.
- */
-int64
-compare_slice(Scratch *scratch, Snapshot snapshot, void (*tick)(void *arg), DifferenceVisitor visit,
-			  void *arg)
-{
-	Comparison comparison = {.tick = tick, .visit = visit, .arg = arg};
-	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(
-		CurrentMemoryContext, "projection_daemon comparison", ALLOCSET_DEFAULT_SIZES));
-
-	scratch_visit_stored(scratch, snapshot, compare_stored, &comparison);
-	foreach_ptr(Row, row, scratch->rows->rows)
-	{
-		CHECK_FOR_INTERRUPTS();
-		if (row->stored || (!row->present && row->fault == NULL))
-			continue;
-		MemoryContextReset(CurrentMemoryContext);
-		visit(scratch, NULL, row, arg);
-	}
-	MemoryContextDelete(MemoryContextSwitchTo(caller));
-	return comparison.rows;
 }

@@ -27,7 +27,7 @@ static Datum
 row_as_json(const Scratch *scratch, const Row *row)
 {
 	const Program *program = scratch->program;
-	Evaluator *evaluator = scratch->fold->evaluator;
+	Evaluator *evaluator = scratch->evaluator;
 	bool isnull;
 	Datum json;
 
@@ -131,7 +131,7 @@ is_of_archived_stream(const Scratch *scratch, const Row *row)
 	return archived;
 }
 
-/* For what compare_slice() visits. */
+/* Adds a row that differs, or that an event has failed on.  Either may be NULL, or the computed one absent. */
 void
 findings_add_row(Findings *findings, const Scratch *scratch, const Row *stored, const Row *computed)
 {
@@ -159,40 +159,41 @@ findings_add_row(Findings *findings, const Scratch *scratch, const Row *stored, 
 																  : row_as_json(scratch, computed));
 }
 
-/* The event's rows are reported when they are compared.  Every slice meets one that has no key. */
+/*
+ * Marks the kept rows of an event that has failed, which are reported when they are compared.
+ * One without a key is reported at once, by the first slice alone.
+ */
 void
-findings_add_fault(Findings *findings, const Replay *replay, const Cut *cut, int64 seq_id,
-				   const ErrorData *error)
+findings_add_fault(Findings *findings, Scratch *scratch, RowSet *kept, const Fault *fault)
 {
-	const Match *match = &replay->scratch->fold->match;
-	char *context = attempt_error_context(error);
+	RowSet *rows = rows_create(scratch->program, NULL, true);
+	char *context = attempt_error_context(fault->error);
+	char *message = attempt_error_text(fault->error);
+	Difference *difference;
 	StringInfoData text;
-	Datum fault;
+	Datum json;
 
 	initStringInfo(&text);
-	appendStringInfo(&text, "{\"seq_id\": " INT64_FORMAT ", \"error\": ", seq_id);
-	escape_json(&text, context != NULL ? psprintf("%s (%s)", attempt_error_text(error), context)
-									   : attempt_error_text(error));
+	appendStringInfo(&text, "{\"seq_id\": " INT64_FORMAT ", \"error\": ", fault->seq_id);
+	escape_json(&text, context != NULL ? psprintf("%s (%s)", message, context) : message);
 	appendStringInfoChar(&text, '}');
-	fault = value_jsonb(text.data).datum;
+	json = value_jsonb(text.data).datum;
 
-	for (int i = 0; i < match->nrows; i++)
+	scratch_list_rows(scratch, list_make1(event_range(fault->seq_id, fault->seq_id)), rows);
+	foreach_ptr(Row, listed, rows->rows)
 	{
-		MemoryContext caller = MemoryContextSwitchTo(replay->scratch->rows->context);
+		Row *row = rows_enter(kept, listed->values);
+		MemoryContext caller = MemoryContextSwitchTo(kept->context);
 
-		if (match->rows[i]->fault == NULL)
-			match->rows[i]->fault = DatumGetJsonbPCopy(fault);
+		if (row != NULL && row->fault == NULL)
+			row->fault = DatumGetJsonbPCopy(json);
 		MemoryContextSwitchTo(caller);
 	}
-	if (match->nrows == 0 && replay->slice->first_hash == 0)
+	if (rows->rows == NIL && kept->storage->first_hash == 0 &&
+		(difference = add_difference(findings, FAILED, NULL, NULL, NIL)) != NULL)
 	{
-		Difference *difference = add_difference(findings, FAILED, NULL, NULL, NIL);
-
-		if (difference != NULL)
-		{
-			difference->tenant = cut->shard->lane->tenant;
-			difference->computed = keep_json(findings, fault);
-		}
+		difference->tenant = scratch->fold->base.lane->tenant;
+		difference->computed = keep_json(findings, json);
 	}
 }
 

@@ -5,7 +5,7 @@
 #ifndef PD_FINDINGS_H
 #define PD_FINDINGS_H
 
-#include "recompute/replay.h"
+#include "recompute/scratch.h"
 
 typedef struct Difference
 {
@@ -30,8 +30,8 @@ typedef struct Findings
 
 extern void findings_add_row(Findings *findings, const Scratch *scratch, const Row *stored,
 							 const Row *computed);
-extern void findings_add_fault(Findings *findings, const Replay *replay, const Cut *cut,
-							   int64 seq_id, const ErrorData *error);
+extern void findings_add_fault(Findings *findings, Scratch *scratch, RowSet *kept,
+							   const Fault *fault);
 extern List *findings_conclude(Findings *findings, const Projection *projection);
 
 #endif

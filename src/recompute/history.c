@@ -277,7 +277,7 @@ survey_history(void *arg)
 	Survey *survey = arg;
 	const Extent *extent = survey->extent;
 	Scratch *scratch = survey->scratch =
-		projection_is_fold(extent->projection) ? scratch_open(extent) : NULL;
+		projection_is_fold(extent->projection) ? scratch_open(extent, NULL) : NULL;
 
 	survey->stream_column = scratch != NULL ? scratch_stream_column(scratch->program) : -1;
 	survey->tenant_column = scratch != NULL && scratch->program->tenant_keyed &&

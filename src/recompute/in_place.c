@@ -16,12 +16,11 @@
 #include "agent/tracker.h"
 #include "base/names.h"
 #include "base/relations.h"
-#include "catalog/holes.h"
 #include "catalog/losses.h"
-#include "catalog/parked.h"
 #include "catalog/rebuilds.h"
-#include "catalog/skips.h"
 #include "failures/dead_letters.h"
+#include "failures/skips.h"
+#include "failures/unapplied.h"
 #include "fold/fold.h"
 #include "marten/row_security.h"
 #include "pass/user_code.h"
@@ -109,7 +108,7 @@ clear_tables(const Projection *projection, List *tenants, bool force)
 	List *bystanders;
 	List *tables = NIL;
 	List *together = NIL;
-	Applier clearing = {.projection = projection, .stage = projection, .replaying = true};
+	Applier clearing = {.projection = projection, .replay_until = PG_INT64_MAX};
 	ListCell *cell;
 	ListCell *tenant;
 
@@ -182,8 +181,18 @@ lasting_floor(const Shard *shard)
 	return floor;
 }
 
+/* Takes a shard whose rows have been cleared back to its floor. */
+static void
+start_again(Shard *shard, Letters letters)
+{
+	unapplied_begin_replay(shard, letters, NULL);
+	(void) unapplied_forget(shard, letters, ranges_above(0));
+	tracker_change_shard(shard,
+						 &(Transition){.kind = ON_REBUILD, .position = lasting_floor(shard)});
+}
+
 /*
- * On a conjoined store the shard serves every tenant.  Its position stays, and
+ * Rebuilds one tenant.  On a conjoined store the shard serves every tenant.  Its position stays, and
  * a second cursor goes over the tenant's events up to it.
  */
 static void
@@ -191,8 +200,7 @@ rebuild_tenant(Projection *projection, Lane *lane, const char *tenant, bool forc
 {
 	Shard *shard = shard_read(projection, lane);
 	List *tenants = shard->replay_tenants;
-	List *letters = dead_letters_read(projection);
-	ListCell *cell;
+	Letters letters = dead_letters_read(projection);
 
 	foreach_ptr(Projection, part, projection_parts(projection))
 	{
@@ -215,16 +223,18 @@ rebuild_tenant(Projection *projection, Lane *lane, const char *tenant, bool forc
 		tenants = lappend(tenants, pstrdup(tenant));
 	clear_parts(projection, tenants, force);
 	rebuilds_forget(projection, tenant);
-	foreach(cell, tenants)
-		dead_letters_delete(projection, dead_letters_of_tenant(letters, lfirst(cell)));
-
 	if (lane->tenant != NULL)
-		tracker_change_shard(shard,
-							 &(Transition){.kind = ON_REBUILD, .position = lasting_floor(shard)});
-	else
-		tracker_change_shard(shard, &(Transition){.kind = ON_REBUILD_TENANTS,
-												  .replay_tenants = tenants,
-												  .replay_seq_id = lasting_floor(shard)});
+	{
+		start_again(shard, letters);
+		return;
+	}
+	unapplied_begin_replay(shard, letters, tenant);
+	foreach_ptr(char, each, tenants)
+		(void) dead_letters_delete(lane->store,
+								   dead_letters_filter(letters, ranges_above(0), each));
+	tracker_change_shard(shard, &(Transition){.kind = ON_REBUILD_TENANTS,
+											  .replay_tenants = tenants,
+											  .replay_seq_id = lasting_floor(shard)});
 }
 
 /* Raises an error unless the stream has rows of its own.  The action is a verb. */
@@ -284,30 +294,27 @@ delete_stream(Applier *applier, Value stream, const char *tenant, List *numbers)
 
 	if (store->tenancy == TENANCY_SINGLE && fold_program(applier)->tenant_keyed)
 	{
-		Reader *reader = reader_open(
-			applier->lane, &(Selection){.include_archived = true, .fields = FIELD(EVENT_TENANT_ID)},
-			InvalidSnapshot);
-
 		foreach_ptr(SeqRange, number, numbers)
 		{
-			Event *event = reader_read_one(reader, number->first);
+			Event *event = reader_fetch(applier->lane, number->first, FIELD(EVENT_TENANT_ID));
 			char *named = event != NULL ? event_text(event, EVENT_TENANT_ID) : NULL;
 
 			if (named != NULL && !names_contain(tenants, named))
 				tenants = lappend(tenants, named);
 		}
-		reader_close(reader);
 	}
+	applier->begin(applier);
 	foreach_ptr(char, each, tenants)
 	{
 		Event key = key_event(store, stream, each);
 
 		found |= fold_delete_stream(applier, &key);
 	}
+	applier->finish(applier);
 	return found;
 }
 
-/* Done at once, in the caller's transaction: an event that fails is the caller's error. */
+/* Computes one stream's row again at once, in the caller's transaction.  An event that fails is the caller's error. */
 static void
 rebuild_stream(Shard *shard, const char *tenant, const char *stream_id, bool force)
 {
@@ -315,45 +322,33 @@ rebuild_stream(Shard *shard, const char *tenant, const char *stream_id, bool for
 	Applier *applier = user_code_open(shard->projection, shard->lane);
 	Value stream = store_parse_stream(store, stream_id);
 	List *numbers = store->source->list_stream_events(store, stream, tenant);
-	List *skips = skips_read(shard);
-	int64 floor = lasting_floor(shard);
 	int64 upto =
 		names_contain(shard->replay_tenants, tenant) ? shard->replay_seq_id : shard->position;
 	List *bystanders = force ? NIL : bystanders_note(shard->projection);
-	List *letters;
-	Reader *reader;
+	Letters letters = dead_letters_read(shard->projection);
+	Pass pass = pass_make(applier);
+	List *skipped;
 
 	in_place_check_stream(applier, "rebuild", stream_id);
 	if (applier->shared_keys)
 		claim_keys_for_control(shard->projection->id);
-	letters = dead_letters_of_tenant(dead_letters_read(shard->projection), shard->lane->tenant);
-	dead_letters_delete(shard->projection, dead_letters_in_ranges(letters, numbers));
-	parked_forget(shard, numbers);
-
-	applier->replaying = true;
-	applier->selection.excluded = event_merge_ranges(holes_read(shard), skips);
-	reader = reader_open(shard->lane, &applier->selection, InvalidSnapshot);
-	applier->begin(applier);
+	applier->replay_until = PG_INT64_MAX;
+	applier->unseen = unapplied_read_never(shard, shard->projection, letters);
 	if (!delete_stream(applier, stream, tenant, numbers) && numbers == NIL)
 		store_report_unknown_stream(store, stream_id);
 	bystanders_check(shard->projection, bystanders);
-	foreach_ptr(SeqRange, number, numbers)
-	{
-		int64 seq_id = number->first;
-		Event *event = seq_id > floor && seq_id <= upto ? reader_read_one(reader, seq_id) : NULL;
 
-		if (event != NULL)
-			applier->apply(applier, event, 1);
-		else if (seq_id <= upto)
-			skips_restore_letters(shard, seq_id - 1, seq_id, skips);
-	}
-	applier->finish(applier);
-	reader_close(reader);
+	/* An online rebuild may have made letters of events that are applied now. */
+	if (unapplied_forget(shard, letters, numbers) > 0)
+		rebuilds_restart(shard->projection, tenant);
+	numbers = ranges_subtract(numbers, ranges_above(upto));
+	pass.excluded = unapplied_read_left_out(shard);
+	pass_run_over(&pass, ranges_intersect(numbers, ranges_above(lasting_floor(shard))));
 	user_code_close(applier);
 
-	/* The events of its dead letters have been applied, and those that waited. */
-	if (letters != NIL || shard->projection->on_error == ON_ERROR_PARK)
-		rebuilds_restart(shard->projection, tenant);
+	skipped = ranges_intersect(skips_read(shard), numbers);
+	foreach_ptr(SeqRange, range, skipped)
+		skips_restore_letters(shard, range->first - 1, range->last);
 }
 
 /* The rows that a call is about.  With a stream, the choice is narrowed to its lane. */
@@ -385,6 +380,7 @@ void
 in_place_start(Choice *choice, const char *stream, bool force)
 {
 	Projection *projection = choice->projection;
+	Letters letters;
 
 	if (projection->tables == NIL)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
@@ -407,13 +403,14 @@ in_place_start(Choice *choice, const char *stream, bool force)
 	clear_parts(projection, NIL, force);
 	rebuilds_forget(projection, NULL);
 	losses_forget(projection);
-	dead_letters_delete(projection, dead_letters_read(projection));
+	letters = dead_letters_read(projection);
 	foreach_ptr(Lane, lane, choice->lanes)
 	{
-		Shard *shard = shard_read(projection, lane);
-
 		CHECK_FOR_INTERRUPTS();
-		tracker_change_shard(shard,
-							 &(Transition){.kind = ON_REBUILD, .position = lasting_floor(shard)});
+		start_again(shard_read(projection, lane), letters);
 	}
+
+	/* Tenants that are gone may have left letters too. */
+	if (store_is_partitioned(projection->store))
+		(void) dead_letters_delete(projection->store, letters);
 }

@@ -1,10 +1,10 @@
 /*
  * merge.c
- *		Writes the scratch rows of a rebuild's slices to the table.
+ *		Makes the live rows, dead letters and parked events those of an online rebuild.
  *
  * It goes through the fold's own statements, so rights, triggers and partitions
  * apply as in a batch.  A row that is still there is updated in the columns that
- * rules set, and never deleted and inserted again.
+ * rules set, so that whatever refers to it stays.
  */
 #include "postgres.h"
 
@@ -15,12 +15,13 @@
 
 #include "agent/tracker.h"
 #include "base/names.h"
-#include "base/relations.h"
+#include "base/settings.h"
 #include "catalog/losses.h"
-#include "catalog/marks.h"
-#include "catalog/parked.h"
-#include "failures/dead_letters.h"
+#include "failures/parking.h"
+#include "failures/skips.h"
+#include "failures/unapplied.h"
 #include "fold/storage.h"
+#include "pass/deadline.h"
 #include "recompute/bystanders.h"
 #include "recompute/compare.h"
 #include "recompute/merge.h"
@@ -28,238 +29,231 @@
 /* The live shard waits for the merge, which therefore waits long for nobody. */
 #define LOCK_TIMEOUT "50ms"
 
-/* Makes the stored row what the computed one is. */
+#define PORTION_ROWS 4096
+
+typedef struct Merge
+{
+	OnlineStep *step;
+	RowSet *computed; /* the portion in hand */
+	bool only_deletes;
+	bool frees_unique; /* a row whose unique values change is deleted, and inserted again */
+} Merge;
+
+/* Makes the live row what the computed one is. */
 static void
-take_over(Scratch *scratch, RowSet *table, Row *stored, Row *computed)
+take_over(Scratch *scratch, RowSet *table, Row *live, const Row *computed)
 {
 	const Program *program = scratch->program;
-	Evaluator *evaluator = scratch->fold->evaluator;
+	Evaluator *evaluator = scratch->evaluator;
 
 	for (int i = 0; i < program->environment.ncolumns; i++)
 	{
 		const Row *from =
-			!stored->present || program->environment.columns[i].assigned ? computed : stored;
+			!live->present || program->environment.columns[i].assigned ? computed : live;
 
 		evaluator->values[i] = from->values[i];
 		evaluator->nulls[i] = from->nulls[i];
 	}
-	if (!stored->present)
+	if (!live->present)
 		expression_assign_all(evaluator, scratch->serials);
 
-	/* Whoever follows the documents by that time must see this change. */
+	/* Whoever follows the rows by that time must see this change. */
 	if (program->modified_column >= 0)
 		evaluator->values[program->modified_column] =
 			TimestampTzGetDatum(GetCurrentTransactionStartTimestamp());
-	rows_store(table, stored, evaluator->values, evaluator->nulls);
-	stored->dirty = true;
+	rows_store(table, live, evaluator->values, evaluator->nulls);
+	live->dirty = true;
 }
 
-/* The live shard may have changed a row since it was found to differ, so each is compared again. */
+/* Gives the next part of the merge the projection's whole timeout. */
 static void
-merge_rows(Scratch *scratch, bool deletions_only)
+renew_timeout(const OnlineStep *step)
 {
-	ExprContext *context = scratch->fold->evaluator->context;
-	RowSet *table = rows_create(scratch->program, false);
+	deadline_renew(step->extent.projection->timeout, step->extent.projection->timeout);
+}
+
+/* Writes the portion in hand.  The live shard may have changed a row since it was found to differ, so each is compared again. */
+static void
+merge_portion(Merge *merge)
+{
+	Scratch *scratch = merge->step->scratch;
+	ExprContext *context = scratch->evaluator->context;
+	RowSet *table = rows_create(scratch->program, NULL, false);
 	MemoryContext caller = MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
 
-	foreach_ptr(Row, computed, scratch->rows->rows)
+	renew_timeout(merge->step);
+	foreach_ptr(Row, computed, merge->computed->rows)
 	{
-		if (!deletions_only || !computed->present)
+		if (!merge->only_deletes || merge->frees_unique || !computed->present)
 			(void) rows_enter(table, computed->values);
 	}
 	storage_load(table);
-	foreach_ptr(Row, stored, table->rows)
+	foreach_ptr(Row, live, table->rows)
 	{
-		Row *computed;
+		const Row *computed;
 
 		CHECK_FOR_INTERRUPTS();
 		ResetExprContext(context);
-		computed = rows_find(scratch->rows, stored->values);
-		if (!computed->present)
-			rows_delete(table, stored);
-		else if (!stored->present || compare_differs(scratch, stored, computed))
-			take_over(scratch, table, stored, computed);
+		computed = rows_find(merge->computed, live->values);
+		if (!computed->present ||
+			(merge->only_deletes &&
+			 rows_would_change(table, live, scratch->program->target.unique_columns,
+							   computed->values, computed->nulls)))
+			rows_delete(table, live);
+		else if (!merge->only_deletes &&
+				 (!live->present || compare_differs(scratch, live, computed)))
+			take_over(scratch, table, live, computed);
 	}
 	storage_write(table);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(table->context);
+	rows_clear(merge->computed);
 }
 
 static void
-merge_deletions(Work *work)
+add_to_portion(const Row *key, int64 number, void *arg)
 {
-	merge_rows(work->scratch, true);
+	Merge *merge = arg;
+
+	(void) rows_enter(merge->computed, key->values);
+	storage_load(merge->computed);
+	if (list_length(merge->computed->rows) >= PORTION_ROWS ||
+		merge->computed->context->mem_allocated > settings_batch_bytes() / 4)
+		merge_portion(merge);
 }
 
 static void
-merge_portion(Work *work)
+merge_changes(Merge *merge, bool only_deletes)
 {
-	merge_rows(work->scratch, false);
+	merge->only_deletes = only_deletes;
+	saved_rows_visit_changes(&merge->step->rows, add_to_portion, merge);
+	merge_portion(merge);
 }
 
+/* A row that goes may hold a unique value that a row of another portion needs, so deletions come first. */
 static void
-insert_portion(Work *work)
+merge_rows(void *arg)
 {
-	foreach_ptr(Row, row, work->scratch->rows->rows)
-		row->dirty = true;
-	storage_write(work->scratch->rows);
+	Merge *merge = arg;
+	const Target *target = &merge->step->scratch->program->target;
+
+	merge->computed = rows_create(merge->step->scratch->program, &merge->step->rows.base, false);
+	if (target->has_unique || target->per_event != NULL)
+		merge_changes(merge, true);
+	merge_changes(merge, false);
 }
 
-/* Calls a function for each portion of each slice.  Returns the slices, as they are afterwards. */
-static List *
-for_each_portion(Work *work, Size portion, void (*use)(Work *work))
+/* Deletes the live letters of the rebuilt events, but for those that are skipped or that the rebuild has kept. */
+static void
+delete_letters(const OnlineStep *step, const Baseline *baseline, const Value *key)
 {
-	List *slices = NIL;
+	TableScan *scan = tables_scan(TABLE_SCRATCH_FAILURE, key, 0);
+	const char *tenant = baseline->shard->lane->tenant == NULL ? step->extent.tenant : NULL;
+	List *kept = NIL;
 
-	foreach_ptr(Slice, listed, slices_list(work->rebuild->id))
+	while (tables_next(scan))
 	{
-		Slice *slice = slices_read(listed->rebuild, listed->first_hash);
+		int64 seq_id = sql_int8(&scan->row);
 
-		if (!work_adopt(work, slice))
-			elog(ERROR, "a slice has become stale during its merge");
-		work_roll_forward(work, slice, portion, use);
-		slice->places = NIL;
-		slices = lappend(slices, slice);
+		if (sql_int8(&scan->row) == seq_id &&
+			sql_value(sql_skip_to(&scan->row, "letter_id")).isnull)
+			kept = ranges_append(kept, seq_id, seq_id);
 	}
-	return slices;
+	tables_end(scan);
+	(void) dead_letters_delete(
+		baseline->shard->lane->store,
+		dead_letters_filter(
+			baseline->letters,
+			ranges_subtract(ranges_above(0), ranges_union(kept, skips_read(baseline->shard))),
+			tenant));
+	parking_forget(baseline->shard, ranges_above(0),
+				   tenant != NULL ? list_make1(pstrdup(tenant)) : NIL);
 }
 
-/* Those that no slice has failed on. */
+/* Gives a shard the rebuild's dead letters and parked events in place of its own. */
 static void
-delete_applied_letters(const Work *work, List *slices)
+merge_failures(const OnlineStep *step, const Baseline *baseline)
 {
-	List *applied = NIL;
+	Shard *shard = baseline->shard;
+	const Store *store = shard->lane->store;
+	const Value *key = VALUES(value_int8(step->rebuild->id), value_text(lane_key(shard->lane)));
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon letter",
+												  ALLOCSET_DEFAULT_SIZES);
+	Transition merged = {.kind = ON_MERGE};
+	TableScan *scan;
 
-	foreach_ptr(Cut, cut, work->replay.cuts)
+	unapplied_begin_replay(shard, baseline->letters,
+						   shard->lane->tenant == NULL ? step->extent.tenant : NULL);
+	delete_letters(step, baseline, key);
+	for (scan = tables_scan(TABLE_SCRATCH_FAILURE, key, 0); tables_next(scan);
+		 MemoryContextReset(context))
 	{
-		foreach_ptr(Letter, letter, cut->letters)
-		{
-			bool failed = false;
+		MemoryContext caller = MemoryContextSwitchTo(context);
+		Parked parked = {.seq_id = sql_int8(&scan->row)};
+		Value id;
 
-			CHECK_FOR_INTERRUPTS();
-			foreach_ptr(Slice, slice, slices)
-				failed |= cut_find_letter(slice, letter) < 0;
-			if (!failed)
-				applied = lappend(applied, letter);
-		}
+		renew_timeout(step);
+		parked.behind = sql_int8(&scan->row);
+		parked.tenant = sql_text(&scan->row);
+		parked.new_keys = sql_int4(&scan->row);
+		id = sql_value(&scan->row);
+		if (!id.isnull)
+			store->ledger->write_letter(store, DatumGetUUIDP(id.datum), sql_value(&scan->row),
+										true);
+		if (shard->projection->on_error == ON_ERROR_PARK)
+			parking_replace(shard, parked.seq_id, &parked);
+		merged.replay_until = shard->position;
+		MemoryContextSwitchTo(caller);
 	}
-	(void) dead_letters_delete(work->extent.projection, applied);
-}
-
-/* The rows of archived streams are gone, and a retry must not start them in the middle. */
-static void
-forget_archived(const Work *work, const Cut *cut)
-{
-	const char *tenant = work->extent.tenant;
-	List *archived =
-		parked_read_archived(cut->shard, tenant != NULL ? list_make1(pstrdup(tenant)) : NIL);
-
-	parked_forget(cut->shard, archived);
-	(void) dead_letters_delete(work->extent.projection,
-							   dead_letters_in_ranges(cut->letters, archived));
+	tables_end(scan);
+	MemoryContextDelete(context);
+	skips_restore_letters(shard, baseline->floor, shard->position);
+	tracker_change_shard(shard, &merged);
 }
 
 static void
-merge_online(Work *work)
+merge_in_time(void *arg)
 {
-	const Projection *projection = work->extent.projection;
-	Size portion = work->scratch->memory / 3;
-	List *bystanders = work->rebuild->force ? NIL : bystanders_note(projection);
+	OnlineStep *step = arg;
+	const Projection *projection = step->extent.projection;
+	List *bystanders = step->rebuild->force ? NIL : bystanders_note(projection);
+	Merge merge = {.step = step};
+	ErrorData *error;
 
-	foreach_ptr(Cut, cut, work->replay.cuts)
-		tracker_change_shard(cut->shard, &(Transition){.kind = ON_MERGE});
+	(void) online_step_fold(step, false);
+	step->scratch->fold->base.unseen = NIL;
+	step->scratch->fold->base.last_seq_id = 0;
 
-	/* A row that goes may hold a unique value that a row of another portion needs. */
-	if (work->scratch->program->target.per_event != NULL)
-		(void) for_each_portion(work, portion, merge_deletions);
-	delete_applied_letters(work, for_each_portion(work, portion, merge_portion));
-	foreach_ptr(Cut, cut, work->replay.cuts)
-		forget_archived(work, cut);
+	/* Rows that have to swap unique values cannot be updated one after the other. */
+	error = attempt_run(merge_rows, &merge);
+	merge.frees_unique = true;
+	if (error != NULL && error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION)
+		merge_rows(&merge);
+	else if (error != NULL)
+		ReThrowError(error);
 	bystanders_check(projection, bystanders);
-	if (work->extent.tenant == NULL)
+
+	foreach_ptr(Baseline, baseline, step->baselines)
+	{
+		renew_timeout(step);
+		merge_failures(step, baseline);
+	}
+	tables_announce_change(TABLE_SHARD_PARKED);
+	if (step->extent.tenant == NULL)
 		losses_forget(projection);
 	losses_watch(projection, false);
-	ereport(LOG,
-			errmsg("projection_daemon: \"%s\" has been rebuilt online",
-				   names_with_tenant(projection->identity, work->extent.tenant)),
-			errhidestmt(true));
 }
 
-/*
- * Each slice has read under snapshots of its own.  If they have not all met the
- * same events, one has landed late in between.
- */
-static bool
-have_same_events(const Slice *one, const Slice *other)
-{
-	List *holes = ((Place *) linitial(one->places))->holes;
-	List *others = ((Place *) linitial(other->places))->holes;
-
-	/* The older holes may have been left out, as their time ran out. */
-	for (int i = 1; i <= Min(list_length(holes), list_length(others)); i++)
-	{
-		const SeqRange *a = list_nth(holes, list_length(holes) - i);
-		const SeqRange *b = list_nth(others, list_length(others) - i);
-
-		if (a->first != b->first || a->last != b->last)
-			return false;
-	}
-	return one->events == other->events;
-}
-
-/* The whole backlog becomes one batch of the shard. */
-static void
-merge_fill(Work *work, const Slice *first)
-{
-	const Projection *projection = work->extent.projection;
-	Shard *shard = ((Cut *) linitial(work->replay.cuts))->shard;
-	Mark mark = marks_read(shard->lane);
-	Transition batch = {.kind = ON_BATCH,
-						.position = work->rebuild->fill_upto,
-						.applied = first->events,
-						.recovered = true,
-						.holes_added = ((Place *) linitial(first->places))->holes};
-
-	if (relations_has_rows(work->scratch->program->target.relid, "tenant_id", shard->lane->tenant))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the table is no longer empty"));
-	losses_watch(projection, true);
-	(void) for_each_portion(work, 0, insert_portion);
-	losses_watch(projection, false);
-
-	foreach_ptr(SeqRange, hole, batch.holes_added)
-		hole->expires_at = mark_hole_expiry(&mark, hole->last);
-	batch.rate = (double) (batch.position - shard->position) * USECS_PER_SEC /
-				 (double) Max(GetCurrentTimestamp() - work->rebuild->started_at, 1);
-	tracker_change_shard(shard, &batch);
-}
-
-/* The caller claimed the shards before it opened the work, and all slices are ready. */
+/* Ends the rebuild.  The caller claimed the shards before it opened the step. */
 void
-merge_run(Work *work)
+merge_run(OnlineStep *step)
 {
-	bool fills = work->rebuild->fill_upto > 0;
-	Slice *first = NULL;
-
-	foreach_ptr(Slice, listed, slices_list(work->rebuild->id))
-	{
-		Slice *slice = slices_read(listed->rebuild, listed->first_hash);
-
-		first = first != NULL ? first : slice;
-		if (!work_adopt(work, slice))
-			return;
-		if (fills && !have_same_events(first, slice))
-			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					errmsg("the events have changed"));
-	}
-	if (first == NULL)
-		elog(ERROR, "a rebuild has no slices");
-
 	(void) set_config_option("lock_timeout", LOCK_TIMEOUT, PGC_USERSET, PGC_S_SESSION,
 							 GUC_ACTION_SAVE, true, 0, false);
-	if (fills)
-		merge_fill(work, first);
-	else
-		merge_online(work);
-	rebuilds_delete(work->rebuild->id);
+	deadline_run(step->extent.projection->timeout, merge_in_time, step);
+	rebuilds_delete(step->rebuild);
+	ereport(LOG,
+			errmsg("projection_daemon: \"%s\" has been rebuilt online",
+				   names_with_tenant(step->extent.projection->identity, step->extent.tenant)),
+			errhidestmt(true));
 }

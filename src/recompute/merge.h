@@ -1,12 +1,12 @@
 /*
  * merge.h
- *		Writes the scratch rows of a rebuild's slices to the table.
+ *		Makes the live rows, dead letters and parked events those of an online rebuild.
  */
 #ifndef PD_MERGE_H
 #define PD_MERGE_H
 
-#include "recompute/work.h"
+#include "recompute/online_step.h"
 
-extern void merge_run(Work *work);
+extern void merge_run(OnlineStep *step);
 
 #endif

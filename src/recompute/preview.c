@@ -8,116 +8,86 @@
 
 #include "base/attempt.h"
 #include "catalog/upcaster_table.h"
-#include "fold/fold.h"
-#include "pass/user_code.h"
+#include "recompute/memory_rows.h"
 #include "recompute/preview.h"
 #include "store/reader.h"
 #include "store/source.h"
 
 typedef struct Preview
 {
-	Projection *projection;
-	Lane *lane;
+	Extent extent;
 	List *numbers;
+	MemoryContext context; /* of the steps */
 	List *steps;
 
-	Applier *applier;
-	Event *event;
-	List *changes;
-	List *applied; /* the numbers whose events have been applied */
+	/* The event in hand, and how many steps precede it. */
+	PreviewStep event;
+	int before;
 } Preview;
 
+/* Adds a step for the event in hand. */
 static void
-apply_event(void *arg)
+add_step(void *arg, const char *outcome, Datum row)
 {
 	Preview *preview = arg;
+	MemoryContext caller = MemoryContextSwitchTo(preview->context);
+	PreviewStep *step = palloc(sizeof(PreviewStep));
 
-	preview->changes = fold_preview(preview->applier, preview->event);
-}
-
-static PreviewStep *
-add_step(Preview *preview, const Event *event, const char *outcome)
-{
-	PreviewStep *step = palloc0(sizeof(PreviewStep));
-
-	step->seq_id = event_seq_id(event);
-	step->version = DatumGetInt64(event->values[EVENT_VERSION]);
-	step->type = pstrdup(
-		upcaster_table_final_type(preview->projection->store, event_text(event, EVENT_TYPE)));
-	step->change.outcome = outcome;
+	*step = preview->event;
+	step->outcome = outcome;
+	step->row = row != 0 ? PointerGetDatum(PG_DETOAST_DATUM_COPY(row)) : 0;
 	preview->steps = lappend(preview->steps, step);
-	return step;
+	MemoryContextSwitchTo(caller);
 }
 
-/* False if the event has failed. */
+/* An event that fails has one step, whatever it has done to other rows by then. */
 static bool
-preview_event(Preview *preview, const Event *event)
+note_fault(Pass *pass, const Fault *fault)
 {
-	ErrorData *error;
+	Preview *preview = pass->arg;
+	char *context = attempt_error_context(fault->error);
+	char *message = attempt_error_text(fault->error);
 
-	preview->changes = NIL;
-	error = preview->event != NULL ? attempt_run(apply_event, preview) : NULL;
-
-	if (error != NULL)
-	{
-		char *context = attempt_error_context(error);
-
-		add_step(preview, event, "failed")->error =
-			context != NULL ? psprintf("%s (%s)", attempt_error_text(error), context)
-							: attempt_error_text(error);
-	}
-	else if (preview->changes == NIL)
-		(void) add_step(preview, event, "ignored");
-
-	foreach_ptr(FoldChange, change, preview->changes)
-		add_step(preview, event, change->outcome)->change.row =
-			change->row != 0 ? datumCopy(change->row, false, -1) : 0;
-	return error == NULL;
+	if (fault->kind != FAILURE_EVENT)
+		ReThrowError(fault->error);
+	preview->steps = list_truncate(preview->steps, preview->before);
+	preview->event.error = MemoryContextStrdup(
+		preview->context, context != NULL ? psprintf("%s (%s)", message, context) : message);
+	add_step(preview, "failed", 0);
+	return true;
 }
 
-/* Takes back what an event has done to some of its rows before it failed on another. */
-static void
-start_over(Preview *preview, Reader *reader)
-{
-	fold_begin_detached(preview->applier);
-	foreach_ptr(SeqRange, range, preview->applied)
-	{
-		Event *event = reader_read_one(reader, range->first);
-
-		if (event != NULL)
-			(void) fold_preview(preview->applier, event);
-	}
-}
-
-/* Runs in a subtransaction that is rolled back. */
+/* Takes the events through the fold one at a time.  Runs in a subtransaction that is rolled back. */
 static void
 fold_stream(void *arg)
 {
 	Preview *preview = arg;
-	Applier *applier = user_code_open(preview->projection, preview->lane);
-	Selection everything = {.include_archived = true,
-							.fields = FIELD(EVENT_VERSION) | FIELD(EVENT_TYPE)};
-	Reader *all = reader_open(preview->lane, &everything, InvalidSnapshot);
-	Reader *taken = reader_open(preview->lane, &applier->selection, InvalidSnapshot);
+	Lane *lane = linitial(preview->extent.lanes);
+	MemoryRows rows;
+	Scratch *scratch = memory_rows_open(&rows, &preview->extent);
+	Pass pass = scratch_make_pass(scratch, lane);
 
-	preview->applier = applier;
-	fold_begin_detached(applier);
-	foreach_ptr(SeqRange, range, preview->numbers)
+	scratch->fold->on_change = add_step;
+	scratch->fold->on_change_arg = pass.arg = preview;
+	scratch->fold->defers_checks = false;
+	pass.applier->replay_until = 0;
+	pass.on_fault = note_fault;
+	foreach_ptr(SeqRange, number, preview->numbers)
 	{
-		int64 seq_id = range->first;
-		Event *event = reader_read_one(all, seq_id);
+		Event *event = reader_fetch(lane, number->first, FIELD(EVENT_VERSION) | FIELD(EVENT_TYPE));
 
-		preview->event = reader_read_one(taken, seq_id);
 		if (event == NULL)
 			continue;
-		if (preview_event(preview, event))
-			preview->applied = lappend(preview->applied, range);
-		else if (fold_preview_has_changed_rows(applier))
-			start_over(preview, taken);
+		preview->event = (PreviewStep){
+			.seq_id = number->first,
+			.version = DatumGetInt64(event->values[EVENT_VERSION]),
+			.type = pstrdup(upcaster_table_final_type(lane->store, event_text(event, EVENT_TYPE)))};
+		preview->before = list_length(preview->steps);
+		pass_run_over(&pass, list_make1(number));
+		if (list_length(preview->steps) == preview->before)
+			add_step(preview, "ignored", 0);
 	}
-	reader_close(taken);
-	reader_close(all);
-	user_code_close(applier);
+	scratch_close(scratch);
 }
 
 /* Returns PreviewSteps, and changes nothing. */
@@ -125,7 +95,7 @@ List *
 preview_stream(Choice *choice, const char *stream)
 {
 	Store *store = choice->projection->store;
-	Preview preview = {.projection = choice->projection};
+	Preview preview = {.context = CurrentMemoryContext};
 	const char *tenant;
 	ErrorData *error;
 
@@ -134,8 +104,8 @@ preview_stream(Choice *choice, const char *stream)
 				errmsg("cannot preview \"%s\"", choice->projection->name),
 				errdetail("Only a table or document projection has a row to show."));
 	tenant = choice_stream_tenant(choice, stream);
-	preview.lane = linitial(choice->lanes);
-	lane_check_usable(preview.lane);
+	preview.extent = scratch_extent(choice->projection, choice->lanes, NULL);
+	lane_check_usable(linitial(choice->lanes));
 	preview.numbers =
 		store->source->list_stream_events(store, store_parse_stream(store, stream), tenant);
 	if (preview.numbers == NIL)

@@ -6,14 +6,14 @@
 #define PD_PREVIEW_H
 
 #include "catalog/choice.h"
-#include "fold/step.h"
 
 typedef struct PreviewStep
 {
 	int64 seq_id;
 	int64 version;
 	char *type;
-	FoldChange change;
+	const char *outcome;
+	Datum row; /* jsonb, or 0 if there is none */
 	char *error;
 } PreviewStep;
 

@@ -1,6 +1,6 @@
 /*
  * scratch.c
- *		A fold's rows, computed in memory beside its table.
+ *		A fold that computes a projection's rows beside the live ones.
  *
  * The fold is the live shard's, with a program of its own.  It neither reads nor
  * writes the table, so nothing that its rules depend on may be in there.
@@ -15,17 +15,13 @@
 #include "utils/memutils.h"
 #include "utils/rls.h"
 
+#include "base/activity.h"
 #include "base/names.h"
 #include "base/relations.h"
-#include "base/settings.h"
-#include "catalog/upcaster_table.h"
 #include "fold/fold.h"
 #include "marten/row_security.h"
 #include "pass/user_code.h"
 #include "recompute/scratch.h"
-
-/* Less would not hold the blocks that a set of rows begins with. */
-#define MIN_MEMORY ((Size) 1024 * 1024)
 
 typedef struct StoredScan
 {
@@ -72,7 +68,7 @@ inspect_rules(Scratch *scratch, const RuleList *list)
 	foreach_ptr(Rule, rule, list->rules)
 	{
 		scratch->independent &= conditional == NULL || conditional == rule->key;
-		scratch->fans_out |= rule->key->fan_out >= 0;
+
 		scratch->inputs = add_reads(scratch->inputs, rule->set);
 		if (rule->where != NULL && rule->where->columns != NULL)
 		{
@@ -124,11 +120,14 @@ inspect_program(Scratch *scratch)
 	scratch->inputs = NULL;
 	for (int i = 0; i < program->target.desc->natts; i++)
 	{
-		const Column *column = &program->environment.columns[i];
+		Column *column = &program->environment.columns[i];
 
 		if (column->name == NULL || column->is_key || column->generated != NULL ||
 			is_bookkeeping(program, i))
 			continue;
+		/* What an earlier rule has set goes back to its default, as it does in a rebuild in place. */
+		column->assigned |= column->read_only == NULL &&
+							names_contain(program->projection->former_columns, column->name);
 		if (column->assigned)
 			scratch->compared = bms_add_member(scratch->compared, i);
 		else if (bms_is_member(i, reads))
@@ -138,9 +137,9 @@ inspect_program(Scratch *scratch)
 	}
 }
 
-/* From here to scratch_close(), the caller is the projection's owner. */
+/* Opens a fold that keeps its rows in the storage.  From here to scratch_close(), the caller is the projection's owner. */
 Scratch *
-scratch_open(const Extent *extent)
+scratch_open(const Extent *extent, RowStorage *storage)
 {
 	Scratch *scratch = palloc0(sizeof(Scratch));
 	Projection *projection =
@@ -157,12 +156,13 @@ scratch_open(const Extent *extent)
 
 	/* As a definition that is not stored, it shares its program with no batch. */
 	projection->generation = 0;
+	projection->batch_size = 0;
 	applier = user_code_open(projection, extent->lanes != NIL ? linitial(extent->lanes) : NULL);
-	applier->replaying = true;
+	applier->replay_until = PG_INT64_MAX;
 	scratch->extent = *extent;
 	scratch->fold = (Fold *) applier;
 	scratch->program = fold_program(applier);
-	scratch->memory = Max(settings_batch_bytes() / 4 * 3, MIN_MEMORY);
+
 	inspect_program(scratch);
 	foreach_ptr(char, name, projection_runner(projection)->tables)
 	{
@@ -173,12 +173,65 @@ scratch_open(const Extent *extent)
 												   relations_list_leaves(relid));
 	}
 
-	fold_begin_detached(applier);
-	scratch->fold->in_memory = true;
-	scratch->rows = scratch->fold->rows;
+	fold_detach(applier, storage);
+	scratch->evaluator = expression_begin(&scratch->program->environment);
 	return scratch;
 }
 
+/* A pass of the fold over the extent's events in one lane, for the caller to complete. */
+Pass
+scratch_make_pass(Scratch *scratch, Lane *lane)
+{
+	Pass pass = pass_make(&scratch->fold->base);
+
+	pass.applier->lane = lane;
+	if (scratch->extent.tenant != NULL && lane->tenant == NULL)
+		pass.tenants = list_make1(pstrdup(scratch->extent.tenant));
+	return pass;
+}
+
+/* Runs such a pass.  Raises an error if a function has read the live rows meanwhile. */
+void
+scratch_run(Scratch *scratch, Pass *pass)
+{
+	const Program *program = scratch->program;
+	bool may_read =
+		OidIsValid(program->environment.opaque_function) || program->environment.has_subquery;
+	int64 scans;
+
+	if (may_read)
+		activity_start_counting();
+	scans = may_read ? activity_count_scans(scratch->live) : 0;
+	pass_run(pass);
+	if (may_read && activity_count_scans(scratch->live) != scans)
+		scratch_refuse(
+			program->projection,
+			psprintf("A function that it calls reads table %s%s, where it finds the live rows.",
+					 program->target.name,
+					 program->projection->composite != NULL ? " or another member's" : ""));
+}
+
+static bool
+ignore_fault(Pass *pass, const Fault *fault)
+{
+	if (fault->kind != FAILURE_EVENT)
+		ReThrowError(fault->error);
+	return true;
+}
+
+/* Enters the rows that these events of the last pass's lane could change into a set, as far as their keys can be computed. */
+void
+scratch_list_rows(Scratch *scratch, List *numbers, RowSet *rows)
+{
+	Pass pass = pass_make(&scratch->fold->base);
+
+	pass.on_fault = ignore_fault;
+	scratch->fold->listed = rows;
+	pass_run_over(&pass, numbers);
+	scratch->fold->listed = NULL;
+}
+
+/* Raises an error unless each row is one tenant's. */
 void
 scratch_check_tenant(const Program *program)
 {
@@ -211,10 +264,7 @@ scratch_check_recomputable(const Scratch *scratch)
 void
 scratch_close(Scratch *scratch)
 {
-	expression_end(scratch->fold->evaluator);
-	if (scratch->fold->checks != NULL)
-		FreeExecutorState(scratch->fold->checks_state);
-	MemoryContextDelete(scratch->rows->context);
+	expression_end(scratch->evaluator);
 	user_code_close(&scratch->fold->base);
 	MemoryContextDelete(scratch->program->context);
 }
@@ -308,44 +358,4 @@ scratch_visit_stored(Scratch *scratch, Snapshot snapshot, StoredVisitor visit, v
 		foreach_ptr(char, each, relations_list_values(program->target.relid, "tenant_id"))
 			visit_tenant(&scan, each, snapshot);
 	}
-}
-
-/*
- * Changes, and is never 0, when rows that were saved no longer fit the table,
- * or when those that were found equal may have been truncated, or when the
- * events are upcast differently.
- */
-int64
-scratch_layout(const Scratch *scratch)
-{
-	const Program *program = scratch->program;
-	uint64 layout = 0;
-	ListCell *cell;
-
-	for (int i = 0; i < program->target.desc->natts; i++)
-	{
-		const Column *column = &program->environment.columns[i];
-		int64 facts[] = {column->type, column->typmod, column->collation, column->is_key,
-						 column->assigned};
-
-		layout = hash_bytes_extended((const unsigned char *) facts, sizeof(facts), layout);
-	}
-	foreach(cell, program->target.relids)
-	{
-		Relation part = try_table_open(lfirst_oid(cell), AccessShareLock);
-
-		if (part == NULL)
-			continue;
-		layout = hash_bytes_uint32_extended(part->rd_rel->relfilenode, layout);
-		table_close(part, NoLock);
-	}
-	foreach_ptr(Upcaster, upcaster, program->projection->store->upcasters)
-	{
-		const char *texts[] = {upcaster->event_type, upcaster->to_type, upcaster->data,
-							   upcaster->final_type};
-
-		for (size_t i = 0; i < lengthof(texts); i++)
-			layout = names_hash(texts[i] != NULL ? texts[i] : "", layout);
-	}
-	return (int64) (layout | 1);
 }

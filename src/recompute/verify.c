@@ -2,8 +2,9 @@
  * verify.c
  *		Compares a fold's stored rows with what its events give.
  *
- * It is an online rebuild without the merge, in the caller's process and under one
- * snapshot.  Slices that wait for their turn are kept in temporary files.
+ * It runs in the caller's process, under one snapshot, and writes nothing.  If the
+ * rows do not fit into memory, it takes a slice of them at a time: those whose keys'
+ * hashes lie in a range.  Each slice reads all events.
  */
 #include "postgres.h"
 
@@ -18,171 +19,202 @@
 #include "base/clock.h"
 #include "base/names.h"
 #include "base/relations.h"
-#include "failures/dead_letters.h"
+#include "recompute/baseline.h"
 #include "recompute/compare.h"
 #include "recompute/findings.h"
 #include "recompute/in_place.h"
-#include "recompute/parts.h"
+#include "recompute/memory_rows.h"
 #include "recompute/verify.h"
 #include "rules/rules.h"
 #include "store/source.h"
 
 #define PROGRESS_INTERVAL SECS(5)
 
-/* A slice, and its rows so far: each part preceded by its length. */
-typedef struct Waiting
-{
-	Slice *slice;
-	BufFile *file;
-	int parts;
-} Waiting;
+#define ROWS_PER_REPORT 1024
+
+/* A slice that has run out of memory is cut into at most so many. */
+#define MAX_PIECES 64
 
 typedef struct Verification
 {
 	Extent extent;
-	Replay replay;
-	List *waiting;
-	double done; /* the share of the keys that has been compared */
+	Scratch *scratch;
+	MemoryRows rows; /* of the slice in hand */
+	Snapshot snapshot;
+	List *baselines;
+	double total;			  /* numbers that each slice has to pass */
+	double passed;			  /* those of the lanes before the one in hand */
+	const Baseline *baseline; /* that one */
+	double folded;			  /* the share of the numbers that the slice in hand has passed */
+	int64 scanned;
 	TimestampTz reported_at;
 	Findings findings;
 } Verification;
 
+/* Tells the caller how far it is, every few seconds.  The slices are taken in order. */
 static void
-note_difference(Scratch *scratch, const Row *stored, const Row *computed, void *verification)
+report_progress(Verification *verification)
 {
-	findings_add_row(&((Verification *) verification)->findings, scratch, stored, computed);
-}
+	const RowStorage *slice = &verification->rows.base;
 
-static void
-note_fault(Replay *replay, const Cut *cut, int64 seq_id, ErrorData *error)
-{
-	findings_add_fault(&((Verification *) replay->arg)->findings, replay, cut, seq_id, error);
-}
-
-static double
-share_of(const Slice *slice)
-{
-	return ((double) slice->last_hash - slice->first_hash + 1) / ((double) PG_UINT32_MAX + 1);
+	if (GetCurrentTimestamp() - verification->reported_at < PROGRESS_INTERVAL)
+		return;
+	verification->reported_at = GetCurrentTimestamp();
+	ereport(NOTICE, errmsg("verifying \"%s\": %.0f%% done", verification->extent.projection->name,
+						   100 *
+							   (slice->first_hash +
+								verification->folded * (slice->last_hash - slice->first_hash)) /
+							   PG_UINT32_MAX));
 }
 
 static bool
-is_report_due(Replay *replay)
+is_full(const Verification *verification)
 {
-	return GetCurrentTimestamp() - ((Verification *) replay->arg)->reported_at >= PROGRESS_INTERVAL;
+	const RowSet *kept = verification->rows.kept;
+
+	return kept->context->mem_allocated > (Size) maintenance_work_mem * 1024 &&
+		   list_length(kept->rows) > 1;
+}
+
+static bool
+should_stop(Pass *pass, int64 elapsed)
+{
+	Verification *verification = pass->arg;
+
+	verification->folded =
+		(verification->passed + (double) (pass->position - verification->baseline->floor)) /
+		verification->total;
+	report_progress(verification);
+	return is_full(verification);
+}
+
+static bool
+note_fault(Pass *pass, const Fault *fault)
+{
+	Verification *verification = pass->arg;
+
+	if (fault->kind != FAILURE_EVENT)
+		ReThrowError(fault->error);
+	findings_add_fault(&verification->findings, verification->scratch, verification->rows.kept,
+					   fault);
+	return true;
+}
+
+/* Computes the rows of the slice in hand from the events that the live shards have applied.  False if they do not fit. */
+static bool
+fold_slice(Verification *verification)
+{
+	const Extent *extent = &verification->extent;
+	const Store *store = extent->projection->store;
+
+	verification->passed = 0;
+	foreach_ptr(Baseline, baseline, verification->baselines)
+	{
+		Pass pass = scratch_make_pass(verification->scratch, baseline->shard->lane);
+
+		verification->baseline = baseline;
+		pass.snapshot = verification->snapshot;
+		pass.position = baseline->floor;
+		pass.upto = baseline->upto;
+		pass.excluded = baseline->unapplied;
+		pass.should_stop = should_stop;
+		pass.on_fault = note_fault;
+		pass.arg = verification;
+		if (extent->stream != NULL)
+			pass.only = store->source->list_stream_events(
+				store, store_parse_stream(store, extent->stream),
+				extent->tenant != NULL ? extent->tenant : DEFAULT_TENANT);
+		if (extent->stream == NULL || pass.only != NIL)
+			scratch_run(verification->scratch, &pass);
+		if (pass.stopped)
+			return false;
+		verification->passed += (double) (baseline->upto - baseline->floor);
+	}
+	verification->folded = 1;
+	return true;
 }
 
 static void
-report_progress(void *arg)
+compare_stored(Scratch *scratch, Datum *values, bool *nulls, void *arg)
 {
 	Verification *verification = arg;
-	Replay *replay = &verification->replay;
-	double done = verification->done + share_of(replay->slice) * replay_measure(replay);
+	const RowStorage *slice = &verification->rows.base;
+	Row stored = {.values = values, .nulls = nulls, .present = true};
+	uint32 hash = rows_hash(verification->rows.kept, values);
+	Row *computed;
 
-	if (!is_report_due(replay))
-		return;
-	foreach_ptr(Waiting, waiting, verification->waiting)
-		done += share_of(waiting->slice) * waiting->slice->done;
-	verification->reported_at = GetCurrentTimestamp();
-	ereport(NOTICE, errmsg("verifying \"%s\": %.0f%% done", verification->extent.projection->name,
-						   100 * done));
-}
-
-static void
-write_part(Datum part, void *arg)
-{
-	Waiting *waiting = arg;
-	Size length = VARSIZE(DatumGetPointer(part));
-
-	BufFileWrite(waiting->file, &length, sizeof(length));
-	BufFileWrite(waiting->file, DatumGetPointer(part), length);
-	waiting->parts++;
-}
-
-static void
-set_aside(Verification *verification, Slice *slice)
-{
-	Waiting *waiting = palloc(sizeof(Waiting));
-
-	*waiting = (Waiting){.slice = slice, .file = BufFileCreateTemp(false)};
-	parts_save(verification->replay.scratch, slice, write_part, waiting);
-	verification->waiting = lappend(verification->waiting, waiting);
-}
-
-static void
-read_bytes(BufFile *file, void *buffer, Size length)
-{
-	if (BufFileRead(file, buffer, length) != length)
-		ereport(ERROR, errcode_for_file_access(),
-				errmsg("could not read scratch rows from a temporary file"));
-}
-
-/* Makes the slice that was set aside last the one in hand. */
-static void
-take_up(Verification *verification)
-{
-	Waiting *waiting = llast(verification->waiting);
-
-	verification->waiting = list_delete_last(verification->waiting);
-	verification->replay.slice = waiting->slice;
-	replay_begin_slice(verification->replay.scratch, waiting->slice);
-	if (BufFileSeek(waiting->file, 0, 0, SEEK_SET) != 0)
-		ereport(ERROR, errcode_for_file_access(), errmsg("could not rewind a temporary file"));
-	for (int i = 0; i < waiting->parts; i++)
-	{
-		Size length;
-		bytea *part;
-
-		read_bytes(waiting->file, &length, sizeof(length));
-		part = palloc(length);
-		read_bytes(waiting->file, part, length);
-		parts_load(verification->replay.scratch, part);
-	}
-	BufFileClose(waiting->file);
-}
-
-/* Folds and compares the slice in hand, or else sets both its halves aside. */
-static void
-verify_slice(Verification *verification)
-{
-	Replay *replay = &verification->replay;
-	ReplayEnd end;
-
-	while ((end = replay_run(replay)) == REPLAY_STOPPED)
+	if (++verification->scanned % ROWS_PER_REPORT == 0)
 		report_progress(verification);
-	if (end == REPLAY_DONE)
-	{
-		verification->findings.rows += compare_slice(
-			replay->scratch, replay->snapshot, report_progress, note_difference, verification);
-		verification->done += share_of(replay->slice);
+	if (hash < slice->first_hash || hash > slice->last_hash)
 		return;
+	verification->findings.rows++;
+	computed = rows_find(verification->rows.kept, values);
+	if (computed != NULL)
+		computed->stored = true;
+	if (computed == NULL || !computed->present || computed->fault != NULL ||
+		compare_differs(scratch, &stored, computed))
+		findings_add_row(&verification->findings, scratch, &stored, computed);
+}
+
+/* Adds the differences of the slice in hand to the findings. */
+static void
+compare_slice(Verification *verification)
+{
+	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(
+		CurrentMemoryContext, "projection_daemon comparison", ALLOCSET_DEFAULT_SIZES));
+
+	scratch_visit_stored(verification->scratch, verification->snapshot, compare_stored,
+						 verification);
+	foreach_ptr(Row, row, verification->rows.kept->rows)
+	{
+		CHECK_FOR_INTERRUPTS();
+		MemoryContextReset(CurrentMemoryContext);
+		if (!row->stored && (row->present || row->fault != NULL))
+			findings_add_row(&verification->findings, verification->scratch, NULL, row);
 	}
-	if (!replay->scratch->independent)
+	MemoryContextDelete(MemoryContextSwitchTo(caller));
+}
+
+/* How many hashes a slice should have, given that one with this many has run out of memory. */
+static uint64
+narrow_slice(const Verification *verification, uint64 width)
+{
+	if (!verification->scratch->independent || width == 1)
 		ereport(
 			ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 			errmsg("the rows of \"%s\" do not fit into memory",
 				   verification->extent.projection->name),
-			errdetail(
-				"A condition on one row decides whether an event goes to another, so all are needed at once."),
+			verification->scratch->independent
+				? 0
+				: errdetail(
+					  "A condition on one row decides whether an event goes to another, so all are needed at once."),
 			errhint("Raise maintenance_work_mem."));
-	replay->slice->done = replay_measure(replay);
-	set_aside(verification, replay_split(replay->slice));
-	set_aside(verification, replay->slice);
+	return Max(
+		width / (uint64) Min(1 / Max(verification->folded, 1.0 / MAX_PIECES) + 1, MAX_PIECES), 1);
 }
 
-/* A stream's events are all that the slice has not had. */
+/* Folds and compares one slice after the other, each as wide as has been found to fit. */
 static void
-keep_to_stream(const Extent *extent, const Cut *cut, Place *place)
+verify_slices(Verification *verification)
 {
-	const Store *store = extent->projection->store;
+	uint64 width = (uint64) PG_UINT32_MAX + 1;
 
-	place->position = cut->upto;
-	foreach_ptr(
-		SeqRange, number,
-		store->source->list_stream_events(store, store_parse_stream(store, extent->stream),
-										  extent->tenant != NULL ? extent->tenant : DEFAULT_TENANT))
+	for (uint64 first = 0; first <= PG_UINT32_MAX;)
 	{
-		if (number->first > cut->floor && number->first <= cut->upto)
-			place->holes = lappend(place->holes, number);
+		Findings before = verification->findings;
+		int listed = list_length(before.differences);
+
+		memory_rows_clear(&verification->rows, (uint32) first,
+						  (uint32) Min(first + width - 1, PG_UINT32_MAX));
+		if (fold_slice(verification))
+		{
+			compare_slice(verification);
+			first += width;
+			continue;
+		}
+		before.differences = list_truncate(verification->findings.differences, listed);
+		verification->findings = before;
+		width = narrow_slice(verification, width);
 	}
 }
 
@@ -192,42 +224,25 @@ run(void *arg)
 {
 	Verification *verification = arg;
 	const Extent *extent = &verification->extent;
-	Scratch *scratch = scratch_open(extent);
-	Replay *replay = &verification->replay;
-	Slice *whole = palloc0(sizeof(Slice));
+	Scratch *scratch = verification->scratch = memory_rows_open(&verification->rows, extent);
 
 	scratch_check_recomputable(scratch);
 	if (extent->stream != NULL)
 		in_place_check_stream(&scratch->fold->base, "verify", extent->stream);
-	scratch->memory = (Size) maintenance_work_mem * 1024;
-	whole->last_hash = PG_UINT32_MAX;
-	*replay = (Replay){.scratch = scratch,
-					   .slice = whole,
-					   .snapshot = RegisterSnapshot(GetTransactionSnapshot()),
-					   .should_stop = is_report_due,
-					   .on_fault = note_fault,
-					   .arg = verification};
-	replay->cuts = cut_read(extent, replay->snapshot);
-	cut_check_settled(replay->cuts);
-	foreach_ptr(Cut, cut, replay->cuts)
+	verification->snapshot = RegisterSnapshot(GetTransactionSnapshot());
+	verification->baselines = baseline_read(extent, verification->snapshot, false);
+	baseline_check_settled(verification->baselines);
+	foreach_ptr(Baseline, baseline, verification->baselines)
 	{
-		if (cut_is_still_inline(cut->shard) && cut->shard->lane->problem == NULL)
-			cut->upto = Max(cut->upto, scan_last_event(cut->shard->lane, PG_INT64_MAX, NULL));
+		if (baseline_is_still_inline(baseline->shard) && baseline->shard->lane->problem == NULL)
+			baseline->upto =
+				Max(baseline->upto, scan_last_event(baseline->shard->lane, PG_INT64_MAX, NULL));
+		verification->total += (double) (baseline->upto - baseline->floor);
 		verification->findings.unapplied +=
-			list_length(cut->letters) + list_length(cut->parked) -
-			list_length(dead_letters_in_ranges(cut->letters, cut->parked));
+			ranges_count(baseline->unapplied) - ranges_count(baseline->holes);
 	}
-	(void) cut_align(replay->cuts, whole);
-	if (extent->stream != NULL)
-		keep_to_stream(extent, linitial(replay->cuts), linitial(whole->places));
-
-	verify_slice(verification);
-	while (verification->waiting != NIL)
-	{
-		take_up(verification);
-		verify_slice(verification);
-	}
-	UnregisterSnapshot(replay->snapshot);
+	verify_slices(verification);
+	UnregisterSnapshot(verification->snapshot);
 	scratch_close(scratch);
 }
 

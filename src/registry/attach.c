@@ -214,7 +214,7 @@ attach_undo(Store *store)
 	foreach_ptr(Projection, projection, cache_list_projections(cache_get(), store))
 	{
 		claim_for_control(projection->id, NULL);
-		drop_projection(projection, true);
+		drop_projection(projection, !store_has_own_ledger(store));
 		names = lappend(names, pstrdup(projection->identity));
 	}
 	if (names != NIL)
@@ -224,7 +224,7 @@ attach_undo(Store *store)
 					: errdetail("Their tables, progression rows and dead letters stay."));
 	if (store->replica && OidIsValid(store->events.relid))
 		arrival_remove(store);
-	tracker_forget_marks(store);
+	tracker_forget_store(store);
 	upcaster_table_delete(store, NULL);
 	definitions_delete_store(store);
 	wake_upkeep();

@@ -7,15 +7,17 @@
 #include "miscadmin.h"
 
 #include "agent/batch.h"
+#include "agent/claim.h"
 #include "agent/tracker.h"
 #include "base/locks.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
 #include "catalog/losses.h"
-#include "catalog/parked.h"
 #include "catalog/rebuilds.h"
 #include "failures/dead_letters.h"
+#include "failures/unapplied.h"
 #include "registry/drop.h"
+#include "registry/membership.h"
 
 void
 drop_check_dependents(const Projection *projection)
@@ -37,45 +39,65 @@ drop_check_dependents(const Projection *projection)
 	}
 }
 
-/* Another daemon would go on from the position, and never apply them. */
-static void
-check_none_waits(const Projection *projection)
+/* Has the shard more to tell a successor than its position and its letters? */
+static bool
+has_unfinished_business(const Shard *shard)
 {
-	int64 waiting = parked_count_waiting(projection, NULL);
-
-	if (waiting > 0)
-		ereport(
-			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("cannot keep the progress of \"%s\" while events wait behind its dead letters",
-				   projection->name),
-			errdetail("Events that another daemon would never apply: " INT64_FORMAT ".", waiting),
-			errhint(
-				"Retry or discard the dead letters first, or drop it with keep_progress => false."));
+	return shard->position > 0 &&
+		   (unapplied_read_left_out(shard) != NIL || shard->position < shard->replay_until);
 }
 
-/* The caller has locked its shards too.  The store may be broken. */
+/* Gives up the projection's shards.  Returns whether their rows are to stay, for whoever goes on from the positions. */
+static bool
+give_up_shards(Projection *projection, bool keep_progress)
+{
+	bool unfinished = false;
+
+	foreach_ptr(Projection, member, projection->members)
+		claim_for_control(member->id, NULL);
+	foreach_ptr(Lane, lane, lane_list(projection->store))
+	{
+		Shard *shard;
+
+		CHECK_FOR_INTERRUPTS();
+		if (keep_progress)
+			batch_settle(projection, lane);
+		shard = shard_read(projection, lane);
+		if (keep_progress && has_unfinished_business(shard))
+		{
+			membership_hand_to_members(shard, STOP_YES);
+			unfinished = true;
+		}
+		tracker_change_shard(shard,
+							 &(Transition){.kind = keep_progress ? ON_HAND_BACK : ON_REMOVE});
+	}
+
+	/* A successor would apply those events, and a retry would apply them again. */
+	if (!keep_progress)
+		(void) dead_letters_delete(projection->store, dead_letters_read(projection));
+	return unfinished;
+}
+
+/* Drops a projection, or a composite with its members.  The caller has claimed its shards too.  The store may be broken. */
 void
 drop_projection(Projection *projection, bool keep_progress)
 {
+	bool unfinished;
+
 	Assert(locks_hold(LOCK_DEFINITIONS, 0, ExclusiveLock));
 	if (keep_progress)
-		check_none_waits(projection);
-	if (projection->store->problem == NULL)
-	{
-		foreach_ptr(Lane, lane, lane_list(projection->store))
-		{
-			CHECK_FOR_INTERRUPTS();
-			if (keep_progress)
-				batch_settle(projection, lane);
-			tracker_change_shard(shard_read(projection, lane),
-								 &(Transition){.kind = keep_progress ? ON_HAND_BACK : ON_REMOVE});
-		}
+		unapplied_check_keepable(projection, "keep the progress");
+	if (keep_progress && projection->kind == KIND_COMPOSITE && projection->store->problem == NULL)
+		membership_check_no_letters(projection);
+	unfinished = projection->store->problem == NULL && give_up_shards(projection, keep_progress);
 
-		/* A successor would apply those events, and a retry would apply them again. */
-		if (!keep_progress)
-			dead_letters_delete(projection, dead_letters_read(projection));
+	if (projection->kind == KIND_COMPOSITE)
+		tracker_forget_shards(projection, NULL, true);
+	foreach_ptr(Projection, part, projection_parts(projection))
+	{
+		if (!unfinished)
+			tracker_forget_shards(part, NULL, true);
 	}
-	tracker_forget_shards(projection);
 	rebuilds_forget(projection, NULL);
 	losses_forget(projection);
 	foreach_ptr(Projection, member, projection->members)

@@ -15,14 +15,14 @@
 #include "base/names.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
-#include "catalog/holes.h"
 #include "catalog/losses.h"
-#include "catalog/parked.h"
 #include "catalog/rebuilds.h"
 #include "catalog/rights.h"
 #include "control/online.h"
 #include "daemon/wake.h"
 #include "failures/dead_letters.h"
+#include "failures/parking.h"
+#include "failures/unapplied.h"
 #include "recompute/in_place.h"
 #include "registry/membership.h"
 #include "registry/validate.h"
@@ -88,51 +88,42 @@ check_in_step(const Shard *shard, const Shard *first, bool has_letters)
 									: "Let it catch up, or pass rebuild => true."));
 }
 
-/* Of two lists of SeqRanges, which it may change. */
-static List *
-unite(List *left, List *right)
+/*
+ * Notes which of the events that the composite will count as replays are none for this member.  A composite
+ * gives a subscription no replays, so for one of those it is whatever it has not been given itself.
+ */
+static void
+keep_own_past(const Shard *shard, Letters letters, int64 replay_until)
 {
-	List *united = NIL;
+	int64 seen = Min(shard_applied_upto(shard), shard->valid_until);
 
-	foreach_ptr(SeqRange, hole, event_merge_ranges(left, right))
-	{
-		SeqRange *last = united != NIL ? llast(united) : NULL;
-
-		if (last == NULL || hole->first > last->last)
-			united = lappend(united, hole);
-		else
-		{
-			last->last = Max(last->last, hole->last);
-			last->expires_at = Max(last->expires_at, hole->expires_at);
-		}
-	}
-	return united;
+	if (shard->projection->kind != KIND_SUBSCRIPTION)
+		seen = Max(seen, shard->replay_until);
+	unapplied_set_never(shard, shard->projection,
+						ranges_union(unapplied_read_never(shard, shard->projection, letters),
+									 ranges_append(NIL, seen + 1, replay_until)));
 }
 
-/* Gives the composite its shard on one lane, where its members stand. */
+/* Gives the composite its shard on one lane: where its members stand or, for a rebuild, at the beginning. */
 static void
-take_over(Projection *composite, Lane *lane, List *with_letters, bool rebuild)
+take_over(Projection *composite, Lane *lane, List *letters, bool rebuild)
 {
 	Shard *own = shard_read(composite, lane);
 	Transition start = {.kind = ON_TAKE_OVER};
-	Shard *first = NULL;
+	List *shards = NIL;
 
 	foreach_ptr(char, identity, composite->stages)
 	{
 		Projection *member = find_member(composite, identity);
+		const Letters *of_member = list_nth(letters, foreach_current_index(identity));
 		Shard *shard;
 
 		batch_settle(member, lane);
-		shard = shard_read(member, lane);
-		first = first != NULL ? first : shard;
+		shards = lappend(shards, shard = shard_read(member, lane));
 		if (!rebuild)
-			check_in_step(shard, first, names_contain(with_letters, identity));
+			check_in_step(shard, linitial(shards),
+						  of_member->count > 0 || parking_has_any(member, lane));
 		start.position = Max(start.position, Min(shard_applied_upto(shard), shard->valid_until));
-		start.predecessors = lappend(start.predecessors, shard);
-
-		/* No member's hole has an event yet, so none can be applied twice. */
-		if (!rebuild)
-			start.holes_added = unite(start.holes_added, holes_read(shard));
 		start.replay_until = Max(start.replay_until, shard->replay_until);
 		if (shard->stop != STOP_INHERIT && start.stop != STOP_YES)
 			start.stop = shard->stop;
@@ -142,9 +133,20 @@ take_over(Projection *composite, Lane *lane, List *with_letters, bool rebuild)
 				errmsg("progression row \"%s\" is at " INT64_FORMAT ", ahead of the members",
 					   own->identity, own->position),
 				errhint("Stop the daemon that runs this composite, or pass rebuild => true."));
+	if (rebuild)
+	{
+		start.replay_until = Max(start.replay_until, start.position);
+		start.position = 0;
+	}
 
+	/* No member's hole has an event yet, so none can be applied twice.  A rebuild finds its own. */
+	foreach_ptr(Shard, shard, shards)
+	{
+		unapplied_hand_over(shard, own, !rebuild);
+		keep_own_past(shard, *(Letters *) list_nth(letters, foreach_current_index(shard)),
+					  start.replay_until);
+	}
 	composite->adopted |= own->has_entry;
-
 	tracker_change_shard(own, &start);
 }
 
@@ -153,7 +155,7 @@ void
 membership_create(Projection *composite, bool rebuild)
 {
 	Projection *existing = cache_find_projection(cache_get(), composite->id);
-	List *with_letters = NIL;
+	List *letters = NIL;
 	Choice choice = {0};
 
 	if (existing != NULL && existing->kind == KIND_COMPOSITE &&
@@ -174,22 +176,20 @@ membership_create(Projection *composite, bool rebuild)
 	validate_composite(composite);
 	foreach_ptr(char, identity, composite->stages)
 	{
-		Projection *member = find_member(composite, identity);
-
-		if (dead_letters_read(member) != NIL || parked_any(member, NULL))
-			with_letters = lappend(with_letters, identity);
+		letters = lappend(letters, palloc(sizeof(Letters)));
+		*(Letters *) llast(letters) = dead_letters_read(find_member(composite, identity));
 	}
 	foreach_ptr(Lane, lane, lane_list(composite->store))
 	{
 		CHECK_FOR_INTERRUPTS();
-		take_over(composite, lane, with_letters, rebuild);
+		take_over(composite, lane, letters, rebuild);
 	}
 	foreach_ptr(Projection, member, composite->members)
 	{
 		if (!rebuild)
 			online_check_none(member);
 		rebuilds_forget(member, NULL);
-		tracker_forget_shards(member);
+		tracker_forget_shards(member, NULL, false);
 		losses_move(member, composite);
 	}
 	definitions_save_projection(composite);
@@ -205,7 +205,36 @@ membership_create(Projection *composite, bool rebuild)
 	wake_shards(choice.projection, choice.lanes);
 }
 
-/* The caller has also claimed the composite.  Its members go on, each from its position. */
+/* Raises an error if a composite that is to be parted has a letter: its event is missing from every member, and it names one. */
+void
+membership_check_no_letters(const Projection *composite)
+{
+	if (dead_letters_read(composite).count > 0 || parking_has_any(composite, NULL))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("composite \"%s\" has dead letters", composite->name),
+				errhint("Retry or discard them first."));
+}
+
+/* Gives each member of a composite a shard that stands where this one does.  The caller has claimed theirs. */
+void
+membership_hand_to_members(const Shard *shard, Stop stop)
+{
+	foreach_ptr(Projection, member, shard->projection->members)
+	{
+		Projection parted = *member;
+		Shard *own;
+
+		parted.stopped = shard->projection->stopped;
+		own = shard_read(&parted, shard->lane);
+		unapplied_hand_over(shard, own, true);
+		tracker_change_shard(own, &(Transition){.kind = ON_TAKE_OVER,
+												.position = shard->position,
+												.replay_until = shard->replay_until,
+												.stop = stop});
+	}
+}
+
+/* Parts a composite, which the caller has claimed too.  Its members go on, each from its position. */
 void
 membership_drop(Projection *composite)
 {
@@ -227,19 +256,13 @@ membership_drop(Projection *composite)
 					errhint("Drop or replace that projection first."));
 	}
 
-	/* Such an event is missing from every member, and the letter names one. */
-	if (dead_letters_read(composite) != NIL || parked_any(composite, NULL))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("composite \"%s\" has dead letters", composite->name),
-				errhint("Retry or discard them first."));
-
+	membership_check_no_letters(composite);
 	foreach_ptr(Projection, member, composite->members)
 		claim_for_control(member->id, NULL);
 	foreach_ptr(Lane, lane, lanes)
 	{
 		Projection alone = *composite;
 		Shard *shard;
-		Transition start;
 
 		CHECK_FOR_INTERRUPTS();
 		batch_settle(composite, lane);
@@ -249,19 +272,7 @@ membership_drop(Projection *composite)
 			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("shard \"%s\" is being rebuilt, or needs to be", shard->identity),
 					errhint("Let the rebuild end first."));
-		start = (Transition){.kind = ON_TAKE_OVER,
-							 .position = shard->position,
-							 .replay_until = shard->replay_until,
-							 .stop = shard->stop,
-							 .holes_added = holes_read(shard),
-							 .predecessors = list_make1(shard)};
-		foreach_ptr(Projection, member, composite->members)
-		{
-			Projection parted = *member;
-
-			parted.stopped = composite->stopped;
-			tracker_change_shard(shard_read(&parted, lane), &start);
-		}
+		membership_hand_to_members(shard, shard->stop);
 		alone.members = NIL;
 		shard->projection = &alone;
 		tracker_change_shard(shard,
@@ -277,7 +288,7 @@ membership_drop(Projection *composite)
 		losses_move(composite, member);
 		wake_shards(member, lanes);
 	}
-	tracker_forget_shards(composite);
+	tracker_forget_shards(composite, NULL, true);
 	losses_forget(composite);
 	definitions_delete_projection(composite);
 }

@@ -160,6 +160,7 @@ replace(Projection *projection)
 	projection->adopted = existing->adopted;
 	projection->stopped = existing->stopped;
 	projection->owner = choose_owner(existing);
+	projection->former_columns = validate_list_set_columns(existing);
 
 	validate_definition(projection);
 	definitions_save_projection(projection);

@@ -11,11 +11,12 @@
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
 
+#include "base/attempt.h"
 #include "base/names.h"
 #include "base/relations.h"
 #include "base/settings.h"
 #include "catalog/cache.h"
-#include "catalog/parked.h"
+#include "failures/parking.h"
 #include "fold/fold.h"
 #include "health/lint.h"
 #include "marten/conventions.h"
@@ -232,6 +233,45 @@ report_advice(const Applier *applier)
 			ereport(finding->level, errmsg("%s", finding->detail), errhint("%s", finding->remedy));
 }
 
+/* Adds the columns that a table projection's rules set to those that it remembers. */
+static void
+remember_columns(Projection *projection, const Applier *applier)
+{
+	const Environment *environment;
+
+	if (projection->kind != KIND_TABLE)
+		return;
+	environment = &fold_program(applier)->environment;
+	for (int i = 0; i < environment->ncolumns; i++)
+	{
+		const Column *column = &environment->columns[i];
+
+		if (column->assigned && !names_contain(projection->former_columns, column->name))
+			projection->former_columns = lappend(projection->former_columns, pstrdup(column->name));
+	}
+}
+
+static void
+open_and_remember(void *projection)
+{
+	Applier *applier = user_code_open(projection, NULL);
+
+	remember_columns(projection, applier);
+	user_code_close(applier);
+}
+
+/* The columns that a projection's rules set or have set.  If it has not stored them, they come from its rules, provided that those still compile. */
+List *
+validate_list_set_columns(const Projection *projection)
+{
+	Projection copy = *projection;
+
+	copy.generation = 0;
+	if (copy.former_columns == NIL && copy.kind == KIND_TABLE)
+		(void) attempt_run(open_and_remember, &copy);
+	return list_copy(copy.former_columns);
+}
+
 /* Raises an error or gives advice.  It compiles the rules as the projection's owner. */
 void
 validate_definition(Projection *projection)
@@ -246,6 +286,7 @@ validate_definition(Projection *projection)
 	check_no_cycle(projection);
 	applier = user_code_open(projection, NULL);
 	report_advice(applier);
+	remember_columns(projection, applier);
 	user_code_close(applier);
 }
 
@@ -300,11 +341,9 @@ validate_report_missing_documents(const Projection *projection)
 void
 validate_parking(const Projection *runner)
 {
-	if (runner->on_error == ON_ERROR_PARK && runner->kind == KIND_COMPOSITE)
-		user_code_close(user_code_open(runner, NULL));
 
 	/* Later events would overtake those that are parked. */
-	if (runner->on_error != ON_ERROR_PARK && parked_any(runner, NULL))
+	if (runner->on_error != ON_ERROR_PARK && parking_has_any(runner, NULL))
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("cannot change on_error while \"%s\" has parked events", runner->name),

@@ -7,6 +7,7 @@
 
 #include "catalog/projection.h"
 
+extern List *validate_list_set_columns(const Projection *projection);
 extern void validate_definition(Projection *projection);
 extern void validate_composite(const Projection *composite);
 extern void validate_tables_are_empty(const Projection *projection);

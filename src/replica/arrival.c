@@ -293,16 +293,17 @@ arrival_number(const Lane *lane, int64 after)
 	role_leave(&scope);
 }
 
-/* Is the event here to which the publisher gave this number?  The tenant is for such as count alone. */
-bool
-arrival_has_event(const Lane *lane, int64 number, const char *tenant)
+/* The local number of the event that has this one on the publisher; 0 if it has not arrived, or has none yet. */
+int64
+arrival_find_event(const Lane *lane, int64 number, const char *tenant)
 {
 	const Store *store = lane->store;
 	const char *column = store->published_tenant;
-	char *sql = psprintf("SELECT FROM %s WHERE %s = $1 %s LIMIT 1", store->events.name,
-						 quote_identifier(store->published_number),
+	char *sql = psprintf("SELECT " ARRIVAL_COLUMN " FROM %s WHERE %s = $1 %s LIMIT 1",
+						 store->events.name, quote_identifier(store->published_number),
 						 column != NULL ? psprintf("AND %s = $2", quote_identifier(column)) : "");
+	SqlResult row =
+		sql_run_once(store->events.owner, sql, VALUES(value_int8(number), value_text(tenant)));
 
-	return sql_run_once(store->events.owner, sql, VALUES(value_int8(number), value_text(tenant)))
-			   .count > 0;
+	return sql_next(&row) ? sql_int8(&row) : 0;
 }

@@ -19,6 +19,6 @@ extern ArrivalState arrival_state(const Lane *lane);
 extern const char *arrival_explain(ArrivalState state);
 extern void arrival_check_ordered(const Lane *lane);
 extern void arrival_number(const Lane *lane, int64 after);
-extern bool arrival_has_event(const Lane *lane, int64 number, const char *tenant);
+extern int64 arrival_find_event(const Lane *lane, int64 number, const char *tenant);
 
 #endif

@@ -64,22 +64,3 @@ event_range(int64 first, int64 last)
 	*range = (SeqRange){.first = first, .last = last};
 	return range;
 }
-
-static int
-compare_ranges(const ListCell *left, const ListCell *right)
-{
-	int64 a = ((SeqRange *) lfirst(left))->first;
-	int64 b = ((SeqRange *) lfirst(right))->first;
-
-	return (a > b) - (a < b);
-}
-
-/* Both lists as one, for Selection.excluded. */
-List *
-event_merge_ranges(List *left, List *right)
-{
-	List *merged = list_concat_copy(left, right);
-
-	list_sort(merged, compare_ranges);
-	return merged;
-}

@@ -51,6 +51,7 @@ typedef struct Event
 	Datum values[EVENT_NFIELDS];
 	bool nulls[EVENT_NFIELDS]; /* also the fields that nobody asked for */
 	const void *tag;		   /* from the selection's classify function */
+	bool archived;			   /* known only to a selection that tells_archived */
 } Event;
 
 /* Sequence numbers, both ends included. */
@@ -65,7 +66,6 @@ extern bool event_column_fits(Oid actual, Oid wanted);
 extern Oid event_type_oid(void);
 extern char *event_text(const Event *event, EventField field);
 extern SeqRange *event_range(int64 first, int64 last);
-extern List *event_merge_ranges(List *left, List *right);
 
 static inline int64
 event_seq_id(const Event *event)

@@ -104,14 +104,12 @@ typedef struct LedgerRoutine
 	/* One with the same id is replaced, or left alone. */
 	void (*write_letter)(const Store *store, const pg_uuid_t *id, Value encoded, bool replace);
 
-	/* The Letters under a projection's name or, given NULL, all; by seq_id. */
-	List *(*read_letters)(const Store *store, const char *projection);
-
-	/* A Letter with a count, and without an event, for each projection and tenant that has any. */
-	List *(*tally_letters)(const Store *store);
+	/* Goes over the letters under a projection's name, in any case, or given NULL over all; by seq_id. */
+	void (*visit_letters)(const Store *store, const char *projection, LetterVisitor visit,
+						  void *arg);
 
 	/* Returns how many of them were still there. */
-	int64 (*delete_letters)(const Store *store, List *letters);
+	int64 (*delete_letters)(const Store *store, const LetterRef *letters, int count);
 } LedgerRoutine;
 
 static inline void

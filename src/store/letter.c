@@ -9,7 +9,6 @@
 #include "utils/uuid.h"
 
 #include "base/attempt.h"
-#include "base/json.h"
 #include "store/letter.h"
 
 #define UNIX_EPOCH_MSECS ((int64) (POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * SECS_PER_DAY * 1000)
@@ -53,4 +52,13 @@ letter_set_error(Letter *letter, const ErrorData *error)
 	letter->message = attempt_error_text(error);
 	letter->context = attempt_error_context(error);
 	letter->failed_at = GetCurrentTimestamp();
+}
+
+/* An SQLSTATE as ereport() takes it, or 0 if the text is none. */
+int
+letter_sqlerrcode(const char *sqlstate)
+{
+	if (sqlstate == NULL || strlen(sqlstate) != 5)
+		return 0;
+	return MAKE_SQLSTATE(sqlstate[0], sqlstate[1], sqlstate[2], sqlstate[3], sqlstate[4]);
 }

@@ -21,10 +21,22 @@ typedef struct Letter
 	const char *message;
 	const char *context;
 	TimestampTz failed_at;
-	int64 count; /* only in a tally */
 } Letter;
+
+/* What it takes to find a letter again.  Many of these fit into memory, unlike letters. */
+typedef struct LetterRef
+{
+	int64 seq_id;
+	pg_uuid_t id;
+	const char *tenant;
+	int sqlerrcode; /* 0 if it is not known */
+} LetterRef;
+
+/* Gets a letter that lasts as long as the call. */
+typedef void (*LetterVisitor)(const Letter *letter, void *arg);
 
 extern Letter *letter_new(const char *projection, int version, const char *tenant, int64 seq_id);
 extern void letter_set_error(Letter *letter, const ErrorData *error);
+extern int letter_sqlerrcode(const char *sqlstate);
 
 #endif

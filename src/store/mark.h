@@ -34,7 +34,8 @@ typedef struct Mark
 	MarkStep steps[MARK_HISTORY_STEPS];
 
 	/* Not stored. */
-	int64 walked_from; /* there is no hole between this and the value */
+	ItemPointerData place; /* of its row */
+	int64 walked_from;	   /* there is no hole between this and the value */
 	ArrivalState arrival;
 
 	/* For the high_water view. */

@@ -9,8 +9,10 @@
 #include "postgres.h"
 
 #include "access/detoast.h"
+#include "miscadmin.h"
 
 #include "base/settings.h"
+#include "store/ranges.h"
 #include "store/reader.h"
 #include "store/source.h"
 
@@ -46,7 +48,8 @@ reader_add(Reader *reader, const Selection *selection)
 
 	selector->selection = *selection;
 	reader->selectors = lappend(reader->selectors, selector);
-	reader->fields |= selection->fields & ~FIELD(EVENT_SEQ_ID);
+	reader->fields |= (selection->fields | selection->optional_fields) & ~FIELD(EVENT_SEQ_ID);
+	reader->optional_fields |= selection->optional_fields;
 	reader->tested_fields |= selection_tested_fields(selection);
 	if (reader->scan->mapper != NULL)
 		reader->scan->mapper->lenient = selection->lenient;
@@ -61,13 +64,39 @@ reader_close(Reader *reader)
 	MemoryContextDelete(reader->chunk_context);
 }
 
-/* The next reads are of the events with after < seq_id <= upto. */
+/* Takes a scan that has come to the end of one of the ranges on to the next that has a row. */
+static void
+seek_next_range(Reader *reader, int64 after)
+{
+	while (reader->scan->row == NULL && reader->next_range < list_length(reader->only))
+	{
+		const SeqRange *range = list_nth(reader->only, reader->next_range++);
+
+		CHECK_FOR_INTERRUPTS();
+		if (range->first > reader->upto)
+			return;
+		scan_seek(reader->scan, Max(range->first - 1, after), Min(range->last, reader->upto));
+	}
+}
+
+/* The next reads are of the events with after < seq_id <= upto that lie in the SeqRanges; of all, given NIL. */
 void
-reader_seek(Reader *reader, int64 after, int64 upto)
+reader_seek_within(Reader *reader, int64 after, int64 upto, List *only)
 {
 	reader->position = after;
 	reader->upto = upto;
-	scan_seek(reader->scan, after, upto);
+	reader->only = only;
+	reader->next_range = ranges_seek(only, after + 1);
+	reader->scan->row = NULL;
+	if (only == NIL)
+		scan_seek(reader->scan, after, upto);
+	seek_next_range(reader, after);
+}
+
+void
+reader_seek(Reader *reader, int64 after, int64 upto)
+{
+	reader_seek_within(reader, after, upto, NIL);
 }
 
 /* Small values are packed into blocks, which is much cheaper than palloc. */
@@ -140,6 +169,8 @@ copy_event(Reader *reader, const LeafScan *row, Event *event)
 	memset(event->nulls, true, sizeof(event->nulls));
 	event->values[EVENT_SEQ_ID] = Int64GetDatum(row->seq_id);
 	event->nulls[EVENT_SEQ_ID] = false;
+	event->archived = scan_has_value(row, row->is_archived) &&
+					  DatumGetBool(scan_get_value(row, row->is_archived));
 	reader->bytes_read += sizeof(int64);
 
 	for (uint32 rest = reader->fields; rest != 0; rest &= rest - 1)
@@ -185,12 +216,34 @@ map_row(Reader *reader, LeafScan *row)
 	return true;
 }
 
+/* Works out the fields of a mapped row that the selections which have taken it use. */
+static void
+map_fields(Reader *reader, LeafScan *row)
+{
+	Mapper *mapper = reader->scan->mapper;
+	bool lenient = mapper->lenient;
+
+	foreach_ptr(Selector, selector, reader->selectors)
+	{
+		reader->wanting = selector;
+		if (selector->tag != NULL)
+			mapper_fill(row->mapped, selector->selection.fields);
+	}
+	reader->wanting = NULL;
+	if (reader->optional_fields == 0)
+		return;
+	mapper->lenient = true;
+	mapper_fill(row->mapped, reader->optional_fields);
+	mapper->lenient = lenient;
+}
+
 /* Gives the row's event to each selection that takes it.  False if none does. */
 static bool
 offer_row(Reader *reader, LeafScan *row)
 {
 	const Store *store = reader->scan->lane->store;
 	const Event *copied = NULL;
+	bool taken = false;
 	text *type;
 
 	if (row->mapped == NULL)
@@ -208,14 +261,18 @@ offer_row(Reader *reader, LeafScan *row)
 		return false;
 
 	foreach_ptr(Selector, selector, reader->selectors)
+		taken |= (selector->tag = selection_match(selector, store, row, type)) != NULL;
+	if (!taken)
+		return false;
+	if (row->mapped != NULL)
+		map_fields(reader, row);
+
+	foreach_ptr(Selector, selector, reader->selectors)
 	{
-		const void *tag = selection_match(selector, store, row, type);
 		Event *event;
 
-		if (tag == NULL)
+		if (selector->tag == NULL)
 			continue;
-		if (row->mapped != NULL)
-			mapper_fill(row->mapped, reader->fields);
 		if (selector->events == NULL)
 			selector->events = palloc(selector->capacity * sizeof(Event));
 		else if (selector->count == selector->capacity)
@@ -226,10 +283,10 @@ offer_row(Reader *reader, LeafScan *row)
 			*event = *copied;
 		else
 			copy_event(reader, row, event);
-		event->tag = tag;
+		event->tag = selector->tag;
 		copied = event;
 	}
-	return copied != NULL;
+	return true;
 }
 
 /* The numbers after the position, up to last, have no row. */
@@ -289,6 +346,8 @@ reader_read(Reader *reader, int max_events, Event **events)
 		/* What the scan allocates must outlive the chunk. */
 		MemoryContextSwitchTo(caller);
 		scan_advance(scan);
+		if (unlikely(scan->row == NULL))
+			seek_next_range(reader, reader->position);
 		MemoryContextSwitchTo(reader->chunk_context);
 	}
 	MemoryContextSwitchTo(caller);
@@ -315,27 +374,20 @@ reader_blame(const Reader *reader, int *preceding)
 																: 0;
 }
 
-/* The event with this number, if there is one and the first selection takes it. */
-Event *
-reader_read_one(Reader *reader, int64 seq_id)
-{
-	Event *event;
-
-	if (seq_id <= 0)
-		return NULL;
-	reader_seek(reader, seq_id - 1, seq_id);
-	return reader_read(reader, 1, &event) > 0 ? event : NULL;
-}
-
-/* The same without a selection or a reader.  The event lasts as long as the caller's context. */
+/* The event with this number, archived or not, in the current memory context; or NULL.  A field that cannot be read is NULL. */
 Event *
 reader_fetch(const Lane *lane, int64 seq_id, uint32 fields)
 {
-	Reader *reader =
+	Reader *reader;
+	Event *event = NULL;
+
+	if (seq_id <= 0)
+		return NULL;
+	reader =
 		reader_open(lane, &(Selection){.include_archived = true, .lenient = true, .fields = fields},
 					InvalidSnapshot);
-	Event *event = reader_read_one(reader, seq_id);
-
+	reader_seek(reader, seq_id - 1, seq_id);
+	(void) reader_read(reader, 1, &event);
 	scan_close(reader->scan);
 	return event;
 }

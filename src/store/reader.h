@@ -21,7 +21,13 @@ typedef struct Reader
 	int64 gaps_after;
 	List *gaps;
 
+	/* After an error of the map: the selection that wanted the field, if it was one alone. */
+	Selector *wanting;
+
 	/* Private. */
+	List *only; /* see reader_seek_within() */
+	int next_range;
+	uint32 optional_fields;
 	LaneScan *scan;
 	List *selectors;
 	uint32 fields;
@@ -35,8 +41,9 @@ typedef struct Reader
 extern Reader *reader_open(const Lane *lane, const Selection *selection, Snapshot snapshot);
 extern Selector *reader_add(Reader *reader, const Selection *selection);
 extern void reader_seek(Reader *reader, int64 after, int64 upto);
+extern void reader_seek_within(Reader *reader, int64 after, int64 upto, List *only);
 extern int reader_read(Reader *reader, int max_events, Event **events);
-extern Event *reader_read_one(Reader *reader, int64 seq_id);
+
 extern int64 reader_blame(const Reader *reader, int *preceding);
 extern void reader_close(Reader *reader);
 

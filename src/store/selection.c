@@ -91,7 +91,8 @@ uint32
 selection_tested_fields(const Selection *selection)
 {
 	return FIELD(EVENT_TYPE) | (selection->tenants != NIL ? FIELD(EVENT_TENANT_ID) : 0) |
-		   (selection->include_archived ? 0 : FIELD(MAP_IS_ARCHIVED)) |
+		   (selection->include_archived && !selection->tells_archived ? 0
+																	  : FIELD(MAP_IS_ARCHIVED)) |
 		   (selection->not_before != 0 ? FIELD(EVENT_TIMESTAMP) : 0) |
 		   (selection->stream_type != NULL ? FIELD(MAP_STREAM_TYPE) : 0);
 }

@@ -21,6 +21,8 @@ typedef struct Selection
 	List *excluded;			/* SeqRanges, ascending */
 	bool lenient;			/* a field that a table's map fails on is NULL, instead of an error */
 	uint32 fields;			/* those to fill in, besides seq_id */
+	uint32 optional_fields; /* further ones, which are NULL where a table's map fails on them */
+	bool tells_archived;	/* Event.archived is set although include_archived is */
 } Selection;
 
 /* A selection at work in one reader, with the events that it has taken of the last chunk. */
@@ -31,6 +33,7 @@ typedef struct Selector
 	int count;
 	int capacity;
 
+	const void *tag; /* for the row in hand */
 	int next_excluded;
 	int64 last_tested;			  /* against those */
 	struct StreamAnswer *answers; /* whether recently seen streams are of the type */

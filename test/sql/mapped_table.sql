@@ -92,11 +92,11 @@ SELECT seq_id, outcome, "row" FROM preview('Totals', :a::uuid);
 SELECT outcome, message FROM retry_dead_letters('Totals');
 SELECT discard_dead_letters('Total');
 
--- A rebuild pauses on it, until it is skipped or mended.
+-- It has never been applied, so a rebuild makes a letter of it again.
 SELECT rebuild('Total');
-CALL catch_up('Total') :refused
-SELECT skip_event('Total', 5);
 CALL catch_up('Total');
+SELECT seq_id FROM dead_letters WHERE projection = 'Total';
+SELECT discard_dead_letters('Total');
 UPDATE shop.outbox SET payload = '{"n": 32}' WHERE id = 5;
 SELECT outcome FROM retry_dead_letters('Totals');
 UPDATE totals SET total = 0 WHERE id = :a;

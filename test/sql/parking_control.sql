@@ -63,7 +63,7 @@ CALL catch_up();
 TABLE trails_so_far;
 TABLE held;
 
--- verify() and an online rebuild leave parked events out, even those that would no longer fail.
+-- verify() leaves parked events out, even those that would no longer fail.  An online rebuild applies them, as a plain one does.
 CALL mend(2);
 UPDATE trails SET trail = 'spoilt' WHERE id = 'a';
 SELECT key, computed FROM verify('Trails');

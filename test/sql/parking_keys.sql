@@ -127,11 +127,14 @@ CALL put('s:a!', 's:a', 's:ab', 's:c');
 CALL catch_up();
 SELECT last_seq_id, parked, failed_seq_id, sqlstate FROM shards;
 SELECT skip_event('Trails', 4);
+SELECT remedy FROM health() WHERE code = 'shard_paused';
 CALL put('s:d!');
-CALL catch_up();
 SELECT discard_dead_letters('Trails', id => (SELECT id FROM dead_letters WHERE seq_id = 1));
 CALL catch_up();
 \set VERBOSITY default
 TABLE held;
 
+
+-- Marten's progression row would outlast the extension, and the events that wait would be lost.
+DROP EXTENSION projection_daemon CASCADE :refused
 \i :top/sql/include/teardown.psql

@@ -13,17 +13,19 @@ CALL catch_up();
 UPDATE es.mt_events SET data = '{"Keys": ["q"], "By": 1}' WHERE seq_id = 1;
 SELECT outcome, message FROM retry_dead_letters('Both');
 
--- A stage that looks up its key, by a subquery or a function, cannot park.
-\set lookup '(SELECT t.id FROM test.trails t WHERE t.id = e.stream_id)'
+SELECT discard_dead_letters('Both');
+CALL start_over();
+
+-- The rows of an event that would wait are not known where a stage looks up its key.  So that composite pauses instead.
 CREATE FUNCTION look_up(stream text) RETURNS text STABLE LANGUAGE plpgsql AS 'BEGIN RETURN stream; END';
 SET client_min_messages = error;
-SELECT create_document_projection('Trails', shape => 'trail', rules => :'trail'::jsonb, key => 'look_up(e.stream_id)',
-	on_error => 'park', paused => true, replace => true) :refused
-CALL start_over();
-SELECT create_table_projection('ByStream', 'trails', :'trail', on_error => 'park', paused => true);
-SELECT create_document_projection('Trails', shape => 'trail', rules => :'trail'::jsonb, key => :'lookup', on_error => 'dead_letter', paused => true);
-SELECT create_composite('Both', '{ByStream,Trails}') :refused
+SELECT create_table_projection('ByStream', 'trails', '{"put": "trail = ''seen''"}', paused => true);
+SELECT create_document_projection('Trails', shape => 'trail', rules => :'trail'::jsonb, key => 'look_up(e.stream_id)', paused => true);
+SELECT create_composite('Both', '{ByStream,Trails}');
 RESET client_min_messages;
+CALL put('a:!', 'a:');
+CALL catch_up();
+SELECT DISTINCT last_seq_id, failed_seq_id, dead_letters FROM shards;
 CALL start_over();
 
 -- Events that the shard never took have overtaken nothing: archived ones, or those of a type that the mend adds.

@@ -10,7 +10,7 @@ CREATE FUNCTION define(amount text) RETURNS void LANGUAGE sql AS $$
 	SELECT create_table_projection('Accounts', 'accounts', jsonb_build_object('paid', 'balance = balance + ' || amount),
 		on_error => 'dead_letter', paused => true, replace => true)
 $$;
-CREATE VIEW scratch AS SELECT (SELECT count(*) FROM rebuild_slice) + (SELECT count(*) FROM rebuild_part);
+CREATE VIEW scratch AS SELECT (SELECT count(*) FROM scratch_state) + (SELECT count(*) FROM scratch_row);
 SELECT define($$(e.data->>'Amount')::numeric$$);
 SELECT count(append(stream, 'paid', '{"Amount": 1}', tenant)) FROM unnest('{a,b}'::text[]) tenant, unnest('{x,y,z,x}'::text[]) stream;
 SELECT append('x', 'paid', '{"Amount": "1,000"}', 'a'), append('y', 'paid', '{"Amount": "many"}', 'a');

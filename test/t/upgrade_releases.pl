@@ -4,7 +4,7 @@
 use strict;
 use warnings;
 
-use DaemonTest qw(start_node eventually);
+use DaemonTest qw(start_node eventually log_faults log_lines);
 use ExtensionCatalog qw(catalog_facts differences interface_of broken_promises call_forms resolve_calls);
 use File::Basename qw(basename);
 use File::Compare qw(compare);
@@ -12,7 +12,6 @@ use IPC::Run;
 use JSON::PP qw(decode_json encode_json);
 use PostgreSQL::Test::Utils qw(slurp_file);
 use Releases qw(for_each_release release_tree with_release);
-use ServerLog qw(log_faults log_lines);
 use Test::More;
 
 my ($current) = slurp_file('projection_daemon.control') =~ /^default_version = '(.*)'/m;

@@ -3,14 +3,12 @@
 use strict;
 use warnings;
 
-use DaemonTest qw(start_node is_exact);
-use ServerLog qw(log_lines);
+use DaemonTest;
 use Test::More;
-use Workload qw(create_audited_store append_events load_events);
 
-my $node = start_node('main', 'projection_daemon.poll_interval = 20ms');
-$node->safe_psql('postgres', 'CREATE DATABASE current');
-create_audited_store($node, db => $_) for qw(postgres current);
+my $node = start_server('projection_daemon.poll_interval = 20ms');
+new_database('current');
+in_database($_, sub { new_store(); subscribe('Audit') }) for qw(postgres current);
 
 my $version = $node->safe_psql('postgres', q{SELECT extversion FROM pg_extension WHERE extname = 'projection_daemon'});
 $node->safe_psql('postgres', q{UPDATE pg_extension SET extversion = '0.0.1' WHERE extname = 'projection_daemon'});
@@ -21,9 +19,9 @@ $node->wait_for_log(qr/0\.0\.1/, $offset);
 
 for my $turn (1 .. 5)
 {
-	load_events($node, 1);
-	append_events($node, 1, db => 'current');
-	is_exact($node, 'audit', 'public', "another database is served, turn $turn", 'current');
+	load_events(1);
+	in_database current => sub { append_events(1) };
+	is_exact($node, 'audit', 'es', "another database is served, turn $turn", 'current');
 }
 is($node->safe_psql('postgres', 'SELECT count(*) FROM audit'), '0', 'appends succeed, and nothing is delivered');
 is($node->safe_psql('postgres', q{SELECT projection_daemon.append(gen_random_uuid(), 'noted', '{}')}), '1', 'so does append()');
@@ -36,6 +34,6 @@ $node->safe_psql(
 	UPDATE pg_extension SET extversion = '$version' WHERE extname = 'projection_daemon';
 	SET client_min_messages = warning;
 	ALTER EXTENSION projection_daemon UPDATE});
-is_exact($node, 'audit', 'public', 'the workers start once the versions agree');
+is_exact($node, 'audit', 'es', 'the workers start once the versions agree');
 
 done_testing();

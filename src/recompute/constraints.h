@@ -1,0 +1,18 @@
+/*
+ * constraints.h
+ *		Holds an online rebuild's rows to the unique indexes and foreign keys of the table.
+ */
+#ifndef PD_CONSTRAINTS_H
+#define PD_CONSTRAINTS_H
+
+#include "recompute/scratch.h"
+
+typedef struct Constraints Constraints;
+
+extern Constraints *constraints_open(const Scratch *scratch, int64 rebuild);
+extern void constraints_check(Constraints *constraints, const RowSet *set, const Row *row,
+							  const Datum *values, const bool *nulls);
+extern bool constraints_can_judge(const Constraints *constraints, int sqlerrcode);
+extern void constraints_close(Constraints *constraints);
+
+#endif
