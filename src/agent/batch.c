@@ -25,7 +25,10 @@
 #include "failures/unapplied.h"
 #include "store/scan.h"
 
-/* Nothing in an identity is escaped, so a tenant's can spell another projection's. */
+/*
+ * Raises an error if a tenant's shard has the name of another projection's shard.  That
+ * can happen because nothing in an identity is escaped.
+ */
 static void
 check_identity(const Shard *shard)
 {
@@ -47,8 +50,9 @@ check_identity(const Shard *shard)
 }
 
 /*
- * Someone has lowered or deleted the position.  That is a way to start
- * afresh, provided that the events or their effects have gone too.
+ * Raises an error if going on from a position that someone has lowered or deleted would
+ * apply events twice.  It is a valid way to start afresh if the events, or their effects,
+ * have gone too.
  */
 static void
 check_going_back(const Shard *shard)
@@ -75,7 +79,10 @@ check_going_back(const Shard *shard)
 		losses_forget(shard->projection);
 }
 
-/* Deals with what others, or a reset of the store, have done to the position since we wrote it. */
+/*
+ * Catches up with what another writer, or a reset of the store, has done to the position
+ * since we wrote it.  Raises an error if the shard cannot safely go on from there.
+ */
 static void
 reconcile(Shard *shard)
 {
@@ -128,7 +135,10 @@ account_for(const BatchPlan *plan, const Cursor *cursor, Transition *batch)
 	batch->holes_added = list_concat(batch->holes_added, holes);
 }
 
-/* The third step: where the cursors have got to becomes the shard's state. */
+/*
+ * The last step of a batch: stores how far its cursors have got, with its failure and
+ * statistics, as the shard's state.  Writes nothing if there is nothing new.
+ */
 void
 batch_publish(Batch *batch)
 {
@@ -167,7 +177,7 @@ batch_publish(Batch *batch)
 		list_length(plan->holes) + list_length(change.holes_added) > MAX_HOLES ||
 		(plan->holes != NIL && ((SeqRange *) linitial(plan->holes))->expires_at < applied->started);
 
-	/* A batch counts for the rate by its length, against a second of the past. */
+	/* The rate is a moving average, in which a batch weighs by its duration, up to a second. */
 	numbers =
 		change.position - shard->position + Max(change.replay_seq_id - shard->replay_seq_id, 0);
 	if (numbers > 0)
@@ -179,15 +189,15 @@ batch_publish(Batch *batch)
 }
 
 /*
- * Reads the shard, which the caller has claimed.  False if that has decided the
- * outcome.  It writes nothing.
+ * Begins a batch by reading the mark and the shard, which the caller has claimed.  Returns
+ * false, with the outcome set, if the batch cannot run now.  It writes nothing.
  */
 bool
 batch_open(Batch *batch, Projection *projection, Lane *lane, const BatchOptions *options)
 {
 	LaneState state;
 
-	/* The mark comes first: whatever reset it has followed shows in what is read after it. */
+	/* Read the mark first, so that the shard shows any reset that the mark has followed. */
 	*batch = (Batch){.mark = marks_read(lane), .outcome = BATCH_DONE};
 	batch->shard = shard_read(projection, lane);
 	Assert(claim_is_held(batch->shard));
@@ -199,7 +209,7 @@ batch_open(Batch *batch, Projection *projection, Lane *lane, const BatchOptions 
 		return false;
 	}
 
-	/* Was the stored mark observed on what the lane is now?  The lock keeps it so. */
+	/* Trust the mark only if it describes today's table and sequence.  The lock keeps them so. */
 	state = lane_lock(lane);
 	if (!batch->mark.stored || !mark_is_observed_on(&batch->mark, &state) ||
 		mark_verify(lane, &state, &batch->mark) != batch->mark.value)
@@ -212,7 +222,7 @@ batch_open(Batch *batch, Projection *projection, Lane *lane, const BatchOptions 
 	return true;
 }
 
-/* Has the shard nothing but events before it: no failure, reset or other writer to deal with? */
+/* Can the shard simply apply events, with no failure, reset or other writer to deal with? */
 bool
 batch_is_plain(const Batch *batch)
 {
@@ -223,7 +233,10 @@ batch_is_plain(const Batch *batch)
 		   (!shard->stored || shard->position == shard->published);
 }
 
-/* The first step.  The snapshot is from after batch_open(), and the caller keeps it registered. */
+/*
+ * The first step of a batch: decides which numbers it goes over.  The snapshot must be
+ * taken after batch_open(), and the caller keeps it registered.
+ */
 void
 batch_plan(Batch *batch, Snapshot snapshot, const BatchOptions *options)
 {
@@ -235,7 +248,10 @@ batch_plan(Batch *batch, Snapshot snapshot, const BatchOptions *options)
 	batch->applied.started = GetCurrentTimestamp();
 }
 
-/* The cursor of a batch that might turn out to have nothing to apply, or NULL. */
+/*
+ * Returns a batch's only cursor if it is worth checking whether the projection takes any
+ * of its events at all; otherwise NULL.
+ */
 static Cursor *
 find_passable(const Batch *batch)
 {
@@ -250,9 +266,9 @@ find_passable(const Batch *batch)
 }
 
 /*
- * Instead of the second step, moves the cursors that no event concerns, with one
- * read for all and without opening an applier.  The batches are of one lane, and
- * have one snapshot.
+ * A shortcut past the applying step: moves the cursors whose projections take none of the
+ * new events, and sets "passed" on their batches.  It reads once for all, and opens no
+ * applier.  The batches must share a lane and a snapshot.
  */
 void
 batch_pass(List *batches)
@@ -287,7 +303,10 @@ batch_pass(List *batches)
 	}
 }
 
-/* The caller has claimed the shard.  An error is for the driver to record, in the next transaction. */
+/*
+ * Runs one whole batch of a shard that the caller has claimed.  An error is left for the
+ * driver to record, in the next transaction.
+ */
 void
 batch_run(Batch *batch, Projection *projection, Lane *lane, const BatchOptions *options)
 {
@@ -310,8 +329,9 @@ batch_run(Batch *batch, Projection *projection, Lane *lane, const BatchOptions *
 }
 
 /*
- * Records the position that a shard has in effect, for a control function that is
- * about to change what that would be.  It applies nothing.  The caller has claimed it.
+ * Stores a shard's effective position (see plan_reach()), without applying anything.  A
+ * control function calls this before a change that would alter that position.  The caller
+ * has claimed the shard.
  */
 void
 batch_settle(Projection *projection, Lane *lane)

@@ -34,7 +34,10 @@ typedef struct Together
 	int culprit; /* -1 unless a member is at work */
 } Together;
 
-/* NULL if the shard is gone or cannot run. */
+/*
+ * Looks a shard up by its ids, and returns its lane and projection.  Returns NULL if it is
+ * gone or cannot run.
+ */
 Lane *
 driver_find_shard(uint64 projection_id, uint64 lane_id, Projection **projection)
 {
@@ -48,7 +51,7 @@ driver_find_shard(uint64 projection_id, uint64 lane_id, Projection **projection)
 		return NULL;
 	lane = lane_find_id((*projection)->store, lane_id);
 
-	/* Whoever asks for the shard may know better. */
+	/* The tenant may have been completed since this process last looked. */
 	if (lane != NULL && lane->problem != NULL)
 	{
 		lane_recheck((*projection)->store, true);
@@ -57,7 +60,10 @@ driver_find_shard(uint64 projection_id, uint64 lane_id, Projection **projection)
 	return lane != NULL && lane->problem == NULL ? lane : NULL;
 }
 
-/* The same, with the shard claimed for a batch.  A worker does not wait for that. */
+/*
+ * Like driver_find_shard(), but also claims the shard for a batch.  A worker does not wait
+ * for the claim: it gets NULL, with locked_out set.
+ */
 static Lane *
 claim_shard(Driver *driver, Projection **projection)
 {
@@ -104,7 +110,10 @@ take_results(Driver *driver, const Batch *batch)
 										memcpy(palloc(sizeof(uint64)), &other->id, sizeof(uint64)));
 	}
 
-	/* Marks and heartbeats need not wait: they precede this commit in the WAL. */
+	/*
+	 * Commit as durably as configured.  Marks and heartbeats need not wait for the WAL
+	 * themselves, since they precede this commit in it.
+	 */
 	if (!driver->options.manual && settings_synchronous_commit != SYNCHRONOUS_COMMIT_OFF)
 		(void) set_config_option(
 			"synchronous_commit",
@@ -112,6 +121,7 @@ take_results(Driver *driver, const Batch *batch)
 			PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
 }
 
+/* Shows the running shard in pg_stat_activity. */
 static void
 report_activity(const Projection *projection, const Lane *lane, int others)
 {
@@ -121,6 +131,7 @@ report_activity(const Projection *projection, const Lane *lane, int others)
 				 lane->store->name, others > 0 ? psprintf(", and %d more", others) : ""));
 }
 
+/* The driver's step for a shard: claims it and runs one batch. */
 static void
 run_batch(void *arg)
 {
@@ -139,6 +150,7 @@ run_batch(void *arg)
 	take_results(driver, &batch);
 }
 
+/* Adds the failed event's type and tenant to the driver's failure. */
 static void
 describe_event(void *arg)
 {
@@ -150,7 +162,10 @@ describe_event(void *arg)
 		blame_name_event(&driver->failure, lane);
 }
 
-/* The store's tables may be the very problem, so whatever reads them may fail. */
+/*
+ * Pauses the shard on the driver's failure.  The store's tables may be the cause, so
+ * whatever reads them here must be allowed to fail.
+ */
 static void
 record_failure(void *arg)
 {
@@ -189,6 +204,7 @@ driver_run(Driver *driver, const DriverRoutine *routine)
 	driver->record_error = driver->transact(routine->record_failure, driver);
 }
 
+/* Notes which member of a group is at work, so that an error or a crash is put down to it. */
 static void
 blame(BatchGroup *group, const GroupMember *member)
 {
@@ -199,6 +215,7 @@ blame(BatchGroup *group, const GroupMember *member)
 		member != NULL ? together->drivers[together->culprit].projection_id : 0;
 }
 
+/* The transaction of a group: claims its shards, runs their batches and collects the results. */
 static void
 run_group(void *arg)
 {
@@ -212,7 +229,7 @@ run_group(void *arg)
 			member->projection = NULL;
 	}
 
-	/* A claim may have brought in new definitions, and all must be of the same. */
+	/* Look all up again: a claim may have reloaded the definitions, and all must use one copy. */
 	foreach_ptr(GroupMember, member, group->members)
 	{
 		Driver *driver = &together->drivers[foreach_current_index(member)];
@@ -243,9 +260,9 @@ run_group(void *arg)
 }
 
 /*
- * The same for shards of one lane, in one transaction; they have the same options.
- * An error is not recorded.  The shard that met it is to run alone, and so meet it
- * again.  If it was nobody's, they all are.
+ * Runs a batch for each of several shards of one lane, in one transaction.  The drivers
+ * have the same options.  An error is not recorded here: the shard that raised it is told
+ * to run alone, where it will meet it again.  If no shard is to blame, all are told so.
  */
 void
 driver_run_together(Driver *drivers, int count)

@@ -50,13 +50,17 @@ typedef struct Reading
 	bool live;
 } Reading;
 
+/* A member's first cursor, which is its only one if it takes part in the shared read. */
 static Cursor *
 cursor_of(const GroupMember *member)
 {
 	return linitial(member->batch.plan.cursors);
 }
 
-/* Hands control to a member, for no longer than the others' patience. */
+/*
+ * Prepares for a call of a member's code: becomes its owner, and sets a deadline so that
+ * it cannot hold up the others for long.  Returns the time, for end_call().
+ */
 static TimestampTz
 begin_call(const Reading *reading, GroupMember *member)
 {
@@ -70,7 +74,7 @@ begin_call(const Reading *reading, GroupMember *member)
 	return GetCurrentTimestamp();
 }
 
-/* Takes control back from a member. */
+/* Undoes begin_call(), and adds the time taken to the member's account. */
 static void
 end_call(const Reading *reading, GroupMember *member, TimestampTz began)
 {
@@ -82,7 +86,10 @@ end_call(const Reading *reading, GroupMember *member, TimestampTz began)
 	reading->group->blame(reading->group, NULL);
 }
 
-/* Opens a member's applier, and makes it a stage unless that shows that it cannot share. */
+/*
+ * Opens a member's applier and adds it to the shared read.  One that shares keys with
+ * other tenants' shards is told to run alone instead.
+ */
 static void
 open_member(Reading *reading, GroupMember *member)
 {
@@ -167,14 +174,18 @@ finish_members(Applier *applier)
 	}
 }
 
-/* The group takes no event for itself. */
+/* The classify callback of the group itself, which takes no events: only its members do. */
 static const void *
 take_none(const void *arg, const char *type, size_t length)
 {
 	return NULL;
 }
 
-/* For the pass: as for a batch alone, but the memory is that of all members together. */
+/*
+ * Tells the pass when to commit.  The limits are those of a single batch, but the memory
+ * is that of all members together.  Also marks the members that need a worker of their
+ * own.
+ */
 static bool
 should_stop(Pass *pass, int64 elapsed)
 {
@@ -198,7 +209,10 @@ should_stop(Pass *pass, int64 elapsed)
 		   (options->should_yield != NULL && options->should_yield(elapsed));
 }
 
-/* The second step for all takers, whose plans have one cursor each.  Those that cannot share are dropped. */
+/*
+ * Reads the events once and applies them to all takers, whose plans have one cursor each.
+ * Members that turn out to be unable to share are removed from the takers.
+ */
 static void
 read_and_apply(void *arg)
 {
@@ -293,7 +307,10 @@ choose_takers(BatchGroup *group, List *planned)
 	return reading;
 }
 
-/* Gives each claimed member's batch its outcome.  The caller commits, or tells who was to blame. */
+/*
+ * Runs the batches of all claimed members, and sets each one's outcome.  The caller
+ * commits or, after an error, learns from the blame callback which member raised it.
+ */
 void
 group_run(BatchGroup *group)
 {

@@ -26,8 +26,10 @@ find_late_event(const Shard *shard)
 }
 
 /*
- * Its position, or beyond that as far as no event concerns it.  Whoever changes
- * what it takes first records that reach, so none is added while that is under way.
+ * Returns the shard's position, extended towards "upto" over events that it does not take,
+ * without regard to the projections that it runs after.  A command that changes which
+ * events it takes first stores this number, so it is not extended while such a command
+ * holds the projection's lock.
  */
 static int64
 reach_alone(const Shard *shard, int64 upto)
@@ -47,7 +49,7 @@ reach_alone(const Shard *shard, int64 upto)
 	return reach;
 }
 
-/* Has it applied all that it has passed, up to this number? */
+/* Has the shard no unfinished work up to this number: no reset, tenant rebuild or late event? */
 static bool
 is_whole(const Shard *shard, int64 seq_id)
 {
@@ -56,9 +58,10 @@ is_whole(const Shard *shard, int64 seq_id)
 }
 
 /*
- * The position that the shard has in effect, given the mark.  A shard that has
- * had nothing to apply records that late, and nobody should wait for it.  It is
- * not in effect ahead of anything that it runs after, directly or not.
+ * Returns a shard's effective position: the stored one, extended towards the mark over
+ * events that it does not take.  A shard with nothing to apply stores its position late,
+ * and nobody should have to wait for that.  The extension stops at any projection that it
+ * runs after, directly or not.
  */
 int64
 plan_reach(const Shard *shard, int64 mark)
@@ -94,7 +97,10 @@ plan_has_applied(const Shard *shard, int64 seq_id, int64 mark)
 	return plan_reach(shard, Min(seq_id, mark)) >= seq_id && is_whole(shard, seq_id);
 }
 
-/* How far the projections that this one runs after let it go, and which says so. */
+/*
+ * Returns how far the projections that this one runs after let it go, or PG_INT64_MAX if
+ * there are none.  *bound_by gets the identity of the one that sets the limit.
+ */
 int64
 plan_bound(const Shard *shard, int64 mark, const char **bound_by)
 {
@@ -118,7 +124,7 @@ plan_bound(const Shard *shard, int64 mark, const char **bound_by)
 	return bound;
 }
 
-/* Returns it, for the caller to complete. */
+/* Appends a cursor to the plan, and returns it for the caller to complete. */
 static Cursor *
 add_cursor(BatchPlan *plan, CursorKind kind, int64 position, int64 upto)
 {

@@ -37,7 +37,7 @@ log_failure(const Shard *shard, const Failure *failure)
 		errhidestmt(true));
 }
 
-/* Logs only what differs from the failure before. */
+/* Puts a failure on the shard in memory, and schedules the retry.  A repeated one is not logged. */
 static void
 note_failure(Shard *shard, const Failure *failure)
 {
@@ -56,6 +56,7 @@ note_failure(Shard *shard, const Failure *failure)
 		shard->conflict_at = now;
 }
 
+/* Clears the shard's failure and backoff in memory.  With "recovered", logs that it runs again. */
 static void
 clear_failure(Shard *shard, bool recovered)
 {
@@ -69,6 +70,7 @@ clear_failure(Shard *shard, bool recovered)
 	shard->next_retry_at = 0;
 }
 
+/* Makes telemetry with this status, this node's number and the current time. */
 static Telemetry
 stamp(const char *status)
 {
@@ -76,6 +78,7 @@ stamp(const char *status)
 		.status = status, .node = settings_node_number, .heartbeat = GetCurrentTimestamp()};
 }
 
+/* Brings a shard's state and telemetry up to date, before they are written. */
 static void
 stamp_shard(Shard *shard)
 {
@@ -84,7 +87,11 @@ stamp_shard(Shard *shard)
 	shard->telemetry.failure = shard->failure;
 }
 
-/* The shard is stamped.  The position counts only for a swap or a set. */
+/*
+ * Writes a shard's entry in the ledger, and those of a composite's members.  Call
+ * stamp_shard() first.  "position" is used only by LEDGER_SWAP and LEDGER_SET.  Raises an
+ * error if a swap finds that another writer has moved it.
+ */
 static void
 write_ledger(Shard *shard, LedgerWrite how, int64 position)
 {
@@ -109,7 +116,10 @@ write_ledger(Shard *shard, LedgerWrite how, int64 position)
 											 NO_ENTRY, position, &shard->telemetry);
 	}
 
-	/* Otherwise a move by someone else stays visible, until a batch has dealt with it. */
+	/*
+	 * A write of telemetry alone keeps "published", so that a batch still notices
+	 * another's move.
+	 */
 	if (how == LEDGER_SWAP || how == LEDGER_SET)
 	{
 		shard->position = shard->published = position;
@@ -119,6 +129,7 @@ write_ledger(Shard *shard, LedgerWrite how, int64 position)
 		shard->published = shard->position;
 }
 
+/* Writes a shard both to the ledger and to our own table. */
 static void
 publish(Shard *shard, LedgerWrite how, int64 position)
 {
@@ -128,7 +139,10 @@ publish(Shard *shard, LedgerWrite how, int64 position)
 	shard->stored = true;
 }
 
-/* A shard that fails in its first batch needs its entry all the more. */
+/*
+ * Publishes a failed shard without moving it.  One that has failed in its first batch gets
+ * a ledger entry at 0, so that the failure shows there.
+ */
 static void
 publish_failure(void *arg)
 {
@@ -142,7 +156,7 @@ publish_failure(void *arg)
 			0);
 }
 
-/* What lies above a new floor will be read again. */
+/* Deletes the holes and parked events above a new floor, since those numbers will be read again. */
 static void
 forget_above(const Shard *shard, int64 floor)
 {
@@ -150,7 +164,7 @@ forget_above(const Shard *shard, int64 floor)
 	parking_forget(shard, ranges_above(floor), NIL);
 }
 
-/* An operator's new position, from which the shard goes on as if nothing had failed. */
+/* Moves the shard to an operator's position, from which it goes on as if nothing had failed. */
 static void
 set_position(Shard *shard, int64 floor)
 {
@@ -162,7 +176,7 @@ set_position(Shard *shard, int64 floor)
 	publish(shard, LEDGER_SET, floor);
 }
 
-/* Takes the ledger's position for ours, and forgets what lies above it. */
+/* ON_MOVED: adopts the position that the ledger has, and forgets what lies above it. */
 static void
 follow_move(Shard *shard)
 {
@@ -178,7 +192,10 @@ follow_move(Shard *shard)
 	publish(shard, LEDGER_SWAP, position);
 }
 
-/* Another daemon that has gone ahead while the shard was stopped is no rival. */
+/*
+ * When a stopped shard is started, adopts the progress that another daemon has made
+ * meanwhile, so that it is not taken for a conflict.
+ */
 static void
 accept_progress(Shard *shard)
 {
@@ -189,6 +206,7 @@ accept_progress(Shard *shard)
 	rebuilds_restart(shard->projection, shard->lane->tenant);
 }
 
+/* Stores the holes that a batch has drained and found. */
 static void
 change_holes(const Shard *shard, const Transition *batch)
 {
@@ -199,7 +217,7 @@ change_holes(const Shard *shard, const Transition *batch)
 		holes_trim(shard);
 }
 
-/* ON_BATCH.  The swap fails if another writer has moved the position meanwhile. */
+/* ON_BATCH: stores a batch's results.  Fails if another writer has moved the position meanwhile. */
 static void
 end_batch(Shard *shard, const Transition *batch)
 {
@@ -222,7 +240,10 @@ end_batch(Shard *shard, const Transition *batch)
 	publish(shard, LEDGER_SWAP, batch->position);
 }
 
-/* ON_PASS.  If nothing in our own row changes but the copy of the position, that may wait. */
+/*
+ * ON_PASS: stores a batch that had nothing to apply.  If our own row would change only in
+ * its copy of the position, just the ledger is written.
+ */
 static void
 pass(Shard *shard, const Transition *batch)
 {
@@ -241,7 +262,10 @@ pass(Shard *shard, const Transition *batch)
 	write_ledger(shard, LEDGER_SWAP, batch->position);
 }
 
-/* Can it change which of the events below the position the shard's rows have had? */
+/*
+ * Can this transition change which events below the position have been applied?  If so, an
+ * online rebuild has to start again.
+ */
 static bool
 rewrites_past(TransitionKind kind)
 {
@@ -353,7 +377,7 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 	publish(shard, LEDGER_DESCRIBE, 0);
 }
 
-/* Do the tables say something other than a publication would? */
+/* Would publishing the shard change its stored node or status, or create a missing row? */
 bool
 tracker_is_outdated(const Shard *shard)
 {
@@ -377,7 +401,10 @@ tracker_forget_shards(const Projection *projection, const Lane *lane, bool with_
 	unapplied_delete(projection->store, projection, tenant, with_past);
 }
 
-/* After a reset, the lane's numbers above this one will be drawn again.  Needs the mark's lock. */
+/*
+ * Tells a lane's shards of a reset, after which the numbers above valid_until will be
+ * drawn again.  The caller holds the mark's lock.
+ */
 void
 tracker_invalidate_shards(const Lane *lane, int64 valid_until)
 {
@@ -386,7 +413,10 @@ tracker_invalidate_shards(const Lane *lane, int64 valid_until)
 	shard_invalidate(lane, valid_until);
 }
 
-/* The caller holds the mark's lock.  Returns when the ledger wants another call, or 0. */
+/*
+ * Stores a refreshed mark if it has changed and, with to_ledger, shows it in the ledger.
+ * The caller holds the mark's lock.  Returns when the ledger wants another call, or 0.
+ */
 TimestampTz
 tracker_publish_mark(const Lane *lane, MarkNews *news, bool to_ledger)
 {
@@ -432,7 +462,7 @@ tracker_forget_lane(Lane *lane, List *projections)
 									 &telemetry);
 }
 
-/* For a store that is detached.  What its ledger shows stays. */
+/* Deletes our marks and shards of a store that is being detached.  Its ledger is left alone. */
 void
 tracker_forget_store(const Store *store)
 {
@@ -441,7 +471,10 @@ tracker_forget_store(const Store *store)
 	unapplied_delete(store, NULL, NULL, true);
 }
 
-/* For all of a store's marks and running shards, whose number *rows gets.  False if one was locked. */
+/*
+ * Writes a heartbeat for a store's marks and running shards, and sets *rows to their
+ * number.  Returns false if a locked entry of the ledger had to be left out.
+ */
 bool
 tracker_publish_heartbeat(const Store *store, List *projections, int *rows)
 {

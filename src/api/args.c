@@ -21,7 +21,7 @@
 #include "catalog/cache.h"
 #include "pass/user_code.h"
 
-/* The names and types come from the function's row in pg_proc. */
+/* Gives access to a call's arguments by name.  The names and types come from pg_proc. */
 Args
 args_of(FunctionCallInfo call)
 {
@@ -42,7 +42,10 @@ function_name(FunctionCallInfo call)
 	return psprintf("%s()", get_func_name(call->flinfo->fn_oid));
 }
 
-/* For a function that changes stores or projections. */
+/*
+ * Like args_of(), for a function that changes stores or projections.  Refuses a standby, a
+ * read-only transaction and a call from a projection's own code.
+ */
 Args
 args_of_command(FunctionCallInfo call)
 {
@@ -50,7 +53,7 @@ args_of_command(FunctionCallInfo call)
 	PreventCommandIfReadOnly(function_name(call));
 	user_code_check_inactive();
 
-	/* Before an update, the function may lack arguments that we ask for. */
+	/* Check the version first: before ALTER EXTENSION UPDATE, the function may lack arguments. */
 	(void) cache_get();
 	return args_of(call);
 }
@@ -141,12 +144,14 @@ args_flag(const Args *args, const char *name)
 	return DatumGetBool(args_required(args, name));
 }
 
+/* Returns the index of a text argument among the allowed words. */
 int
 args_word(const Args *args, const char *name, const char *const *words)
 {
 	return names_parse_word(name, TextDatumGetCString(args_required(args, name)), words);
 }
 
+/* Returns an interval argument in microseconds.  It must not be negative. */
 int64
 args_duration(const Args *args, const char *name)
 {
@@ -159,7 +164,10 @@ args_duration(const Args *args, const char *name)
 	return usecs;
 }
 
-/* A regtype, or InvalidOid for NULL.  Its input accepts any number. */
+/*
+ * Returns a regtype argument, or InvalidOid for NULL.  It checks that the type exists,
+ * since regtype's input accepts any number.
+ */
 Oid
 args_type(const Args *args, const char *name)
 {
@@ -180,7 +188,7 @@ args_require_read_committed(const Args *args)
 				errdetail("This transaction's snapshot would not show what the workers commit."));
 }
 
-/* The function has called InitMaterializedSRF(). */
+/* Adds a row to the result of a function that has called InitMaterializedSRF(). */
 void
 args_return_row(FunctionCallInfo call, const Value *values)
 {

@@ -75,6 +75,7 @@ pd_discard_dead_letters(PG_FUNCTION_ARGS)
 	PG_RETURN_INT64(letter_commands_discard(&choice, args_uuid(&args, "id"), stream));
 }
 
+/* The lane of a letter's event, or NULL if its tenant is unknown or gone. */
 static Lane *
 find_lane(Store *store, const Letter *letter)
 {

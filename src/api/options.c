@@ -52,6 +52,10 @@ compare_strings(const ListCell *left, const ListCell *right)
 	return strcmp(lfirst(left), lfirst(right));
 }
 
+/*
+ * Sorts strings and drops duplicates, so that neither order nor repetition makes two
+ * definitions differ.
+ */
 static List *
 as_set(List *strings)
 {
@@ -67,6 +71,7 @@ as_set(List *strings)
 	return set;
 }
 
+/* Reads start_from, start_sequence and start_time, of which at most one may be given. */
 static void
 read_start(const Args *args, Projection *projection)
 {
@@ -130,12 +135,14 @@ read_common(const Args *args, Projection *projection)
 	read_start(args, projection);
 }
 
+/* Resolves an argument that names a function, and returns its qualified signature. */
 static char *
 read_function(const Args *args, const char *name, FunctionUse use)
 {
 	return format_procedure_qualified(function_resolve(args_required_text(args, name), use));
 }
 
+/* Returns an argument that holds SQL text, trimmed, or NULL. */
 static char *
 read_sql(const Args *args, const char *name)
 {
@@ -170,6 +177,7 @@ read_tables(const Args *args)
 	return as_set(names);
 }
 
+/* Reads an option that names a member of a JSON document. */
 static char *
 read_member_name(const Args *args, const char *option, bool may_be_empty)
 {
@@ -204,6 +212,7 @@ read_delete_on(const Args *args, Projection *projection)
 	}
 }
 
+/* Reads the options that only a document projection has. */
 static void
 read_document(const Args *args, Projection *projection)
 {
@@ -235,7 +244,10 @@ read_document(const Args *args, Projection *projection)
 	projection->dotnet_type = args_text(args, "dotnet_type");
 }
 
-/* A name that exists in another case keeps its spelling, which is in its progression rows. */
+/*
+ * Reads the name, and derives the identity.  If the name exists in another case, that
+ * spelling is kept, since the progression rows have it.
+ */
 static void
 read_identity(const Args *args, Projection *projection)
 {
@@ -248,7 +260,10 @@ read_identity(const Args *args, Projection *projection)
 	projection_set_identity(projection);
 }
 
-/* The definition is checked only in itself; validate.c compares it with the database. */
+/*
+ * Builds a definition from a create function's arguments.  They are checked only against
+ * each other; validate.c compares them with the database.
+ */
 Projection *
 options_read(const Args *args, Store *store, ProjectionKind kind)
 {
@@ -278,8 +293,8 @@ options_read(const Args *args, Store *store, ProjectionKind kind)
 }
 
 /*
- * With its stages in the order given, but without its members.  If these have one
- * version, that is the composite's too, as in Marten.
+ * Builds a composite's definition, with its stages in the order given, but without linking
+ * its members.  If they all have one version, that is the composite's too, as in Marten.
  */
 Projection *
 options_read_composite(const Args *args, Store *store)

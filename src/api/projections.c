@@ -36,7 +36,7 @@ create(FunctionCallInfo fcinfo, ProjectionKind kind)
 	Store *store = resolve_store(&args);
 	Projection *projection;
 
-	/* A role without rights must not hold up others with the lock. */
+	/* Check rights before locking, so that a role without them cannot hold up others. */
 	source_check_usable(store);
 	store_check_readable(&store->events, GetUserId());
 	locks_take(LOCK_DEFINITIONS, 0, ExclusiveLock);
@@ -74,7 +74,10 @@ pd_create_document_projection(PG_FUNCTION_ARGS)
 	return create(fcinfo, KIND_DOCUMENT);
 }
 
-/* Locked, with the definitions.  NULL after a notice, if there is none and if_exists allows that. */
+/*
+ * Finds the projection that a drop function names, and locks the definitions and its
+ * shards.  Returns NULL after a notice if there is none and if_exists allows that.
+ */
 static Projection *
 choose_to_drop(const Args *args, const char *noun)
 {

@@ -20,8 +20,9 @@
 #include "store/source.h"
 
 /*
- * The name as it stands if there is such a schema.  Otherwise it is read as an
- * identifier, which is also how Marten reads it: lower-cased unless quoted.
+ * Turns a store's name, as a user gives it, into a schema's.  It is taken literally if
+ * there is such a schema.  Otherwise it is read as an identifier, as Marten does:
+ * lower-cased unless quoted.
  */
 char *
 resolve_schema_name(const char *text)
@@ -39,6 +40,7 @@ resolve_schema_name(const char *text)
 	return pstrdup(text);
 }
 
+/* The names of all stores, for a message. */
 static char *
 list_stores(const Catalog *catalog)
 {
@@ -57,7 +59,10 @@ find_store(const Catalog *catalog, const char *name)
 	return store != NULL ? store : cache_find_store(catalog, resolve_schema_name(name));
 }
 
-/* NULL if the call names none. */
+/*
+ * The store in the call's argument "store", or NULL if that is null.  An unknown one is an
+ * error.
+ */
 static Store *
 named_store(const Catalog *catalog, const Args *args)
 {
@@ -101,8 +106,9 @@ resolve_store(const Args *args)
 }
 
 /*
- * The same for append(), which must go on between the start of a new library and
- * ALTER EXTENSION UPDATE.  Any store that it would refuse gets that remedy meanwhile.
+ * Like resolve_store(), for append(), which must keep working between the start of a new
+ * library and ALTER EXTENSION UPDATE.  During that time, a store that it cannot serve gets
+ * the error that asks for the update.
  */
 Store *
 resolve_store_to_append(const Args *args)
@@ -123,6 +129,7 @@ resolve_store_to_append(const Args *args)
 	return resolve_store(args);
 }
 
+/* The definitions of a store and a version.  NULL and 0 stand for any. */
 static List *
 candidates_in(const Catalog *catalog, const Store *store, int version)
 {
@@ -150,7 +157,10 @@ match(List *candidates, const char *name, bool as_identity)
 	return matches;
 }
 
-/* Tries each colon as the end of an identity, the last first. */
+/*
+ * Matches a name of the form identity:tenant, and sets *tenant.  Either part may hold
+ * colons, so each colon is tried as the separator, the last first.
+ */
 static List *
 match_tenant_identity(List *candidates, const char *name, const char **tenant)
 {
@@ -170,7 +180,7 @@ match_tenant_identity(List *candidates, const char *name, const char **tenant)
 	return NIL;
 }
 
-/* For a message, leaving out those that the caller may not know of. */
+/* Lists projections for a message, leaving out those that the caller may not know of. */
 static char *
 describe_projections(List *projections, bool with_store)
 {
@@ -188,7 +198,10 @@ describe_projections(List *projections, bool with_store)
 	return names_join(names);
 }
 
-/* *tenant, if that is given, is set where the name is a tenant's identity. */
+/*
+ * Finds the one projection that a name or identity means, or raises an error.  If "tenant"
+ * is given, the identity of a tenant's shard is accepted too, and *tenant is then set.
+ */
 static Projection *
 resolve(const Store *store, const char *name, int version, const char **tenant, bool missing_ok)
 {
@@ -223,7 +236,7 @@ resolve(const Store *store, const char *name, int version, const char **tenant, 
 	return linitial(matches);
 }
 
-/* By name or store-wide identity. */
+/* Finds a store's projection by its name, or by its identity without a tenant. */
 Projection *
 resolve_by_name(const Store *store, const char *name)
 {
@@ -249,7 +262,10 @@ check_rights(const Projection *projection, int flags)
 					: errdetail("Only its owner, its store's owner and superusers control it."));
 }
 
-/* A wait on a replica with one lane may still need the tenant, to know whose number it has. */
+/*
+ * Does a wait accept a tenant although the store has one lane?  It does on a replica whose
+ * publisher numbers each tenant separately, to know whose number it was given.
+ */
 static bool
 waits_by_tenant(const Store *store, int flags)
 {
@@ -323,7 +339,10 @@ choose_once(const Args *args, int flags)
 	return choice;
 }
 
-/* From the arguments name, tenant, version and store. */
+/*
+ * Finds the shards that the arguments name, tenant, version and store mean, and checks the
+ * caller's rights.  The flags are in resolve.h.
+ */
 Choice
 resolve_shards(const Args *args, int flags)
 {
@@ -347,7 +366,10 @@ resolve_shards(const Args *args, int flags)
 	return choice;
 }
 
-/* The same, as a list, for a function in which no name means all that the caller may choose. */
+/*
+ * Like resolve_shards(), but returns a list of Choices.  Without a name, it has every
+ * projection that the caller may choose.
+ */
 List *
 resolve_all(const Args *args, int flags)
 {

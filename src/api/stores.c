@@ -40,6 +40,7 @@ pd_warn_unless_preloaded(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/* Locks the definitions, and makes a Store with the call's name and default options. */
 static Store *
 new_store(const Args *args)
 {
@@ -99,7 +100,10 @@ pd_attach_store(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* Another call for the same store replaces the map, and keeps what attach_store() has set. */
+/*
+ * attach_table().  Another call for the same store replaces the map, and keeps the options
+ * that attach_store() has set.
+ */
 Datum
 pd_attach_table(PG_FUNCTION_ARGS)
 {
@@ -134,6 +138,7 @@ pd_attach_table(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/* The trigger that gives local numbers to the rows which a replica receives. */
 Datum
 pd_number_arrival(PG_FUNCTION_ARGS)
 {

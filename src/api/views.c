@@ -19,7 +19,7 @@ PG_FUNCTION_INFO_V1(pd_list_projections);
 PG_FUNCTION_INFO_V1(pd_list_shards);
 PG_FUNCTION_INFO_V1(pd_list_high_water);
 
-/* In hours, minutes and seconds, to the millisecond. */
+/* Seconds as an interval of hours, minutes and seconds, to the millisecond. */
 static Value
 duration(double seconds)
 {
@@ -53,7 +53,7 @@ pd_list_stores(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
-/* Its place in its composite, from 1, or 0. */
+/* A projection's place in its composite, counted from 1, or 0 if it is in none. */
 static int
 find_stage(const Projection *projection)
 {
@@ -67,7 +67,7 @@ find_stage(const Projection *projection)
 	return 0;
 }
 
-/* Most of the view's columns are those of the definition, by name. */
+/* One column of the view of projections.  Most come from the definition's column of that name. */
 static Value
 projection_column(const Projection *projection, const char *column)
 {
@@ -107,7 +107,10 @@ pd_list_projections(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
-/* An error's text can hold an event's data, so a mere monitor does not get it. */
+/*
+ * Why a shard is paused, or NULL.  An error's text can hold an event's data, so a role
+ * that may only monitor does not get it.
+ */
 static const char *
 pause_reason(const ShardReport *report)
 {
@@ -120,6 +123,7 @@ pause_reason(const ShardReport *report)
 	return rights_may_control(shard->projection) ? shard->failure.message : NULL;
 }
 
+/* How far a shard's rebuild is, from 0 to 1, or NULL if there is none. */
 static Value
 rebuild_progress(const ShardReport *report)
 {
@@ -134,7 +138,10 @@ rebuild_progress(const ShardReport *report)
 					value_float8(Min((double) done / (double) Max(total, 1), 1.0)));
 }
 
-/* A rebuild that runs beside the shard is taken to go on as fast as it has so far. */
+/*
+ * Estimates when a shard will have caught up, or its online rebuild will end.  The rebuild
+ * is assumed to go on as fast as it has so far.
+ */
 static Value
 time_left(const ShardReport *report)
 {
@@ -151,6 +158,7 @@ time_left(const ShardReport *report)
 					duration(rate > 0 ? (double) report->remaining / rate : 0));
 }
 
+/* Adds a shard's row to the view, under the name of its projection or of one of its members. */
 static void
 return_shard_as(const Projection *projection, const ShardReport *report, FunctionCallInfo fcinfo)
 {
@@ -180,7 +188,10 @@ return_shard_as(const Projection *projection, const ShardReport *report, Functio
 			   value_int8(counts ? report->parked.keys : 0)));
 }
 
-/* A composite's members show its state and position.  What is counted stands once, in its own row. */
+/*
+ * Adds a shard's rows to the view: its own, and one for each member of a composite.
+ * Members repeat its state and position, but not its counts, so that sums stay right.
+ */
 static void
 return_shard(const ShardReport *report, void *fcinfo)
 {

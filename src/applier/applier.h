@@ -86,6 +86,7 @@ struct Applier
 	volatile int64 *seq_id;
 };
 
+/* Notes which events are being applied, so that an error or a crash can be put down to them. */
 static inline void
 applier_set_current(Applier *applier, const Event *events, int count)
 {

@@ -19,8 +19,9 @@
 #define LONGEST_EXIT_DELAY SECS(300)
 
 /*
- * For an error of user code.  What is left over is the event's fault: data
- * exceptions, violated constraints, and whatever a handler raises itself.
+ * Decides from its SQLSTATE whether an error of user code is transient, a fault of the
+ * setup, or the event's fault.  The last is whatever is left: data exceptions, violated
+ * constraints, and what a handler raises itself.
  */
 FailureKind
 blame_classify(const ErrorData *error)
@@ -39,9 +40,9 @@ blame_classify(const ErrorData *error)
 }
 
 /*
- * Is an error that blame_classify() puts down to an event that of a table
- * which has no place for it?  The server gives a missing partition the code of
- * a failed CHECK, but names no constraint.
+ * Is an error that blame_classify() puts down to the event really the table's fault: an
+ * exhausted sequence or a missing partition?  The server gives the latter the code of a
+ * failed CHECK, but names no constraint.
  */
 bool
 blame_is_table(const ErrorData *error)
@@ -62,6 +63,7 @@ blame_attempt(AttemptFunction function, void *arg)
 	return error == NULL;
 }
 
+/* Makes a Failure of an error. */
 Failure
 blame_describe(const ErrorData *error, FailureKind kind, int64 seq_id)
 {
@@ -82,7 +84,10 @@ blame_name_event(Failure *failure, const Lane *lane)
 	failure->tenant = event != NULL ? event_text(event, EVENT_TENANT_ID) : lane->tenant;
 }
 
-/* For an error that ended a batch.  One of an event's own would have been caught. */
+/*
+ * Makes a Failure of an error that ended a whole batch.  It is never FAILURE_EVENT, since
+ * the pass would have caught an event's own error.
+ */
 Failure
 blame_batch(const ErrorData *error, int64 seq_id)
 {
@@ -95,6 +100,7 @@ blame_batch(const ErrorData *error, int64 seq_id)
 	return blame_describe(error, kind, seq_id);
 }
 
+/* The Failure for a worker that exited in the middle of a batch. */
 Failure
 blame_exit(int64 seq_id)
 {
@@ -104,7 +110,10 @@ blame_exit(int64 seq_id)
 					 .seq_id = seq_id};
 }
 
-/* Jitter keeps the shards that met one outage from retrying in step. */
+/*
+ * How long to wait before the next attempt, in microseconds.  The delay doubles up to a
+ * limit, and jitter keeps the shards that met one outage from retrying in step.
+ */
 int64
 blame_backoff(FailureKind kind, int attempts)
 {

@@ -69,6 +69,7 @@ report_stage(void *arg)
 			   ((Applier *) arg)->projection->name);
 }
 
+/* Takes each event through all the stages that want it, before the next event. */
 static void
 apply(Applier *applier, Event *events, int count)
 {
@@ -85,7 +86,10 @@ apply(Applier *applier, Event *events, int count)
 		{
 			Event *event = find_event(stage, seq_id);
 
-			/* A rebuild is of the other members' tables, and cannot take back what a subscription has done. */
+			/*
+			 * Subscriptions get no replays: a rebuild clears the other members' tables,
+			 * but cannot take back what a subscription has done.
+			 */
 			if (event == NULL ||
 				(stage->projection->kind == KIND_SUBSCRIPTION && applier_is_replay(stage, seq_id)))
 				continue;
@@ -121,6 +125,7 @@ close_stages(Applier *applier)
 	}
 }
 
+/* A composite takes an event type if any stage does. */
 static const void *
 classify(const Applier *applier, const char *type, size_t length, bool listed)
 {
@@ -132,6 +137,7 @@ classify(const Applier *applier, const char *type, size_t length, bool listed)
 	return NULL;
 }
 
+/* Asks the stage that was at work whose fault an error is. */
 static FailureKind
 blame(const Applier *applier, const ErrorData *error)
 {
@@ -158,7 +164,10 @@ list_stage_keys(void *arg)
 	leave_stage(keys->composite, keys->stage);
 }
 
-/* An event concerns its stream, and its rows in each stage.  One stage's fault must not hide the others' keys. */
+/*
+ * Lists each event's keys: its stream, and its rows in every stage.  Each stage is asked
+ * in a subtransaction, so that a fault in one does not hide the others' keys.
+ */
 static void
 list_keys(Applier *applier, const Event *events, int count, const KeyVisitor *visitor)
 {
@@ -178,7 +187,10 @@ list_keys(Applier *applier, const Event *events, int count, const KeyVisitor *vi
 	}
 }
 
-/* The caller is the composite's owner.  Each stage runs as its own. */
+/*
+ * Opens a composite's applier and its stages.  The caller has become the composite's
+ * owner; each stage runs as its own.
+ */
 Applier *
 composite_open(const Projection *projection, Lane *lane, const StageAccess *access)
 {

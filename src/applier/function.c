@@ -62,7 +62,10 @@ check_function(Oid function, FunctionUse use)
 		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_FUNCTION, get_func_name(function));
 }
 
-/* A stored signature, looked up and checked for the current user. */
+/*
+ * Looks a function up by its signature, and checks that the current user may call it for
+ * this use.
+ */
 Oid
 function_find(const char *signature, FunctionUse use)
 {
@@ -73,7 +76,10 @@ function_find(const char *signature, FunctionUse use)
 	return function;
 }
 
-/* Among overloads, the one with a fitting signature. */
+/*
+ * Finds a function by a name without argument types.  Among overloads, it takes the one
+ * that fits.
+ */
 static Oid
 resolve_bare_name(const char *name, FunctionUse use)
 {
@@ -101,6 +107,7 @@ resolve_bare_name(const char *name, FunctionUse use)
 	return function;
 }
 
+/* An error callback that adds a hint when the text is no function name at all. */
 static void
 report_name(void *name)
 {
@@ -109,7 +116,10 @@ report_name(void *name)
 		errhint("Pass the name of a function; \"%s\" is none.", (char *) name);
 }
 
-/* A name as a user types it: qualified or not, with argument types or without. */
+/*
+ * Finds and checks a function by a name as a user types it: qualified or not, with
+ * argument types or without.
+ */
 Oid
 function_resolve(const char *text, FunctionUse use)
 {

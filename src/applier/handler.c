@@ -38,7 +38,7 @@ begin(Applier *applier)
 												  ALLOCSET_DEFAULT_SIZES);
 }
 
-/* The result is ignored, and stays in the current memory context. */
+/* Calls the handler.  Its result is ignored, and stays in the current memory context. */
 static void
 call(Handler *handler, Datum argument)
 {
@@ -97,7 +97,10 @@ call_with_array(Applier *applier, Event *events, int count)
 	MemoryContextReset(handler->call_context);
 }
 
-/* is_replay() has one answer for a whole array, so each holds only replays, or none. */
+/*
+ * Calls an array handler, once for each run of replays or of new events, since is_replay()
+ * has one answer for a whole array.
+ */
 static void
 apply_array(Applier *applier, Event *events, int count)
 {
@@ -122,7 +125,7 @@ classify(const Applier *applier, const char *type, size_t length, bool listed)
 	return listed ? applier : NULL;
 }
 
-/* The caller is the projection's owner. */
+/* Opens the applier that calls a projection's handler.  The caller has become its owner. */
 Applier *
 handler_open(const Projection *projection)
 {

@@ -30,7 +30,10 @@ hash_text(Datum datum, uint64 seed)
 							   seed);
 }
 
-/* Unless by_tenant, the streams of one name are one key.  An event without a stream adds none. */
+/*
+ * Adds an event's stream as a key, if it has one.  Unless by_tenant, all tenants' streams
+ * of one name are one key.
+ */
 void
 keys_add_stream(KeyList *list, const Store *store, const Event *event, bool by_tenant)
 {

@@ -12,7 +12,10 @@
 #define STREAM_KEY_FIELDS(store)                                                                   \
 	(FIELD(EVENT_STREAM_KEY) | ((store)->tenancy == TENANCY_CONJOINED ? FIELD(EVENT_TENANT_ID) : 0))
 
-/* One event's.  A key may be listed twice.  Two keys with one hash only wait for each other. */
+/*
+ * The keys of one event.  A key may be listed twice.  A hash collision is harmless: it
+ * only makes one key's events wait for the other's.
+ */
 typedef struct KeyList
 {
 	uint64 *keys; /* allocated by whoever makes the list */

@@ -47,6 +47,7 @@ schema_changed(Datum arg, int cache, uint32 hash)
 	valid = false;
 }
 
+/* The extension's version in pg_extension, or NULL if it is not installed. */
 static char *
 installed_version(void)
 {
@@ -77,7 +78,7 @@ list_sources(const Catalog *catalog)
 
 	foreach_ptr(Store, store, catalog->stores)
 	{
-		/* What it lacks may appear under any OID. */
+		/* A missing table may appear under any OID, so every invalidation has to count. */
 		if (store->problem != NULL)
 			return NIL;
 		relids = list_concat(relids, store->relids);
@@ -85,6 +86,7 @@ list_sources(const Catalog *catalog)
 	return relids;
 }
 
+/* Links composites with their members, and lists the projections that have shards. */
 static void
 link_composites(Catalog *catalog)
 {
@@ -131,8 +133,9 @@ load(void)
 }
 
 /*
- * NULL if the extension is not installed in this database, or, with
- * *other_version set, if its SQL objects do not match this library.
+ * Returns the stores and projections, reading them again if they have changed.  Returns
+ * NULL if the extension is not installed in this database or, with *other_version set, if
+ * its SQL objects do not match this library.
  */
 Catalog *
 cache_try_get(char **other_version)
@@ -169,7 +172,7 @@ cache_try_get(char **other_version)
 	return cached;
 }
 
-/* Raises an error where cache_try_get() gives NULL. */
+/* Like cache_try_get(), but raises an error instead of returning NULL. */
 Catalog *
 cache_get(void)
 {
@@ -191,7 +194,7 @@ cache_find_store(const Catalog *catalog, const char *name)
 	return definitions_find_store(catalog->stores, name);
 }
 
-/* A member of a composite too. */
+/* Finds a definition by its id, even that of a composite's member.  NULL if there is none. */
 Projection *
 cache_find_projection(const Catalog *catalog, uint64 id)
 {
@@ -225,6 +228,7 @@ cache_list_definitions(const Catalog *catalog, const Store *store)
 	return definitions;
 }
 
+/* A store's projections that have shards, which leaves out the members of composites. */
 List *
 cache_list_projections(const Catalog *catalog, const Store *store)
 {

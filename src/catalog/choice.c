@@ -8,7 +8,7 @@
 #include "catalog/choice.h"
 #include "store/source.h"
 
-/* Raises an error if there is none. */
+/* Returns a tenant's lane, or raises an error that lists the store's tenants. */
 Lane *
 choice_find_tenant(Store *store, const char *tenant)
 {
@@ -24,6 +24,7 @@ choice_find_tenant(Store *store, const char *tenant)
 			errhint("Available: %s.", names_join(names)));
 }
 
+/* Raises an error if a single-tenant store is given any tenant but the default one. */
 void
 choice_check_single_tenant(const Store *store, const char *tenant)
 {
@@ -33,7 +34,10 @@ choice_check_single_tenant(const Store *store, const char *tenant)
 				errdetail("It is a single-tenant store."), errhint("Leave out tenant."));
 }
 
-/* For a call that passes a sequence number.  The action is what cannot be done. */
+/*
+ * Raises an error unless one lane is chosen, as a call that passes a sequence number
+ * needs.  "action" completes the message "cannot ...  without a tenant".
+ */
 void
 choice_check_one_lane(const Choice *choice, const char *action, const char *hint)
 {

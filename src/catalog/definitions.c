@@ -100,6 +100,7 @@ next_interval(SqlResult *rows)
 	return clock_interval_usecs(DatumGetIntervalP(sql_value(rows).datum));
 }
 
+/* Reads all attached stores, and has each described by its source. */
 List *
 definitions_read_stores(uint64 generation)
 {
@@ -177,8 +178,8 @@ definitions_save_store(const Store *store)
 }
 
 /*
- * Lets a store run, on today's defaults if an earlier release has dumped it.
- * That it may run is not dumped, so a restored store waits for this again.
+ * Lets a store run, first giving it today's defaults if an earlier release has dumped it.
+ * This permission is left out of dumps, so a restored store waits until it is given again.
  */
 void
 definitions_release_store(const Store *store)
@@ -198,7 +199,7 @@ definitions_delete_store(const Store *store)
 	tables_announce_change(TABLE_PROJECTION_DEFINITION);
 }
 
-/* Takes the next column of a row. */
+/* Reads the next column of a row into its field of the projection. */
 static void
 read_field(Projection *projection, const Field *field, SqlResult *row)
 {
@@ -236,6 +237,7 @@ read_field(Projection *projection, const Field *field, SqlResult *row)
 	}
 }
 
+/* A field of the projection, as the value of its column. */
 static Value
 field_value(const Projection *projection, const Field *field)
 {
@@ -283,7 +285,7 @@ definitions_get_column(const Projection *projection, const char *column)
 	elog(ERROR, "a projection has no column \"%s\"", column);
 }
 
-/* By store, name and version. */
+/* Reads the definitions of these stores' projections, sorted by store, name and version. */
 List *
 definitions_read_projections(List *stores)
 {

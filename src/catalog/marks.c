@@ -12,7 +12,7 @@
 #include "catalog/marks.h"
 #include "catalog/tables.h"
 
-/* The history is stored as pairs of a number and a time. */
+/* Reads a mark's history from its array, which has pairs of a number and a time. */
 static void
 unpack_history(Mark *mark, Datum history)
 {
@@ -40,7 +40,7 @@ pack_history(const Mark *mark)
 	return value_int8_array(numbers, count);
 }
 
-/* A lane without a row has its mark at 0. */
+/* Reads a lane's stored mark.  A lane without a row has its mark at 0. */
 Mark
 marks_read(const Lane *lane)
 {
@@ -65,7 +65,10 @@ marks_read(const Lane *lane)
 	return mark;
 }
 
-/* The caller holds the mark's lock, and has read the mark since taking it. */
+/*
+ * Stores a lane's mark.  The caller holds the mark's lock, and has read the mark since
+ * taking it.
+ */
 void
 marks_write(const Lane *lane, const Mark *mark)
 {

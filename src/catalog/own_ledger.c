@@ -16,12 +16,16 @@
 #include "catalog/own_ledger.h"
 #include "catalog/tables.h"
 
+/* This ledger reserves no names. */
 static void
 check_name(const char *name)
 {
 }
 
-/* Nobody else writes here, so whatever position it has is one that we have set. */
+/*
+ * Reads a shard's position.  Nobody else writes here, so it is always reported as one that
+ * we have set (Telemetry.lazy).
+ */
 static int64
 read_position(const Store *store, const char *shard, Telemetry *telemetry)
 {
@@ -33,7 +37,10 @@ read_position(const Store *store, const char *shard, Telemetry *telemetry)
 	return sql_next(&row) ? sql_int8(&row) : NO_ENTRY;
 }
 
-/* The shard's lock keeps the row as it is between the read and the write. */
+/*
+ * Sets or swaps a position; telemetry is not kept.  The shard's lock keeps the row as it
+ * is between the read and the write.
+ */
 static bool
 write_position(const Store *store, const char *shard, LedgerWrite how, int64 expected,
 			   int64 position, const Telemetry *telemetry)
@@ -94,7 +101,7 @@ write_heartbeat(const Store *store, List *shards, List *tenants, const Telemetry
 	return true;
 }
 
-/* The members are the columns of the table. */
+/* Encodes a letter as a JSON object with a member for each column of the table. */
 static Value
 encode_letter(const Store *store, const Letter *letter)
 {
@@ -191,7 +198,10 @@ delete_letters(const Store *store, const LetterRef *letters, int count)
 	return deleted;
 }
 
-/* For a store that is detached, whose name may next be given to other events. */
+/*
+ * Deletes the positions and letters of a store that is being detached, since its name may
+ * next be given to other events.
+ */
 void
 own_ledger_forget(const Store *store)
 {

@@ -13,7 +13,7 @@ const char *const projection_on_error_words[] = {"dead_letter", "pause", "park",
 const char *const projection_start_words[] = {
 	"beginning", "present", "inline_to_async", "existing", "existing_or_beginning", NULL};
 
-/* From its store, name and version. */
+/* Derives a projection's identity and id from its store, name and version. */
 void
 projection_set_identity(Projection *projection)
 {
@@ -21,7 +21,10 @@ projection_set_identity(Projection *projection)
 	projection->id = names_hash(projection->identity, names_hash(projection->store->name, 0));
 }
 
-/* Also gives the composite the options that follow from its members'.  It has its stages. */
+/*
+ * Links a member to its composite, and merges its options into the composite's, whose
+ * "stages" must be set already.
+ */
 void
 projection_add_member(Projection *composite, Projection *member)
 {
@@ -61,7 +64,7 @@ projection_parts(const Projection *projection)
 											  : list_make1(unconstify(Projection *, projection));
 }
 
-/* Directly, by its name or by that of one of its members. */
+/* Does "later" name "earlier", or one of its members, in its own option "after"? */
 bool
 projection_runs_after(const Projection *later, const Projection *earlier)
 {

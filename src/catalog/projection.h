@@ -96,7 +96,7 @@ extern void projection_add_member(Projection *composite, Projection *member);
 extern List *projection_parts(const Projection *projection);
 extern bool projection_runs_after(const Projection *later, const Projection *earlier);
 
-/* The one whose shards advance this one. */
+/* The projection whose shards advance this one: its composite, or else itself. */
 static inline Projection *
 projection_runner(Projection *projection)
 {

@@ -45,7 +45,10 @@ start(Rebuild *rebuild)
 	rebuilds_save(rebuild);
 }
 
-/* The caller has claimed the shards. */
+/*
+ * Records a new online rebuild, for one tenant or, given NULL, all.  The caller has
+ * claimed the shards.
+ */
 void
 rebuilds_add(const Projection *projection, const char *tenant, bool force)
 {
@@ -79,7 +82,7 @@ read_rebuild(SqlResult *row)
 	return rebuild;
 }
 
-/* By tenant. */
+/* A projection's online rebuilds in any state, sorted by tenant. */
 List *
 rebuilds_list(const Projection *projection)
 {
@@ -98,7 +101,7 @@ compare_starts(const ListCell *left, const ListCell *right)
 									((Rebuild *) lfirst(right))->started_at);
 }
 
-/* The database's, oldest first. */
+/* All running rebuilds of the database, oldest first. */
 List *
 rebuilds_list_running(void)
 {
@@ -117,8 +120,8 @@ rebuilds_list_running(void)
 }
 
 /*
- * NULL unless it is still running under this id.  With "lock", nobody else can end it or
- * start it again until the transaction ends.
+ * Returns the rebuild that is running under this id, or NULL.  With "lock", nobody else
+ * can end it or start it again until the transaction ends.
  */
 Rebuild *
 rebuilds_find(int64 id, bool lock)
@@ -164,7 +167,7 @@ rebuilds_restart(const Projection *projection, const char *tenant)
 	}
 }
 
-/* Its scratch rows stay until the next sweep. */
+/* Deletes a rebuild's row.  Its scratch rows stay until the next sweep. */
 void
 rebuilds_delete(const Rebuild *rebuild)
 {
@@ -187,7 +190,10 @@ rebuilds_forget(const Projection *projection, const char *tenant)
 		rebuilds_sweep();
 }
 
-/* The array has for each place its position, the number of its holes, and both ends of each. */
+/*
+ * Reads a rebuild's Places from their array, which has for each the position, the number
+ * of holes, and both ends of every hole.
+ */
 static List *
 decode_places(List *tenants, Value encoded)
 {
@@ -230,7 +236,7 @@ encode_places(List *places)
 	return value_int8_array(numbers, count);
 }
 
-/* All is zero for a rebuild that has not begun. */
+/* Reads how far a rebuild is.  All but the id is zero for one that has not begun. */
 RebuildProgress
 rebuilds_read_progress(int64 id)
 {
@@ -250,7 +256,10 @@ rebuilds_read_progress(int64 id)
 	return progress;
 }
 
-/* Whoever writes any scratch rows writes this too, since a sweep finds them by it. */
+/*
+ * Stores how far a rebuild is.  Whoever writes scratch rows must call this too, since a
+ * sweep finds them through this row.
+ */
 void
 rebuilds_write_progress(const RebuildProgress *progress)
 {

@@ -24,7 +24,10 @@ rights_may_read(const Store *store)
 		   (store->problem == NULL && store_may_select(&store->events, GetUserId()));
 }
 
-/* Only then may the caller see its errors' texts, which can hold an event's data. */
+/*
+ * May the caller operate the projection?  Only such a role may see the texts of its
+ * errors, which can hold an event's data.
+ */
 bool
 rights_may_control(const Projection *projection)
 {

@@ -18,7 +18,7 @@ shard_id(uint64 projection_id, const Lane *lane)
 	return names_hash(lane_key(lane), projection_id);
 }
 
-/* Takes the columns of shard_state that follow the key. */
+/* Fills a shard from the columns of shard_state that follow the key. */
 static void
 read_state(Shard *shard, SqlResult *row)
 {
@@ -51,7 +51,10 @@ read_state(Shard *shard, SqlResult *row)
 	shard->telemetry.heartbeat = sql_time(row);
 }
 
-/* Our row alone, for when the ledger cannot be read.  The position is the one last published. */
+/*
+ * Reads a shard from our own row alone, which works even if the ledger cannot be read.
+ * Its position is the one that we last published.
+ */
 Shard *
 shard_read_own(Projection *projection, Lane *lane)
 {
@@ -71,7 +74,7 @@ shard_read_own(Projection *projection, Lane *lane)
 	return shard;
 }
 
-/* Completes what shard_read_own() gave. */
+/* Adds the ledger's position and telemetry to a shard from shard_read_own(). */
 void
 shard_read_ledger(Shard *shard)
 {
@@ -84,7 +87,7 @@ shard_read_ledger(Shard *shard)
 		shard->published = Max(shard->published, shard->position);
 }
 
-/* Whoever means to change the shard takes its lock first. */
+/* Reads a shard from our row and the ledger.  A caller that means to change it claims it first. */
 Shard *
 shard_read(Projection *projection, Lane *lane)
 {
@@ -154,7 +157,7 @@ shard_list_running(List *projections, const Lane *lane)
 	List *stopped = NIL;
 	List *started = NIL;
 
-	/* Only a tenant's shard has a say of its own. */
+	/* Only a tenant's shard can be stopped or started apart from its projection. */
 	if (lane->tenant != NULL && projections != NIL)
 	{
 		SqlResult rows = tables_select(

@@ -13,7 +13,7 @@
 #include "marten/routines.h"
 #include "replica/arrival.h"
 
-/* Completes a store that has its name. */
+/* Reads whether a store is a replica, and its map if it has one.  Only its name need be set. */
 void
 sources_read(Store *store)
 {

@@ -99,7 +99,10 @@ tables_announce_change(PrivateTable table)
 	CommandCounterIncrement();
 }
 
-/* The lock lasts until the transaction ends. */
+/*
+ * Opens one of our tables, checking that it has not been replaced.  The lock lasts until
+ * the transaction ends.
+ */
 static Relation
 open_table(PrivateTable table, LOCKMODE mode)
 {
@@ -417,7 +420,10 @@ tables_update(PrivateTable table, ItemPointer place, const char *first_column, c
 	return done;
 }
 
-/* Inserts a row, or replaces the one with the same first so many values.  The caller keeps out other writers of that key. */
+/*
+ * Inserts a row, or replaces the one with the same key, which is its first nkeys values.
+ * The caller keeps out other writers of that key.
+ */
 void
 tables_put(PrivateTable table, int nkeys, const Value *row)
 {

@@ -9,6 +9,7 @@
 #include "catalog/tables.h"
 #include "catalog/upcaster_table.h"
 
+/* Finds a store's upcaster for a type by binary search, or returns NULL. */
 static Upcaster *
 find(const Store *store, const char *type, size_t length)
 {
@@ -47,7 +48,10 @@ upcaster_table_final_type(const Store *store, const char *type)
 	return upcaster != NULL ? upcaster->final_type : type;
 }
 
-/* Links the chain from this upcaster on, as far as one that is linked already. */
+/*
+ * Sets next, final_type and changes_data along the chain from this upcaster, as far as one
+ * that is linked already.
+ */
 static void
 link_chain(const Store *store, Upcaster *first)
 {

@@ -49,7 +49,10 @@ typedef struct CatchUp
 	Driver failure;
 } CatchUp;
 
-/* Commits what the function does, unless it fails.  A user's cancel is rethrown. */
+/*
+ * The driver's transact callback: runs a function and commits.  If it fails, its work is
+ * rolled back and the error returned, but a user's cancel is rethrown.
+ */
 static ErrorData *
 transact(AttemptFunction function, void *arg)
 {
@@ -74,7 +77,10 @@ rethrow(ErrorData *error)
 		ReThrowError(error);
 }
 
-/* The workers have left the shard alone while we had it, and other shards follow its mark. */
+/*
+ * Wakes the workers for a goal's shard.  They have left it alone while we had it, and
+ * other shards follow its mark.
+ */
 static void
 wake_workers(void *arg)
 {
@@ -99,7 +105,11 @@ refresh_once(void *arg)
 		wake_workers(goal);
 }
 
-/* Waits out gap_grace, and appends in flight, but not a transaction that stays open. */
+/*
+ * Refreshes the goal's mark until it covers the events that were committed when the call
+ * began.  It waits out gap_grace and appends in flight, but not a transaction that stays
+ * open.
+ */
 static void
 refresh_mark(Goal *goal)
 {
@@ -197,7 +207,7 @@ finish_rebuilds(const Goal *goal)
 	MemoryContextDelete(MemoryContextSwitchTo(caller));
 }
 
-/* A Goal for each shard, with what it needs after this transaction has ended. */
+/* Makes a Goal for each chosen shard, holding what is needed after this transaction has ended. */
 static List *
 set_goals(List *choices)
 {
@@ -231,8 +241,9 @@ set_goals(List *choices)
 }
 
 /*
- * The caller is a procedure that has connected to SPI and pushed a snapshot,
- * which this pops.  The first failure is raised at the end.
+ * Runs the chosen shards up to their marks, and then their online rebuilds to the end.
+ * The caller is a procedure that has connected to SPI and pushed a snapshot, which this
+ * pops.  The first failure is raised at the end.
  */
 void
 catch_up_shards(List *choices)

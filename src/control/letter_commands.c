@@ -108,6 +108,7 @@ find_stream(Discard *discard, Choice *choice, const char *stream)
 	discard->numbers = store->source->list_stream_events(store, key, discard->stream_tenant);
 }
 
+/* Is a letter of the stream to discard?  Raises an error if several tenants could be meant. */
 static bool
 is_of_stream(const Discard *discard, const Letter *letter)
 {
@@ -128,6 +129,7 @@ is_of_stream(const Discard *discard, const Letter *letter)
 	return true;
 }
 
+/* A LetterVisitor that collects the letters which match the discard. */
 static void
 pick_letter(const Letter *letter, void *arg)
 {

@@ -21,7 +21,10 @@
 #include "recompute/in_place.h"
 #include "recompute/online_step.h"
 
-/* The scratch rows never pass through it. */
+/*
+ * Warns if the target has a BEFORE trigger for rows, since the scratch rows never pass
+ * through it.
+ */
 static void
 warn_of_trigger(const Scratch *scratch)
 {
@@ -37,7 +40,7 @@ warn_of_trigger(const Scratch *scratch)
 				"If the rules read what it writes, call cancel_rebuild(), and rebuild() without online."));
 }
 
-/* Raises an error unless the workers will be able to do it. */
+/* Raises an error now if the workers would be unable to do the rebuild. */
 static void
 check_possible(const Extent *extent)
 {
@@ -51,7 +54,10 @@ check_possible(const Extent *extent)
 	scratch_close(scratch);
 }
 
-/* The caller has locked the shards.  One that is under way for the same rows starts again. */
+/*
+ * Starts an online rebuild, in place of any that is under way for the same rows.  The
+ * caller has locked the shards.
+ */
 void
 online_start(Choice *choice, bool force)
 {
@@ -72,7 +78,10 @@ online_start(Choice *choice, bool force)
 		ereport(NOTICE, errmsg("no worker runs, so the rebuild waits for catch_up()"));
 }
 
-/* For a change that an online rebuild would not survive. */
+/*
+ * Raises an error if the projection is being rebuilt online.  Call it before a change that
+ * the rebuild would not survive.
+ */
 void
 online_check_none(const Projection *projection)
 {
@@ -85,6 +94,7 @@ online_check_none(const Projection *projection)
 	}
 }
 
+/* The tenant to which a rebuild of this choice is confined, or NULL. */
 static const char *
 tenant_of(const Choice *choice)
 {
@@ -98,7 +108,10 @@ is_rebuilding_in_place(const Shard *shard, const char *tenant)
 												: shard->replay_tenants != NIL);
 }
 
-/* The caller has locked the shards.  Also dismisses a failure.  Returns whether one was running. */
+/*
+ * Cancels the chosen online rebuilds, and dismisses failed ones.  Returns whether one was
+ * running.  The caller has locked the shards.
+ */
 bool
 online_cancel(const Choice *choice)
 {
@@ -172,7 +185,7 @@ has_shard_to_wait_for(Projection *projection, const char *tenant)
 	return false;
 }
 
-/* Is it over?  If so, *completed says whether it got to its end. */
+/* Is the rebuild over?  If so, *completed says whether it got to its end.  A failure is raised. */
 static bool
 has_ended(uint64 projection_id, const char *tenant, bool *completed)
 {
@@ -199,7 +212,10 @@ has_ended(uint64 projection_id, const char *tenant, bool *completed)
 	return !running;
 }
 
-/* Without a timeout, which is -1, for as long as it takes.  False if the rebuild was cancelled. */
+/*
+ * Waits for a rebuild of either kind to end, and returns false if it was cancelled.  A
+ * timeout of -1 means none.
+ */
 bool
 online_wait(const Choice *choice, int64 timeout)
 {

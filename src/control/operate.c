@@ -21,7 +21,10 @@
 #include "daemon/wake.h"
 #include "failures/dead_letters.h"
 
-/* Unless one tenant is chosen, this is also what tenants that are added later inherit. */
+/*
+ * Stops or starts the chosen shards.  Unless one tenant is chosen, tenants that are added
+ * later inherit the setting.
+ */
 void
 operate_set_stopped(const Choice *choice, bool stopped)
 {
@@ -122,8 +125,9 @@ settle_shards(void *arg)
 }
 
 /*
- * Before a change to how a store's events appear to its projections.  It claims them
- * all, so that none goes on under the old view, and records the positions in effect.
+ * Prepares for a change to how a store's events appear to its projections.  It claims them
+ * all, so that none goes on under the old view, stores their effective positions, and
+ * restarts their online rebuilds.
  */
 void
 operate_quiesce_store(const Store *store)

@@ -54,6 +54,7 @@ start_floor(const Shard *shard)
 	return 0;
 }
 
+/* Does a progression row of this name belong to one of the projections? */
 static bool
 is_claimed(List *projections, const char *row)
 {
@@ -68,6 +69,7 @@ is_claimed(List *projections, const char *row)
 	return false;
 }
 
+/* Raises the error for a projection that was to go on from an existing position, and has none. */
 COMPAT_NORETURN static void
 report_nothing_to_adopt(const Projection *projection)
 {
@@ -105,8 +107,9 @@ has_misspelt_row(const Projection *projection)
 }
 
 /*
- * Reads a new projection's shard.  One that was dropped with its progress may have left what it had
- * yet to see to.  That holds only as long as nobody has moved the position since.
+ * Reads a new projection's shard.  A predecessor that was dropped with keep_progress may
+ * have left a record of the events that it had not applied.  That is kept only if nobody
+ * has moved the position since.
  */
 static Shard *
 read_new_shard(Projection *projection, Lane *lane)
@@ -203,7 +206,10 @@ rewind_floor(const Shard *shard, const Rewind *rewind)
 	return floor;
 }
 
-/* Gives up what the rewind delivers again and, as Marten does, the letter of the floor itself.  Returns the number of letters. */
+/*
+ * Deletes the record of unapplied events that a rewind will deliver again and, as Marten
+ * does, the letter of the floor itself.  Returns the number of letters deleted.
+ */
 static int64
 forget_failures(const Shard *shard, Letters letters, int64 floor, const Rewind *rewind)
 {
@@ -256,7 +262,7 @@ warn_of_archived(const Shard *shard, int64 floor)
 				shard->identity, count));
 }
 
-/* The caller has locked the shards.  Returns a Rewound for each. */
+/* Moves the chosen shards, which the caller has locked, and returns a Rewound for each. */
 List *
 position_rewind(const Choice *choice, const Rewind *rewind)
 {

@@ -53,7 +53,10 @@ typedef struct Lint
 	List *findings;
 } Lint;
 
-/* Copies the texts, since a shard's report is gone after its visit. */
+/*
+ * Adds a problem to the result.  It copies the texts, since a shard's report is gone after
+ * its visit.
+ */
 static void
 report(const Subject *subject, const char *severity, const char *code, const char *detail,
 	   const char *remedy)
@@ -76,7 +79,10 @@ report(const Subject *subject, const char *severity, const char *code, const cha
 #define SCALAR(function) EXTENSION_NAME "." function
 #define ROWS(function) "* FROM " SCALAR(function)
 
-/* A call of a control function on the subject.  "more" follows the name. */
+/*
+ * The SQL that calls a control function on the subject, for a remedy.  "more" has the
+ * arguments that follow the name.
+ */
 static char *
 command(const Subject *subject, const char *function, const char *more)
 {
@@ -87,6 +93,7 @@ command(const Subject *subject, const char *function, const char *more)
 					subject->projection->version, quote_literal_cstr(subject->store->name));
 }
 
+/* Reports what keeps workers from running at all. */
 static void
 check_server(const Subject *subject)
 {
@@ -105,6 +112,7 @@ check_server(const Subject *subject)
 						max_worker_processes + settings_max_workers + 1));
 }
 
+/* The SQL that ends a transaction which holds back a mark. */
 static char *
 end_holder(const char *holder)
 {
@@ -200,6 +208,7 @@ check_lane(Subject subject, const LaneReport *lane)
 			   end_holder(linitial(lane->blocked_by)));
 }
 
+/* The SQL that makes a projection apply its events again from the beginning. */
 static char *
 start_over(const Subject *subject)
 {
@@ -209,7 +218,10 @@ start_over(const Subject *subject)
 					command(subject, SCALAR("rebuild"), ""));
 }
 
-/* The error's text can quote an event, so not everyone gets it. */
+/*
+ * Reports a paused shard, with the remedy for its failure.  The error's text can quote an
+ * event, so only those who control the projection get it.
+ */
 static void
 check_failure(const Subject *subject, const ShardReport *state)
 {
@@ -353,6 +365,7 @@ check_definition(const Subject *subject, Lint *lint)
 	return lint->compiled;
 }
 
+/* Reports the projection's tables that have been truncated or replaced. */
 static void
 check_tables(const Subject *subject)
 {
@@ -387,6 +400,7 @@ check_sight(const Subject *subject, const Catalog *catalog)
 			   psprintf("GRANT pg_monitor TO %s;", quote_identifier(role)));
 }
 
+/* Reports the projection's online rebuilds that have failed. */
 static void
 check_rebuilds(Subject subject)
 {
@@ -451,7 +465,7 @@ check_store(Subject subject, Store *store, List *projections)
 	}
 }
 
-/* The Problems that the caller may see.  They last until the transaction ends. */
+/* Returns the Problems that the caller may see.  They last until the transaction ends. */
 List *
 health_check(void)
 {

@@ -29,7 +29,7 @@
 /* For this long after another writer has moved a position, it counts as a rival. */
 #define RIVAL_MEMORY SECS(300)
 
-/* Returns the error's text, or NULL. */
+/* Calls a function in a subtransaction, and returns its error's text, or NULL. */
 static char *
 guarded(AttemptFunction function, void *arg)
 {
@@ -38,7 +38,10 @@ guarded(AttemptFunction function, void *arg)
 	return error != NULL ? error->message : NULL;
 }
 
-/* A worker's list has only those that have held the mark from the start. */
+/*
+ * Fills in who holds back the mark, and since when.  The list that a worker has stored is
+ * preferred, since it has only those that have held the mark from the start.
+ */
 static void
 describe_hold(LaneReport *report, const Mark *stored, const MarkProbe *probe)
 {
@@ -54,7 +57,7 @@ describe_hold(LaneReport *report, const Mark *stored, const MarkProbe *probe)
 						 : "the next number may be loose, and waits for gap_grace";
 }
 
-/* Runs in a subtransaction, and works out the mark without publishing it. */
+/* Works out a lane's mark without publishing it, and why it lags.  Runs in a subtransaction. */
 static void
 inspect_lane(void *arg)
 {
@@ -101,7 +104,7 @@ report_lane(Lane *lane)
 	return report;
 }
 
-/* Afresh, since a new registry row alone sends no invalidation. */
+/* Reads a store's lanes afresh, since a new registry row alone sends no invalidation. */
 static void
 load_lanes(void *arg)
 {
@@ -109,7 +112,10 @@ load_lanes(void *arg)
 	(void) lane_list(arg);
 }
 
-/* A store whose tenants cannot be read gets one report, which says why. */
+/*
+ * Returns a LaneReport for each lane.  A store whose tenants cannot be read gets one,
+ * which says why.
+ */
 List *
 report_lanes(Store *store)
 {
@@ -164,7 +170,11 @@ explain_idle_server(void)
 	return pool_has_worker(MyDatabaseId) ? NULL : "a worker";
 }
 
-/* gap_grace runs out only for a process that is there to wait for it. */
+/*
+ * Why a shard waits for the mark, or NULL.  If the mark waits for gap_grace and no worker
+ * runs, the latter is the reason, since the grace runs out only for a process that waits
+ * for it.
+ */
 static const char *
 explain_mark(const LaneReport *lane)
 {
@@ -227,7 +237,7 @@ explain_wait(const ShardReport *report)
 	return report->pid != 0 ? NULL : explain_idle_server();
 }
 
-/* Runs in a subtransaction. */
+/* Fills in a shard's position, lag, process and what it waits for.  Runs in a subtransaction. */
 static void
 inspect_shard(void *arg)
 {
@@ -299,7 +309,7 @@ report_store(Store *store)
 	return report;
 }
 
-/* A shard's report lasts only as long as the visit. */
+/* Calls "visit" with a report on each of a projection's shards, which lasts only for that call. */
 void
 report_each_shard(Projection *projection, const StoreReport *store, ShardVisitor visit, void *arg)
 {

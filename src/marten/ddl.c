@@ -19,7 +19,11 @@
 #define TENANT_COLUMN "tenant_id varchar DEFAULT '" DEFAULT_TENANT "'"
 #define NOW_BY_DEFAULT "timestamptz DEFAULT transaction_timestamp()"
 
-/* Marten names a primary key after its columns, but for that of the progression table. */
+/*
+ * Creates a table as "owner".  Like Marten, it names the primary key after its columns,
+ * given as key_name; the progression table passes NULL, and its key is named after the
+ * table alone.
+ */
 static void
 create_table(Oid owner, const char *schema, const char *name, const char *columns,
 			 const char *key_name, const char *key, const char *suffix)

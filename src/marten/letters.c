@@ -76,7 +76,7 @@ has_column(const StoreTable *table, const char *name)
 	return get_attnum(table->relid, name) != InvalidAttrNumber;
 }
 
-/* A letter with this id is replaced or left alone. */
+/* Inserts a letter.  If one has this id already, "replace" says whether it is overwritten. */
 void
 letters_write(const Store *store, const pg_uuid_t *id, Value json, bool replace)
 {
@@ -100,7 +100,10 @@ letters_write(const Store *store, const pg_uuid_t *id, Value json, bool replace)
 			VALUES(value_uuid(id), json));
 }
 
-/* SQL for a member as text.  Letters may predate a change of the store's casing. */
+/*
+ * SQL for a member of a letter as text.  It tries every casing, since letters may predate
+ * a change of the store's.
+ */
 static char *
 member(const char *key)
 {
@@ -109,7 +112,7 @@ member(const char *key)
 					conventions_json_key(CASING_SNAKE, key));
 }
 
-/* The same as a number, or NULL if it is none. */
+/* SQL for a member as a number of at most so many digits, which gives NULL for anything else. */
 static char *
 number_member(const char *key, int digits)
 {
@@ -143,7 +146,7 @@ parse_timestamp(const char *text)
 	return tm2timestamp(&tm, (fsec_t) rint(seconds * USECS_PER_SEC), &zone, &time) == 0 ? time : 0;
 }
 
-/* Takes the columns that letters_visit() selects. */
+/* Makes a Letter of a row that letters_visit() has selected. */
 static Letter *
 read_letter(SqlResult *rows)
 {
@@ -214,7 +217,7 @@ letters_visit(const Store *store, const char *projection, LetterVisitor visit, v
 		VALUES(value_text(projection)), InvalidSnapshot, visit_row, &(Visit){visit, arg});
 }
 
-/* Returns how many of them were still there. */
+/* Deletes letters, and returns how many of them were still there. */
 int64
 letters_delete(const Store *store, const LetterRef *letters, int count)
 {

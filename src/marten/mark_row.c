@@ -46,7 +46,10 @@ typedef struct RowHold
 	TransactionId next_xid;	 /* nor a prepared one from here on; invalid until needed */
 } RowHold;
 
-/* Someone else may have raised the row, and holding back what it says helps nobody. */
+/*
+ * Raises hold->cleared to what Marten's row says already, up to the mark.  Someone else
+ * may have raised the row, and holding back below it helps nobody.
+ */
 static void
 adopt_row(const Lane *lane, const Mark *mark, RowHold *hold)
 {
@@ -82,7 +85,10 @@ has_open_transaction(const RowHold *hold)
 	return false;
 }
 
-/* Call once the open ones have ended, since they may have done so by being prepared. */
+/*
+ * Is there a prepared transaction that may own a hole?  Call it once the open ones have
+ * ended, since they may have done so by being prepared.
+ */
 static bool
 has_prepared_transaction(const Lane *lane, RowHold *hold)
 {
@@ -96,8 +102,8 @@ has_prepared_transaction(const Lane *lane, RowHold *hold)
 }
 
 /*
- * Moves along the unbroken run, without reading again what the mark has just
- * walked.  False if it stopped early.
+ * Advances hold->cleared over consecutive events, without reading again what the mark has
+ * just walked.  Returns false if it stopped early.
  */
 static bool
 clear_unbroken_run(const Lane *lane, const LaneState *state, const Mark *mark, RowHold *hold)
@@ -191,12 +197,12 @@ may_have_old_daemon(const Store *store, List *ours)
 }
 
 /*
- * The row says the number of an event.  Started from any other, an old daemon,
- * and any daemon on a tenant's row, overlooks a hole just above it.
- *
- * The exception is an unpartitioned store whose last numbers were rolled back.
- * Marten's wait returns only once the row has reached the sequence's value, and
- * the daemons that can start from there publish it themselves.
+ * Shows a lane's mark in Marten's HighWaterMark row, and returns when to call again, or 0.
+ * The row gets the number of an existing event: started from any other, an old daemon, and
+ * any daemon on a tenant's row, overlooks a hole just above it.  The exception is an
+ * unpartitioned store whose last numbers were rolled back.  Marten's wait returns only
+ * once the row has reached the sequence's value, and the daemons that can start from there
+ * publish it themselves.
  */
 TimestampTz
 mark_row_write(const Lane *lane, const MarkNews *news, const Telemetry *telemetry)

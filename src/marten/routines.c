@@ -32,7 +32,11 @@ report_problem(const Store *store)
 			: errhint("Let Marten create its tables, or call create_store() or attach_table()."));
 }
 
-/* Each table is reached as its own owner, which must give the caller nothing new. */
+/*
+ * Checks the caller's rights to the store's other tables, and creates the table of letters
+ * if it is missing.  Each table is later reached as its own owner, which must not let the
+ * caller do more than it could itself.
+ */
 static void
 prepare(Store *store)
 {

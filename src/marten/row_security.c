@@ -59,7 +59,10 @@ row_security_tenant_setting(Relation table)
 	return name != NULL && strchr(name, '.') != NULL ? name : NULL;
 }
 
-/* Such a policy cannot see what happens to a row between two events. */
+/*
+ * Is Marten's tenant policy the table's only one?  That policy does not depend on what
+ * happens to a row between two events.
+ */
 bool
 row_security_is_by_tenant_only(Relation table)
 {
@@ -67,7 +70,7 @@ row_security_is_by_tenant_only(Relation table)
 		   list_length(table->rd_rsdesc->policies) == 1;
 }
 
-/* It lasts until the caller's role_leave(). */
+/* Sets the tenant whose rows the policy shows, until the caller's role_leave(). */
 void
 row_security_set_tenant(const char *setting, const char *tenant)
 {

@@ -66,7 +66,10 @@ require_table(const Store *store, StringInfo missing, const char *name)
 	return table;
 }
 
-/* Also finds out how streams are identified. */
+/*
+ * Adds to "missing" each column that is absent or of the wrong type, and finds out whether
+ * streams are identified by text or by uuid.
+ */
 static void
 check_columns(Store *store, StringInfo missing)
 {
@@ -128,8 +131,9 @@ read_tenancy(const Store *store)
 }
 
 /*
- * Marten keeps the tenant registry in its document schema.  If that is not the
- * event schema, take the owner's only registry that serves no other store.
+ * Finds the table that lists a partitioned store's tenants.  Marten keeps the tenant
+ * registry in its document schema.  If that is not the event schema, take the owner's only
+ * registry that serves no other store.
  */
 static StoreTable
 find_registry(const Store *store)

@@ -39,7 +39,7 @@ typedef struct Part
 	Oid sequence;
 } Part;
 
-/* Unlike a leaf's, this name keeps the suffix's case. */
+/* The name of a tenant's sequence.  Unlike a leaf's, it keeps the suffix's case. */
 static char *
 sequence_name(const char *suffix)
 {
@@ -73,7 +73,10 @@ compare_parts(const ListCell *left, const ListCell *right)
 	return strcmp(((Part *) lfirst(left))->tenant, ((Part *) lfirst(right))->tenant);
 }
 
-/* Sorted by tenant. */
+/*
+ * Lists a Part for each value in a partition's bound and for each registry row, sorted by
+ * tenant.
+ */
 static List *
 list_parts(const Store *store)
 {
@@ -118,6 +121,7 @@ list_parts(const Store *store)
 	return parts;
 }
 
+/* Returns a Lane for each tenant, sorted.  One that lacks a part has its problem set. */
 List *
 tenants_list(Store *store)
 {
@@ -149,6 +153,7 @@ tenants_list(Store *store)
 	return lanes;
 }
 
+/* The suffix of a tenant's tables and sequence in the registry, or NULL. */
 static char *
 find_suffix(const Store *store, const char *tenant)
 {
@@ -160,7 +165,7 @@ find_suffix(const Store *store, const char *tenant)
 	return sql_next(&row) ? sql_text(&row) : NULL;
 }
 
-/* Raises Marten's error for a tenant that is not there. */
+/* Returns a tenant's sequence, or raises Marten's error for an unknown tenant. */
 Oid
 tenants_sequence(const Store *store, const char *tenant)
 {
@@ -199,6 +204,7 @@ has_leaf(const StoreTable *parent, const char *tenant, Oid leaf)
 	return bound.count > 0;
 }
 
+/* Can a tenant use this suffix without colliding with another's tables or sequence? */
 static bool
 is_free(const Store *store, const char *tenant, const char *suffix)
 {
@@ -212,8 +218,9 @@ is_free(const Store *store, const char *tenant, const char *suffix)
 }
 
 /*
- * Marten's choice where it has one, the id or a uuid without its dashes, so
- * that adding the same tenant from .NET changes nothing.
+ * Chooses the suffix of a new tenant's tables.  It is Marten's choice where Marten has
+ * one, the id or a uuid without its dashes, so that adding the same tenant from .NET
+ * changes nothing.
  */
 static char *
 choose_suffix(const Store *store, const char *tenant)
@@ -235,7 +242,10 @@ choose_suffix(const Store *store, const char *tenant)
 	return psprintf("%.24s_%016llx", plain.data, (unsigned long long) names_hash(tenant, 0));
 }
 
-/* CREATE TABLE ... PARTITION OF would lock appends out; attaching does not. */
+/*
+ * Adds a tenant's partition unless it exists.  It is created and then attached, since
+ * CREATE TABLE ...  PARTITION OF would lock appends out.
+ */
 static void
 add_leaf(const Store *store, const StoreTable *parent, const char *name, const char *tenant)
 {

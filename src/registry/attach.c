@@ -30,7 +30,7 @@
 #include "store/scan.h"
 #include "store/watch.h"
 
-/* Would reading each lane, and its mark, work? */
+/* Raises an error unless the events and the sequence of each complete lane can be read safely. */
 static void
 check_lanes(Store *store)
 {
@@ -85,7 +85,10 @@ is_part_of(Oid relid, Oid whole)
 							  list_member_oid(get_partition_ancestors(relid), whole));
 }
 
-/* Appends wake one store for each table. */
+/*
+ * Raises an error if another store has the same table, or a parent or partition of it.  An
+ * append wakes only one store for each table.
+ */
 static void
 check_table_is_free(const Store *store)
 {
@@ -100,7 +103,7 @@ check_table_is_free(const Store *store)
 						"stream_type."));
 }
 
-/* Positions must go on meaning the same events. */
+/* Raises an error if attaching a store again would make its positions mean other events. */
 static void
 check_same_numbers(const Store *attached, const Store *store)
 {
@@ -173,7 +176,10 @@ attach_store(Store *store)
 	wake_database();
 }
 
-/* For a call that means Marten's tables in the schema of a mapped store's name. */
+/*
+ * Raises the error for a call that means Marten's tables in a schema whose name a mapped
+ * store has.
+ */
 void
 attach_report_name_taken(const Store *attached)
 {
@@ -183,7 +189,10 @@ attach_report_name_taken(const Store *attached)
 			errhint("Detach that store, and attach its table under another name."));
 }
 
-/* In Marten's shape.  The same call again does nothing. */
+/*
+ * Creates a store's tables in Marten's shape, and attaches it.  The same call again does
+ * nothing.
+ */
 void
 attach_new_store(Store *store, Tenancy tenancy, bool text_streams)
 {
@@ -206,6 +215,7 @@ attach_new_store(Store *store, Tenancy tenancy, bool text_streams)
 	attach_store(store);
 }
 
+/* Detaches a store, and drops its projections and upcasters.  Its tables and theirs stay. */
 void
 attach_undo(Store *store)
 {
@@ -260,7 +270,10 @@ attach_resume_restored(void)
 		wake_database();
 }
 
-/* May the caller add a tenant? */
+/*
+ * Raises an error unless the caller may add a tenant: the store is partitioned, and is the
+ * caller's.
+ */
 void
 attach_check_partitioned(const Store *store)
 {

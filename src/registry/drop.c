@@ -19,6 +19,7 @@
 #include "registry/drop.h"
 #include "registry/membership.h"
 
+/* Raises an error if the projection is a member of a composite, or if another runs after it. */
 void
 drop_check_dependents(const Projection *projection)
 {
@@ -39,7 +40,10 @@ drop_check_dependents(const Projection *projection)
 	}
 }
 
-/* Has the shard more to tell a successor than its position and its letters? */
+/*
+ * Would a successor need more than the shard's position and letters: events that it has
+ * left out, or a replay that has not ended?
+ */
 static bool
 has_unfinished_business(const Shard *shard)
 {

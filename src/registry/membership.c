@@ -69,7 +69,10 @@ gather_members(Projection *composite)
 	}
 }
 
-/* Raises an error unless the shard's rows are what its events so far give, and nothing else. */
+/*
+ * Raises an error unless a member's shard is at the position of the first member's, and
+ * has applied every event up to there and none beyond.
+ */
 static void
 check_in_step(const Shard *shard, const Shard *first, bool has_letters)
 {
@@ -89,8 +92,10 @@ check_in_step(const Shard *shard, const Shard *first, bool has_letters)
 }
 
 /*
- * Notes which of the events that the composite will count as replays are none for this member.  A composite
- * gives a subscription no replays, so for one of those it is whatever it has not been given itself.
+ * Records which events up to the composite's replay_until this member has never applied,
+ * so that they do not count as replays for it.  A composite gives a subscription no
+ * replays, so for a subscription these are all the events that it has not been given
+ * itself.
  */
 static void
 keep_own_past(const Shard *shard, Letters letters, int64 replay_until)
@@ -150,7 +155,7 @@ take_over(Projection *composite, Lane *lane, List *letters, bool rebuild)
 	tracker_change_shard(own, &start);
 }
 
-/* The same call again does nothing. */
+/* Creates a composite, which takes over its members' shards.  The same call again does nothing. */
 void
 membership_create(Projection *composite, bool rebuild)
 {
@@ -205,7 +210,10 @@ membership_create(Projection *composite, bool rebuild)
 	wake_shards(choice.projection, choice.lanes);
 }
 
-/* Raises an error if a composite that is to be parted has a letter: its event is missing from every member, and it names one. */
+/*
+ * Raises an error if a composite has dead letters or parked events.  It cannot be split
+ * then: a letter's event is missing from every member, but the letter names only one.
+ */
 void
 membership_check_no_letters(const Projection *composite)
 {
@@ -234,7 +242,10 @@ membership_hand_to_members(const Shard *shard, Stop stop)
 	}
 }
 
-/* Parts a composite, which the caller has claimed too.  Its members go on, each from its position. */
+/*
+ * Drops a composite, whose shards the caller has claimed.  Its members go on separately
+ * from its positions.
+ */
 void
 membership_drop(Projection *composite)
 {

@@ -29,7 +29,10 @@
 #include "registry/validate.h"
 #include "rules/key.h"
 
-/* An unqualified name means the store's schema, unless only the search path has such a table. */
+/*
+ * Decides the schema and name of a document projection's table.  An unqualified name means
+ * the store's schema, unless only the search path has such a table.
+ */
 static RangeVar *
 name_document_table(const Projection *projection, const char *target)
 {
@@ -81,7 +84,10 @@ provide_document_table(Projection *projection, const Registration *registration)
 	relid = RangeVarGetRelid(table, NoLock, false);
 	projection->tables = list_make1(names_of_relation(relid));
 
-	/* For the application's queries and cleaners.  With TRIGGER, it could run code as us. */
+	/*
+	 * Let the application query and clean the table.  TRIGGER is withheld, since it would
+	 * let that role run code as the projection's owner.
+	 */
 	if (is_new && store->events.owner != GetUserId())
 		sql_run_once(GetUserId(),
 					 psprintf("GRANT SELECT, DELETE, TRUNCATE ON %s TO %s",
@@ -117,6 +123,7 @@ add(Projection *projection, bool keep_rows, bool has_new_table)
 	losses_look(projection);
 }
 
+/* Has the projection's owner been dropped? */
 static bool
 is_orphaned(const Projection *projection)
 {
@@ -124,8 +131,10 @@ is_orphaned(const Projection *projection)
 }
 
 /*
- * As with CREATE OR REPLACE, a superuser who changes an option must not come to
- * run the owner's code.  But nobody may give code to a role that is not theirs.
+ * Returns the owner of a replaced projection.  As with CREATE OR REPLACE it stays the
+ * same, so that the code does not come to run as a superuser who changes an option.  The
+ * caller must have that role's rights, since it supplies code that runs with them.  An
+ * orphan goes to the caller.
  */
 static Oid
 choose_owner(const Projection *existing)
@@ -145,7 +154,10 @@ choose_owner(const Projection *existing)
 	return existing->owner;
 }
 
-/* The positions stay, and so does everything that the start has decided. */
+/*
+ * Replaces a projection's definition.  Its positions stay, and so does all that its start
+ * has decided.
+ */
 static void
 replace(Projection *projection)
 {

@@ -32,7 +32,10 @@ is_within(Oid relid, Oid whole)
 							   list_member_oid(get_partition_ancestors(relid), whole)));
 }
 
-/* A rebuild would empty it. */
+/*
+ * Is the table part of a store, the extension or the system catalogs?  No projection may
+ * own such a table, since a rebuild would empty it.
+ */
 static bool
 is_infrastructure(Oid relid)
 {
@@ -44,7 +47,10 @@ is_infrastructure(Oid relid)
 		   get_rel_namespace(relid) == get_namespace_oid(EXTENSION_NAME, false);
 }
 
-/* Can the projection own this table at all? */
+/*
+ * Raises an error unless a projection of this owner can own the table, and warns if it is
+ * unlogged.
+ */
 static void
 check_table(const char *name, Oid owner)
 {
@@ -68,6 +74,7 @@ check_table(const char *name, Oid owner)
 				errhint("Call rebuild() after each crash or failover."));
 }
 
+/* Raises an error if the other projection owns the table, or a parent or partition of it. */
 static void
 check_sole_owner(const char *name, const Projection *other)
 {
@@ -87,7 +94,10 @@ check_sole_owner(const char *name, const Projection *other)
 	}
 }
 
-/* Is the shorter identity, with one of the store's tenants, the beginning of the longer's rows? */
+/*
+ * Would the name of one of the shorter identity's tenant shards collide with the longer
+ * identity's shard names?
+ */
 static bool
 meets_tenant_row(const Projection *shorter, const Projection *longer)
 {
@@ -129,7 +139,10 @@ check_against(const Projection *projection, const Projection *other)
 		check_sole_owner(lfirst(cell), other);
 }
 
-/* Goes breadth first over everything that the projection, or the composite that it is in, runs after. */
+/*
+ * Raises an error if the option "after" forms a cycle.  It goes breadth first over
+ * everything that the projection, or the composite that it is in, runs after.
+ */
 static void
 check_no_cycle(const Projection *projection)
 {
@@ -172,7 +185,10 @@ check_no_cycle(const Projection *projection)
 	}
 }
 
-/* What a rule finds in another projection's table depends on how far that one has got. */
+/*
+ * Gives a notice for each table of another projection that the rules read, since what they
+ * find there depends on how far that one has got.
+ */
 static void
 report_look_ups(const Program *program)
 {
@@ -208,7 +224,7 @@ check_tenancy(const Program *program)
 					   program->target.name));
 }
 
-/* The rules have compiled by now. */
+/* Checks a projection that has compiled, and tells the user what looks slow or mistaken. */
 static void
 report_advice(const Applier *applier)
 {
@@ -272,7 +288,10 @@ validate_list_set_columns(const Projection *projection)
 	return list_copy(copy.former_columns);
 }
 
-/* Raises an error or gives advice.  It compiles the rules as the projection's owner. */
+/*
+ * Checks a definition, raising an error or giving advice, and adds the columns that its
+ * rules set to former_columns.  It compiles the rules as the projection's owner.
+ */
 void
 validate_definition(Projection *projection)
 {
@@ -290,7 +309,7 @@ validate_definition(Projection *projection)
 	user_code_close(applier);
 }
 
-/* Its members have been checked when they were registered. */
+/* Checks a composite's name and order.  Its members were checked when they were registered. */
 void
 validate_composite(const Projection *composite)
 {
@@ -311,7 +330,10 @@ validate_tables_are_empty(const Projection *projection)
 					errhint("Empty it, choose another start, or pass keep_rows => true."));
 }
 
-/* For a projection that goes on from documents which .NET has kept, and whose table we had to create. */
+/*
+ * Raises the error for a projection that is to go on from documents which .NET has kept,
+ * but whose table did not exist.
+ */
 void
 validate_report_missing_documents(const Projection *projection)
 {
@@ -337,7 +359,7 @@ validate_report_missing_documents(const Projection *projection)
 		errhint("Pass the table that Marten has filled as target, or let Marten create it."));
 }
 
-/* For a saved projection or composite. */
+/* Raises an error if a saved projection or composite has parked events, and no longer parks. */
 void
 validate_parking(const Projection *runner)
 {

@@ -36,9 +36,10 @@ holders_shmem_init(void)
 }
 
 /*
- * From PostgreSQL 18 on, pg_dump reads each sequence under nextval()'s lock,
- * and keeps that for hours.  Call between top-level statements, where a
- * read-only transaction that has taken a snapshot can never come to write.
+ * Notes that this transaction is read-only, so that no mark waits for it.  From PostgreSQL
+ * 18 on, pg_dump reads each sequence under nextval()'s lock, and keeps that for hours.
+ * Call between top-level statements, where a read-only transaction that has taken a
+ * snapshot can never come to write.
  */
 void
 holders_note_read_only(void)
@@ -85,9 +86,9 @@ list_conflicts(Oid relid, LOCKMODE mode)
 }
 
 /*
- * VACUUM, ANALYZE and CREATE INDEX CONCURRENTLY work without an xid; a writer
- * has one.  A prepared transaction has left its process, which tells nothing of
- * it then.  It leaves under ProcArrayLock.
+ * Is this holder of a table's lock only maintaining the table?  VACUUM, ANALYZE and CREATE
+ * INDEX CONCURRENTLY work without an xid; a writer has one.  A prepared transaction has
+ * left its process, which tells nothing of it then.  It leaves under ProcArrayLock.
  */
 static bool
 is_maintenance(List *strong_holders, const VirtualTransactionId *vxid)
@@ -121,7 +122,10 @@ add_writers(List *holders, Oid relid)
 	return holders;
 }
 
-/* Never those of a partitioned store's parent, which every tenant's appends lock. */
+/*
+ * Lists the transactions that hold the lane's sequence or write its tables.  Locks on a
+ * partitioned store's parent do not count, since every tenant's appends take those.
+ */
 List *
 holders_list(const Lane *lane)
 {
@@ -136,7 +140,7 @@ holders_list(const Lane *lane)
 	return holders;
 }
 
-/* Does not wait. */
+/* Removes from the list the transactions that have ended, without waiting. */
 List *
 holders_drop_ended(List *holders)
 {
@@ -155,7 +159,10 @@ holders_drop_ended(List *holders)
 	return holders;
 }
 
-/* Waits in the lock manager, where a deadlock is found and the wait shows. */
+/*
+ * Waits for the transactions to end.  It does so in the lock manager, where a deadlock is
+ * found and the wait shows.
+ */
 void
 holders_wait(List *holders)
 {
@@ -165,7 +172,7 @@ holders_wait(List *holders)
 		(void) VirtualXactLock(*(VirtualTransactionId *) lfirst(cell), true);
 }
 
-/* As pg_locks.virtualtransaction spells them. */
+/* The transactions' ids as text, as pg_locks.virtualtransaction spells them. */
 List *
 holders_ids(List *holders)
 {

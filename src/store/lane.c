@@ -41,7 +41,7 @@ typedef struct IndexEntry
 	List *lanes;
 } IndexEntry;
 
-/* The key is the tenant as lane_key() gives it. */
+/* The hash that identifies a lane.  The key is the tenant as lane_key() gives it. */
 uint64
 lane_id(const Store *store, const char *key)
 {
@@ -86,7 +86,10 @@ add_lane(LaneSet *set, Store *store, const Lane *described)
 	}
 }
 
-/* Asks the source on first use.  The set lasts as long as the store, or until lane_forget(). */
+/*
+ * Returns a store's lanes, asking its source on first use.  The set lasts as long as the
+ * store, or until lane_forget().
+ */
 static LaneSet *
 get_set(Store *store)
 {
@@ -134,7 +137,10 @@ look_up(Store *store, uint64 key)
 	return entry != NULL ? entry->lanes : NIL;
 }
 
-/* Lanes that callers have in hand stay valid until the transaction ends. */
+/*
+ * Makes the next use read the store's lanes again.  Lanes that callers have in hand stay
+ * valid until the transaction ends.
+ */
 void
 lane_forget(Store *store)
 {
@@ -149,7 +155,7 @@ lane_list(Store *store)
 	return get_set(store)->lanes;
 }
 
-/* NULL if there is none. */
+/* Finds a lane by its id, or returns NULL. */
 Lane *
 lane_find_id(Store *store, uint64 id)
 {
@@ -180,8 +186,9 @@ lane_generation(Store *store)
 }
 
 /*
- * A new registry row or sequence sends no invalidation for the store, so a set
- * with incomplete tenants has to be read again.
+ * Has the lanes read again if a tenant was incomplete, since a new registry row or
+ * sequence sends no invalidation for the store.  Unless at_once, this is limited by
+ * RECHECK_SHARE.
  */
 void
 lane_recheck(Store *store, bool at_once)
@@ -257,7 +264,10 @@ lane_lock(Lane *lane)
 	return state;
 }
 
-/* One transaction cannot keep a lock on each of thousands of leaves. */
+/*
+ * Releases the locks on a lane's leaves early, since one transaction cannot keep a lock on
+ * each of thousands.
+ */
 void
 lane_unlock(List *leaves)
 {

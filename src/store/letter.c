@@ -29,6 +29,7 @@ new_id(TimestampTz now)
 	return id;
 }
 
+/* Makes a letter with a new id, and no error yet. */
 Letter *
 letter_new(const char *projection, int version, const char *tenant, int64 seq_id)
 {

@@ -70,7 +70,7 @@ report_position(void *arg)
 	errcontext("argument \"%s\" of attach_table()", fragment->argument);
 }
 
-/* The field to the left of "=". */
+/* Returns the event's field that an item of the SET list assigns, or raises an error. */
 static int
 find_field(ParseState *state, const ResTarget *target)
 {
@@ -128,7 +128,10 @@ convert(ParseState *state, Node *value, const char *name, Oid type)
 	return result;
 }
 
-/* Raises an error unless a zone in which rows may be written is UTC, for a map with a zoneless time. */
+/*
+ * For a map whose timestamp has no zone: raises an error unless this zone, in which rows
+ * may be written, is UTC.
+ */
 static void
 check_zone(const char *name)
 {
@@ -235,7 +238,7 @@ analyze(CompiledMap *compiled, Fragment fragment, Relation table, Oid root)
 	free_parsestate(state);
 }
 
-/* The caller has become the table's owner. */
+/* Compiles a map's columns and filter for one table.  The caller has become the table's owner. */
 static CompiledMap *
 compile(const TableMap *map, Relation table, Oid root)
 {
@@ -313,7 +316,10 @@ map_inspect(TableMap *map, Oid relid)
 	table_close(table, NoLock);
 }
 
-/* For the store's table or a partition, which is locked.  It lasts until the transaction ends. */
+/*
+ * Returns the store's map, compiled for its table or a partition, which the caller has
+ * locked.  The result is cached, and lasts at least until the transaction ends.
+ */
 const CompiledMap *
 map_compile(const Store *store, Relation table)
 {
@@ -348,14 +354,17 @@ map_compile(const Store *store, Relation table)
 	return compiled;
 }
 
-/* A store without a map has them all. */
+/* Do the store's events have this field?  A store without a map has them all. */
 bool
 map_has_field(const Store *store, const char *name)
 {
 	return store->map == NULL || names_contain(store->map->fields, name);
 }
 
-/* For a feature that would take no event, or the wrong ones, without the field. */
+/*
+ * Raises an error unless the store's events have the field.  For a feature that would take
+ * no event, or the wrong ones, without it.
+ */
 void
 map_require_field(const Store *store, const char *name)
 {

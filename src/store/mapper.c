@@ -24,7 +24,7 @@ typedef struct Evaluation
 	int field;
 } Evaluation;
 
-/* It lives in the current memory context.  Functions that it calls see the snapshot. */
+/* Makes a mapper in the current memory context.  Functions that the map calls see the snapshot. */
 Mapper *
 mapper_open(const Store *store, Snapshot snapshot)
 {
@@ -39,7 +39,10 @@ mapper_open(const Store *store, Snapshot snapshot)
 	return mapper;
 }
 
-/* The slot is the one in which the scan keeps the leaf's current row. */
+/*
+ * Makes the MappedRow for one leaf.  The slot is the one in which the scan keeps its
+ * current row.
+ */
 MappedRow *
 mapper_add_leaf(Mapper *mapper, Relation leaf, TupleTableSlot *slot)
 {
@@ -91,6 +94,10 @@ run_expression(void *arg)
 	error_context_stack = callback.previous;
 }
 
+/*
+ * Computes one field's expression as the table's owner.  A lenient mapper turns an error
+ * into NULL.
+ */
 static void
 evaluate(MappedRow *row, int field)
 {

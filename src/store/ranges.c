@@ -32,7 +32,7 @@ ranges_above(int64 number)
 	return number < PG_INT64_MAX ? list_make1(event_range(number + 1, PG_INT64_MAX)) : NIL;
 }
 
-/* A range of the result expires when the last of those does that it is made of. */
+/* The numbers that are in either set.  A merged range expires when the last of its parts does. */
 List *
 ranges_union(List *left, List *right)
 {

@@ -26,7 +26,10 @@
 #define BLOCK_BYTES 4000
 #define UUID_TEXT_LEN 36
 
-/* The reader lives in the current memory context.  Without a snapshot it takes a new one. */
+/*
+ * Opens a reader in the current memory context.  Without a snapshot it takes a new one.
+ * The selection may be NULL, if reader_add() follows.
+ */
 Reader *
 reader_open(const Lane *lane, const Selection *selection, Snapshot snapshot)
 {
@@ -40,7 +43,7 @@ reader_open(const Lane *lane, const Selection *selection, Snapshot snapshot)
 	return reader;
 }
 
-/* Adds a consumer, whose events each read leaves in the result. */
+/* Adds a consumer.  Each read leaves its events in the Selector that this returns. */
 Selector *
 reader_add(Reader *reader, const Selection *selection)
 {
@@ -64,7 +67,10 @@ reader_close(Reader *reader)
 	MemoryContextDelete(reader->chunk_context);
 }
 
-/* Takes a scan that has come to the end of one of the ranges on to the next that has a row. */
+/*
+ * If the scan has reached the end of one of the ranges, moves it to the next range that
+ * has a row.
+ */
 static void
 seek_next_range(Reader *reader, int64 after)
 {
@@ -99,7 +105,10 @@ reader_seek(Reader *reader, int64 after, int64 upto)
 	reader_seek_within(reader, after, upto, NIL);
 }
 
-/* Small values are packed into blocks, which is much cheaper than palloc. */
+/*
+ * Allocates memory for a value of the chunk.  Small values are packed into blocks, which
+ * is much cheaper than palloc.
+ */
 static void *
 allocate(Reader *reader, Size size)
 {
@@ -120,6 +129,7 @@ allocate(Reader *reader, Size size)
 	return space;
 }
 
+/* Copies a value into the chunk, detoasted and with a full header. */
 static Datum
 copy_varlena(Reader *reader, Datum value)
 {
@@ -141,7 +151,10 @@ copy_varlena(Reader *reader, Datum value)
 	return PointerGetDatum(copy);
 }
 
-/* uuid_out() would be a tenth of the time that an array handler takes. */
+/*
+ * Formats a uuid as text in the chunk.  uuid_out() would be a tenth of the time that an
+ * array handler takes.
+ */
 static Datum
 uuid_as_text(Reader *reader, Datum value)
 {
@@ -200,8 +213,9 @@ copy_event(Reader *reader, const LeafScan *row, Event *event)
 }
 
 /*
- * Works out what the selections test of a mapped row.  False if it is no event,
- * or if all pass over its number, as they do over one that the map has failed on.
+ * Works out the fields of a mapped row that the selections test.  Returns false if the row
+ * is no event, or if every selection excludes its number, as happens once the map has
+ * failed on it.
  */
 static bool
 map_row(Reader *reader, LeafScan *row)
@@ -289,7 +303,10 @@ offer_row(Reader *reader, LeafScan *row)
 	return true;
 }
 
-/* The numbers after the position, up to last, have no row. */
+/*
+ * Records that the numbers after the position, up to "last", have no row, if gaps are
+ * being collected.
+ */
 static void
 note_gap(Reader *reader, int64 last)
 {

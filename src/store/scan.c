@@ -20,7 +20,10 @@
 #include "base/names.h"
 #include "store/scan.h"
 
-/* Zero if there is none.  Types are checked on each open: a wrong one would crash the server. */
+/*
+ * Returns a leaf's column by name, or zero if it is absent and not required.  Types are
+ * checked on each open, since a wrong one would crash the server.
+ */
 static AttrNumber
 find_column(Relation leaf, const char *name, Oid type, bool required)
 {
@@ -43,6 +46,7 @@ find_column(Relation leaf, const char *name, Oid type, bool required)
 	return InvalidAttrNumber;
 }
 
+/* Finds a leaf's column of event numbers.  Raises an error unless it has an integer type. */
 NumberColumn
 scan_find_numbers(Relation leaf, const char *name)
 {
@@ -105,7 +109,10 @@ scan_seek_index(IndexScanDesc scan, NumberColumn numbers, int64 after, int64 upt
 	index_rescan(scan, keys, 2, NULL, 0);
 }
 
-/* A migration may have dropped an optional column since the store was described. */
+/*
+ * Finds the leaf's column for each field.  This is done on each open, since a migration
+ * may have dropped an optional column after the store was described.
+ */
 static void
 find_columns(const Store *store, LeafScan *leaf)
 {
@@ -119,7 +126,10 @@ find_columns(const Store *store, LeafScan *leaf)
 	leaf->nulls = leaf->slot->tts_isnull;
 }
 
-/* A mapped row looks like one of a table that has a column for each field. */
+/*
+ * Sets up a mapped leaf so that its rows look like those of a table with a column for each
+ * field.
+ */
 static void
 map_columns(Mapper *mapper, LeafScan *leaf)
 {
@@ -133,7 +143,7 @@ map_columns(Mapper *mapper, LeafScan *leaf)
 	leaf->nulls = leaf->mapped->nulls;
 }
 
-/* The leaf is locked. */
+/* Opens the index scan of one leaf, which the caller has locked. */
 static void
 open_leaf(LaneScan *scan, LeafScan *leaf, Oid relid)
 {
@@ -150,7 +160,10 @@ open_leaf(LaneScan *scan, LeafScan *leaf, Oid relid)
 	leaf->scan = compat_index_beginscan(leaf->heap, leaf->index, scan->snapshot, 2);
 }
 
-/* Without a snapshot it takes one, which follows whatever the caller has learnt of the mark. */
+/*
+ * Locks a lane's leaves and opens a scan of them.  Without a snapshot it takes a new one,
+ * which is therefore later than whatever the caller has learnt of the mark.
+ */
 LaneScan *
 scan_open(const Lane *lane, ScanDirection direction, Snapshot snapshot)
 {
@@ -201,7 +214,10 @@ scan_text_equals(Datum value, const char *string)
 	return strlen(string) == length && memcmp(VARDATA_ANY(detoasted), string, length) == 0;
 }
 
-/* A leaf can hold other tenants' rows, even under the same numbers. */
+/*
+ * Moves a leaf to its next row of the lane's tenant.  A leaf can hold other tenants' rows,
+ * even under the same numbers.
+ */
 static void
 advance_leaf(LaneScan *scan, LeafScan *leaf)
 {
@@ -222,7 +238,7 @@ advance_leaf(LaneScan *scan, LeafScan *leaf)
 	}
 }
 
-/* Stands on the leaf whose row comes next. */
+/* Makes the row that comes next, among those of all leaves, the scan's current one. */
 static void
 choose_row(LaneScan *scan)
 {
@@ -238,7 +254,7 @@ choose_row(LaneScan *scan)
 	}
 }
 
-/* Stands on the first row with after < seq_id <= upto. */
+/* Moves the scan to its first row with after < seq_id <= upto. */
 void
 scan_seek(LaneScan *scan, int64 after, int64 upto)
 {
@@ -382,7 +398,7 @@ scan_has_unnumbered(const Lane *lane)
 	return found;
 }
 
-/* Has it one whose number no position precedes? */
+/* Has the lane a row numbered 0 or less?  Positions start at 0, so no shard would read it. */
 bool
 scan_has_below_one(const Lane *lane)
 {

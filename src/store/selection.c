@@ -19,7 +19,10 @@ typedef struct StreamAnswer
 	bool matches;
 } StreamAnswer;
 
-/* Numbers must be asked for in ascending order. */
+/*
+ * Is the number in the selection's excluded ranges?  This is fastest for ascending
+ * numbers; a lower one starts the search again.
+ */
 bool
 selection_excludes(Selector *selector, int64 seq_id)
 {
@@ -51,7 +54,10 @@ is_of_tenants(const LeafScan *row, List *tenants)
 	return tenants == NIL;
 }
 
-/* Asks the source, unless the stream was the last to use its slot among the answers. */
+/*
+ * Has the row's stream the type that the selection wants?  Unless the row says so itself,
+ * the source is asked, and its answer kept in a small cache.
+ */
 static bool
 is_of_stream_type(Selector *selector, const Store *store, const LeafScan *row)
 {

@@ -16,7 +16,10 @@ const char *const store_tenancy_words[] = {"single", "conjoined", "partitioned",
 const char *const store_casing_words[] = {"pascal", "camel", "snake", NULL};
 const char *const store_append_mode_words[] = {"auto", "quick", "rich", NULL};
 
-/* Empty unless the relation is a table.  It takes no lock. */
+/*
+ * Looks up a table's owner and name, without a lock.  The result is zeroed if the relation
+ * is no table.
+ */
 StoreTable
 store_describe_table(Oid relid)
 {
@@ -44,7 +47,10 @@ store_find_table(const Store *store, const char *name)
 	return store_describe_table(get_relname_relid(name, store->namespace));
 }
 
-/* Once the events table is gone, only a superuser counts as the owner. */
+/*
+ * Has the role the rights of the events table's owner?  Once the events table is gone,
+ * only a superuser counts as the owner.
+ */
 bool
 store_is_owned_by(const Store *store, Oid role)
 {
@@ -63,8 +69,9 @@ store_may_select(const StoreTable *table, Oid role)
 }
 
 /*
- * Events are read from the partitions, past the executor, so its checks are
- * made here.  Hidden rows would be passed for good, hence the second one.
+ * Raises an error unless the role may read all rows of the table.  Events are read from
+ * the partitions, past the executor, so its checks are made here.  Row-level security is
+ * refused, since a shard would pass the hidden rows for good.
  */
 void
 store_check_readable(const StoreTable *table, Oid role)
@@ -88,6 +95,7 @@ explain_stream_identity(void *store)
 	errhint("Store \"%s\" identifies its streams by uuid.", ((const Store *) store)->name);
 }
 
+/* Converts a stream id from text to the type in which the store keeps it. */
 Value
 store_parse_stream(const Store *store, const char *stream)
 {
@@ -104,7 +112,7 @@ store_parse_stream(const Store *store, const char *stream)
 	return value_of(UUIDOID, id);
 }
 
-/* The reverse. */
+/* Converts a stored stream id to text. */
 char *
 store_format_stream(const Store *store, Datum stream)
 {
