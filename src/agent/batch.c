@@ -8,7 +8,6 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "utils/snapmgr.h"
 
 #include "agent/batch.h"
@@ -157,6 +156,7 @@ batch_publish(Batch *batch)
 	double seconds = (double) Max(GetCurrentTimestamp() - applied->started, 1) / USECS_PER_SEC;
 	int64 numbers;
 
+	Assert(claim_is_held(shard));
 	if (plan->cursors == NIL && shard->failure.kind == FAILURE_NONE &&
 		!(shard->rebuilding && shard->position >= shard->replay_until) &&
 		(shard->state == SHARD_STOPPED || !tracker_is_outdated(shard)))
@@ -284,6 +284,8 @@ batch_pass(List *batches)
 
 		if (cursor == NULL)
 			continue;
+		Assert(plan == NULL ||
+			   (plan->shard->lane == batch->shard->lane && plan->snapshot == batch->plan.snapshot));
 		plan = &batch->plan;
 		after = Min(after, cursor->position);
 		upto = Max(upto, cursor->upto);

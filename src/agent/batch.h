@@ -42,7 +42,7 @@ extern void batch_run(Batch *batch, Projection *projection, Lane *lane,
 					  const BatchOptions *options);
 extern void batch_settle(Projection *projection, Lane *lane);
 
-/* The steps of that, for batches that share a transaction. */
+/* The steps of batch_run(), for batches that share a transaction. */
 extern bool batch_open(Batch *batch, Projection *projection, Lane *lane,
 					   const BatchOptions *options);
 extern bool batch_is_plain(const Batch *batch);

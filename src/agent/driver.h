@@ -21,7 +21,10 @@ typedef struct Driver
 
 	Sharing sharing; /* the batch may change it */
 
-	/* Set: there is no step, and this is recorded.  Afterwards, what the shard has paused on. */
+	/*
+	 * If set beforehand, no step is taken and this failure is recorded.  Afterwards it is
+	 * what the shard has paused on.
+	 */
 	Failure failure;
 
 	/* Results, in the caller's memory context.  A shard that is gone is done. */

@@ -6,7 +6,6 @@
 
 #include "funcapi.h"
 #include "miscadmin.h"
-#include "utils/memutils.h"
 
 #include "api/resolve.h"
 #include "catalog/rights.h"

@@ -45,7 +45,6 @@ check_list_length(const char *option, int length, bool may_be_empty)
 				errmsg("%s can have at most %d elements", option, MAX_LIST_LENGTH));
 }
 
-/* Order and repetition do not make a definition a different one. */
 static int
 compare_strings(const ListCell *left, const ListCell *right)
 {

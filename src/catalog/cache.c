@@ -18,7 +18,6 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
-#include "base/names.h"
 #include "base/settings.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
@@ -94,8 +93,8 @@ link_composites(Catalog *catalog)
 	{
 		foreach_ptr(char, identity, composite->stages)
 		{
-			Projection *member = cache_find_projection(
-				catalog, names_hash(identity, names_hash(composite->store->name, 0)));
+			Projection *member =
+				cache_find_projection(catalog, projection_make_id(composite->store, identity));
 
 			if (member != NULL)
 				projection_add_member(composite, member);
@@ -208,8 +207,7 @@ cache_find_projection(const Catalog *catalog, uint64 id)
 Projection *
 cache_find_identity(const Catalog *catalog, const Store *store, const char *identity)
 {
-	Projection *projection =
-		cache_find_projection(catalog, names_hash(identity, names_hash(store->name, 0)));
+	Projection *projection = cache_find_projection(catalog, projection_make_id(store, identity));
 
 	return projection != NULL ? projection_runner(projection) : NULL;
 }

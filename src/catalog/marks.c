@@ -9,6 +9,7 @@
 
 #include "utils/array.h"
 
+#include "base/locks.h"
 #include "catalog/marks.h"
 #include "catalog/tables.h"
 
@@ -80,6 +81,7 @@ marks_write(const Lane *lane, const Mark *mark)
 			   value_text_list(mark->holder_ids), value_nonzero(mark->node));
 	ItemPointerData place = mark->place;
 
+	Assert(locks_hold(LOCK_MARK, lane->id, ExclusiveLock));
 	if (mark->stored)
 		(void) tables_update(TABLE_MARK_STATE, &place, NULL, row, true);
 	else

@@ -13,12 +13,19 @@ const char *const projection_on_error_words[] = {"dead_letter", "pause", "park",
 const char *const projection_start_words[] = {
 	"beginning", "present", "inline_to_async", "existing", "existing_or_beginning", NULL};
 
+/* The id of the projection that has this identity in the store. */
+uint64
+projection_make_id(const Store *store, const char *identity)
+{
+	return names_hash(identity, names_hash(store->name, 0));
+}
+
 /* Derives a projection's identity and id from its store, name and version. */
 void
 projection_set_identity(Projection *projection)
 {
 	projection->identity = names_identity(projection->name, projection->version);
-	projection->id = names_hash(projection->identity, names_hash(projection->store->name, 0));
+	projection->id = projection_make_id(projection->store, projection->identity);
 }
 
 /*

@@ -81,7 +81,7 @@ typedef struct Projection
 	List *settings;
 	TimestampTz not_before; /* a start time that lay in the future */
 	bool adopted;			/* it took over existing positions */
-	bool stopped;			/* what shards without a say of their own inherit */
+	bool stopped;			/* inherited by shards with STOP_INHERIT */
 	bool old_defaults;		/* from an earlier release's dump, until resume_after_restore() */
 
 	List *former_columns; /* of its target, which earlier rules have set */
@@ -91,6 +91,7 @@ typedef struct Projection
 	struct Projection *composite;
 } Projection;
 
+extern uint64 projection_make_id(const Store *store, const char *identity);
 extern void projection_set_identity(Projection *projection);
 extern void projection_add_member(Projection *composite, Projection *member);
 extern List *projection_parts(const Projection *projection);

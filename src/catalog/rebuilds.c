@@ -258,7 +258,7 @@ rebuilds_read_progress(int64 id)
 
 /*
  * Stores how far a rebuild is.  Whoever writes scratch rows must call this too, since a
- * sweep finds them through this row.
+ * sweep finds them through this row.  The caller holds the rebuild's LOCK_REBUILD.
  */
 void
 rebuilds_write_progress(const RebuildProgress *progress)

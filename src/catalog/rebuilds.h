@@ -68,7 +68,6 @@ extern void rebuilds_restart(const Projection *projection, const char *tenant);
 extern void rebuilds_delete(const Rebuild *rebuild);
 extern void rebuilds_forget(const Projection *projection, const char *tenant);
 
-/* The caller holds the rebuild's LOCK_REBUILD. */
 extern RebuildProgress rebuilds_read_progress(int64 id);
 extern void rebuilds_write_progress(const RebuildProgress *progress);
 

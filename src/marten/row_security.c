@@ -18,7 +18,6 @@
 #include "utils/rel.h"
 
 #include "base/compat.h"
-#include "base/json.h"
 #include "marten/row_security.h"
 
 #define POLICY_NAME "marten_tenant_isolation"

@@ -17,6 +17,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "base/locks.h"
 #include "base/names.h"
 #include "base/relations.h"
 #include "marten/marten.h"
@@ -271,6 +272,7 @@ tenants_add(Store *store, const char *tenant)
 	char *suffix;
 	Lane *lane = NULL;
 
+	Assert(locks_hold(LOCK_TENANTS, lane_id(store, ""), ExclusiveLock));
 	suffix = find_suffix(store, tenant);
 	if (suffix != NULL)
 	{

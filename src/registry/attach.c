@@ -198,6 +198,7 @@ attach_new_store(Store *store, Tenancy tenancy, bool text_streams)
 {
 	Store *attached = cache_find_store(cache_get(), store->name);
 
+	Assert(locks_hold(LOCK_DEFINITIONS, 0, ExclusiveLock));
 	if (attached != NULL && attached->map != NULL)
 		attach_report_name_taken(attached);
 	if (attached != NULL && attached->problem == NULL)
@@ -221,6 +222,7 @@ attach_undo(Store *store)
 {
 	List *names = NIL;
 
+	Assert(locks_hold(LOCK_DEFINITIONS, 0, ExclusiveLock));
 	foreach_ptr(Projection, projection, cache_list_projections(cache_get(), store))
 	{
 		claim_for_control(projection->id, NULL);

@@ -23,6 +23,7 @@
 void
 drop_check_dependents(const Projection *projection)
 {
+	Assert(locks_hold(LOCK_DEFINITIONS, 0, ExclusiveLock));
 	if (projection->composite != NULL)
 		ereport(
 			ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),

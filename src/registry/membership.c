@@ -12,6 +12,7 @@
 #include "agent/batch.h"
 #include "agent/claim.h"
 #include "agent/tracker.h"
+#include "base/locks.h"
 #include "base/names.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
@@ -30,8 +31,7 @@
 static Projection *
 find_member(const Projection *composite, const char *identity)
 {
-	return cache_find_projection(cache_get(),
-								 names_hash(identity, names_hash(composite->store->name, 0)));
+	return cache_find_projection(cache_get(), projection_make_id(composite->store, identity));
 }
 
 /* Claims the members, and gives the composite copies of them. */
@@ -163,6 +163,7 @@ membership_create(Projection *composite, bool rebuild)
 	List *letters = NIL;
 	Choice choice = {0};
 
+	Assert(locks_hold(LOCK_DEFINITIONS, 0, ExclusiveLock));
 	if (existing != NULL && existing->kind == KIND_COMPOSITE &&
 		!names_contain(definitions_list_changes(composite), "stages"))
 		return;
@@ -251,6 +252,7 @@ membership_drop(Projection *composite)
 {
 	List *lanes;
 
+	Assert(locks_hold(LOCK_DEFINITIONS, 0, ExclusiveLock));
 	if (composite->kind != KIND_COMPOSITE)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("\"%s\" is not a composite", composite->name),

@@ -70,7 +70,7 @@ typedef struct MarkNews
 
 typedef struct LedgerRoutine
 {
-	/* Whether read_position() gives Telemetry.lazy back, until someone else moves the position. */
+	/* Does it remember Telemetry.lazy with a position, until someone else moves that? */
 	bool keeps_lazy;
 	/* Raises an error for a projection's name that the ledger keeps for itself. */
 	void (*check_name)(const char *name);
