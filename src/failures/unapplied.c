@@ -178,7 +178,8 @@ unapplied_check_keepable(Projection *projection, const char *action)
 {
 	int64 waiting = parking_tally(projection, NULL).waiting;
 
-	if (waiting > 0)
+	/* Where the events are gone, there is nothing left to lose. */
+	if (waiting > 0 && OidIsValid(projection->store->events.relid))
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("cannot %s while events wait behind the dead letters of \"%s\"", action,
