@@ -129,12 +129,13 @@ sub time_ours
 }
 
 # Calls $work with a function that samples the workers' private memory, and returns the peak in MB.
+# Given $title, it samples the processes that have that in theirs.
 sub peak_memory
 {
-	my ($self, $work) = @_;
+	my ($self, $work, $title) = @_;
 	my $peak = 0;
 
-	$work->(sub { $peak = max($peak, $self->{server}->worker_memory) });
+	$work->(sub { $peak = max($peak, $self->{server}->worker_memory($title)) });
 	return $peak || die "no worker was seen\n";
 }
 

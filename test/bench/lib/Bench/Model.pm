@@ -13,6 +13,7 @@ use Exporter 'import';
 our @EXPORT_OK = qw(projection balances_query);
 
 my $AMOUNT = q{(e.data->'Amount')::numeric};
+my $WITHOUT_PARKING = q{, on_error => 'dead_letter'};
 
 # The balances, computed in one statement.
 sub balances_query
@@ -37,8 +38,8 @@ sub rules
 		SQL
 }
 
-# With "fail_every", an event whose number is a multiple of that divides by zero.
-# So does one whose seq_id meets the condition "failing".
+# With "fail_every", an event whose number is a multiple of that divides by zero, and only becomes a letter.
+# One that meets the condition "failing" does so too, and parks its stream.
 sub table
 {
 	my (%option) = @_;
@@ -48,7 +49,7 @@ sub table
 	my $every = $option{fail_every};
 	my $failing = $every ? "seq_id % $every = 0" : $option{failing};
 	my $rules = rules('owner', 'balance', $failing ? "$AMOUNT * (1 / (NOT e.$failing)::int)" : $AMOUNT);
-	my $options = $option{options} ? ", $option{options}" : q{};
+	my $options = ($option{options} ? ", $option{options}" : q{}) . ($every ? $WITHOUT_PARKING : q{});
 
 	return {
 		setup => qq{
@@ -113,6 +114,7 @@ sub handler
 	my $taken = $option{types} ? "WHERE type = ANY ('{$option{types}}')" : q{};
 	my $every = $option{fail_every};
 	my $seq_id = $every ? "e.seq_id / (e.seq_id % $every <> 0)::int" : 'e.seq_id';
+	my $options = $every ? $WITHOUT_PARKING : q{};
 	my $where = $option{where} ? "WHERE $option{where}" : q{};
 	my $function = <<~"SQL";
 		CREATE OR REPLACE FUNCTION $name(events projection_daemon.event[]) RETURNS void LANGUAGE plpgsql AS \$\$
@@ -129,7 +131,7 @@ sub handler
 			DROP TABLE IF EXISTS $name;
 			CREATE TABLE $name (tenant_id text, seq_id bigint, handled_at timestamptz);
 			$function},
-		create => qq{SELECT projection_daemon.create_subscription('$name', '$name'$types)},
+		create => qq{SELECT projection_daemon.create_subscription('$name', '$name'$types$options)},
 		actual => "SELECT tenant_id, seq_id FROM $name",
 		expected => sub { 'SELECT tenant_id, seq_id FROM ' . applied($_[0], $every) . " AS e $taken" }
 	};

@@ -1,12 +1,12 @@
 package Bench::Parking;
 
-# What parked streams cost the others.
+# What parked streams cost the others, and what it costs to release them.
 
 use strict;
 use warnings;
 
 use Bench::Model qw(projection balances_query);
-use Bench::Util qw(median timed);
+use Bench::Util qw(median thousands timed);
 
 # The first thousand streams get their third events here.  Their 17 later ones have to wait.
 my $FAILING = 'seq_id BETWEEN 2001 AND 3000';
@@ -56,6 +56,47 @@ sub parked
 		against => 'with none parked',
 		theirs => 1e9 * median(@free) / $events,
 		at_most => 1.2);
+	return;
+}
+
+# Returns the seconds and the peak memory of a retry, where a thousand streams have failed at their first event.
+sub retry_waiting
+{
+	my ($bench, $per_stream) = @_;
+	my $store = $bench->store(events => 1000 * ($per_stream + 1), stream_length => $per_stream + 1);
+	my $mended = projection('table', options => 'replace => true');
+	my $seconds;
+
+	$bench->catch_up_ours(projection('table', failing => 'version = 1'));
+	$bench->sql('SELECT sum(waiting) FROM projection_daemon.dead_letters') == 1000 * $per_stream or die "wrong result: too few events wait\n";
+	$bench->sql($mended->{create});
+	my $memory = $bench->peak_memory(
+		sub {
+			my ($tick) = @_;
+
+			$seconds = timed(sub { $bench->sql(q{SELECT count(*) FROM projection_daemon.retry_dead_letters('balances')}, $tick) });
+		},
+		'[local] SELECT');
+	$store->check($mended);
+	return ($seconds, $memory);
+}
+
+sub waiting
+{
+	my ($bench) = @_;
+	my $few = $bench->scaled(60, 1);
+	my ($short) = retry_waiting($bench, $few);
+	my ($long, $memory) = retry_waiting($bench, 10 * $few);
+	my $work = 'a retry of ' . thousands(10_000 * $few) . ' waiting events';
+
+	$bench->{report}->compare(
+		work => $work,
+		unit => 'us/event',
+		ours => 1e6 * $long / (10_000 * $few),
+		against => thousands(1000 * $few) . ' events',
+		theirs => 1e6 * $short / (1000 * $few),
+		at_most => 1.3);
+	$bench->{report}->observe(work => "the session's memory: $work", ours => $memory, unit => 'MB', at_most => 128);
 	return;
 }
 

@@ -1,6 +1,6 @@
 package Bench::Recompute;
 
-# The parts that compute a fold in slices: a backlog, verify and an online rebuild.
+# The parts that go over a whole history: a backlog on two workers, verify and an online rebuild.
 
 use strict;
 use warnings;
@@ -34,7 +34,7 @@ sub compare_workers
 	return;
 }
 
-sub slices
+sub two_workers
 {
 	my ($bench) = @_;
 
@@ -120,6 +120,49 @@ sub online
 		unit => 'MB',
 		at_most => $MEMORY_LIMIT);
 	$store->check($projection);
+	return;
+}
+
+# Returns the seconds of an online rebuild in which so many letters fail again.
+sub rebuild_with_letters
+{
+	my ($bench, $letters) = @_;
+	my $projection = projection('table', fail_every => 2);
+	my $store = $bench->store(events => 2 * $letters);
+	my $seconds;
+
+	$bench->catch_up_ours($projection);
+	my $memory = $bench->peak_memory(
+		sub {
+			my ($tick) = @_;
+
+			$seconds = timed(
+				sub {
+					$bench->sql(q{SELECT projection_daemon.rebuild('balances', online => true)});
+					$bench->sql(q{SELECT projection_daemon.wait_for_rebuild('balances', timeout => '1h')}, $tick);
+				});
+		});
+	$store->check($projection);
+	$bench->sql('SELECT dead_letters FROM projection_daemon.shards') == $letters or die "wrong result: the letters have changed\n";
+	return ($seconds, $memory);
+}
+
+sub online_letters
+{
+	my ($bench) = @_;
+	my $few = $bench->scaled(10_000, 10);
+	my ($short) = rebuild_with_letters($bench, $few);
+	my ($long, $memory) = rebuild_with_letters($bench, 10 * $few);
+	my $work = 'an online rebuild with ' . thousands(10 * $few) . ' failing letters';
+
+	$bench->{report}->compare(
+		work => $work,
+		unit => 'us/letter',
+		ours => 1e6 * $long / (10 * $few),
+		against => thousands($few) . ' letters',
+		theirs => 1e6 * $short / $few,
+		at_most => 1.3);
+	$bench->{report}->observe(work => "worker memory: $work", ours => $memory, unit => 'MB', at_most => $MEMORY_LIMIT);
 	return;
 }
 

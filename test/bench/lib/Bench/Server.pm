@@ -154,13 +154,14 @@ sub cpu_seconds
 # The private memory of the largest worker, in MB.
 sub worker_memory
 {
-	my ($self) = @_;
+	my ($self, $title) = @_;
 	my $largest = 0;
 
+	$title //= 'projection_daemon worker';
 	for my $pid ($self->children)
 	{
 		my $facts = eval { read_file("/proc/$pid/cmdline") . read_file("/proc/$pid/status") } // q{};
-		$largest = max($largest, $1 / 1024) if $facts =~ /projection_daemon worker.*^RssAnon:\s*(\d+)/ms;
+		$largest = max($largest, $1 / 1024) if $facts =~ /\Q$title\E.*^RssAnon:\s*(\d+)/ms;
 	}
 	return $largest;
 }
