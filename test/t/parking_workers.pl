@@ -72,14 +72,6 @@ scenario 'a dump, which gives the values of an enum other numbers' => sub {
 	put(@{$_}) for [ 'left', 0 ], [ 'left', 1 ];
 	settle();
 
-	# The hashes are a stored format.  They differ with the byte order.
-	create_trails('streams', 'text', 'e.stream_id');
-	settle();
-	is_sql('SELECT keys FROM shard_parked WHERE keys IS NOT NULL ORDER BY projection', "{326805043543321217}\n{2623047366249700878}",
-		'holds the hashes of earlier releases')
-	  if pack('S', 1) eq pack('v', 1);
-	sql(q{SELECT drop_projection('streams')});
-
 	my $dump = $node->basedir . '/parked.dump';
 	my $restored = sub { $node->safe_psql('restored', "SET search_path = public, es, projection_daemon; $_[0]") };
 

@@ -134,7 +134,7 @@ for my $store ([ partitioned => tenants => [qw(a b)] ], [ conjoined => tenancy =
 			'its events are applied once, in order');
 		is_sql($rows_of_b, $before, "the other tenant's rows are the same rows");
 		is_sql('SELECT tenant_id, count(*) FILTER (WHERE replay), count(*) FILTER (WHERE NOT replay) FROM audit GROUP BY 1 ORDER BY 1',
-			"a|20|1\nb|0|20", 'new events are no replay');
+			"a|19|2\nb|0|20", 'neither a new event nor a former letter is a replay');
 		is_sql('SELECT DISTINCT mode FROM shards', 'continuous', 'the rebuild is over');
 	};
 }

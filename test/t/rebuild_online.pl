@@ -8,7 +8,7 @@ use DaemonTest;
 use Test::More;
 
 my $node = start_server('projection_daemon.batch_memory = 1MB');
-my $SCRATCH = 'SELECT (SELECT count(*) FROM rebuild_slice) + (SELECT count(*) FROM rebuild_part)';
+my $SCRATCH = 'SELECT (SELECT count(*) FROM scratch_state) + (SELECT count(*) FROM scratch_row)';
 
 # Projection "Sums" counts each stream's events in steps of $step, and keeps a
 # digest of their order.  A rebuild, but not the live shard, runs into the traps.
@@ -74,22 +74,23 @@ sub finish
 	return sql(q{SELECT wait_for_rebuild('Sums', timeout => '30s')});
 }
 
-# Leaves a rebuild whose slices have all been compared, and that waits to write a row.
+# Leaves a rebuild whose rows have all been compared, and that waits to write a row.
 sub hold_merge
 {
 	my (@definition) = @_;
 	my $keeper = begin_transaction(q{SELECT FROM sums WHERE id = 's0' FOR UPDATE});
 
 	start(@definition);
-	await('coalesce(min(state) = 2, false) FROM rebuild_slice');
+	await(q{EXISTS (SELECT FROM shards WHERE waiting_for ~ 'merge')});
 	return $keeper;
 }
 
 scenario 'the live shard serves, and the rebuild survives a restart' => sub {
 	set_up();
 	spread(1500, 1000);
+	set_trap('sums', 100, 'SELECT pg_sleep(1.1)');
 	close_gate('sums', 1500);
-	start(2);
+	start(2, q{timeout => '4s'});
 	await_gate();
 	sql(q{SELECT append('new', 'noted', '{}')});
 	becomes(q{SELECT n FROM sums WHERE id = 'new'}, 2, 'a new event is applied meanwhile');
@@ -98,7 +99,7 @@ scenario 'the live shard serves, and the rebuild survives a restart' => sub {
 	refuses(q{SELECT wait_for_rebuild('Sums', timeout => '1ms')}, qr/57014: timed out/, 'a wait can time out');
 
 	IPC::Run::run([ 'pg_dump', '-d', $node->connstr('postgres') ], '>', \my $dump) or die "pg_dump failed\n";
-	unlike($dump, qr/rebuild_(?:slice|part)/, 'a dump has no scratch rows');
+	unlike($dump, qr/scratch_/, 'a dump has no scratch rows');
 	$node->safe_psql('postgres', 'CREATE DATABASE restored');
 	$node->safe_psql('restored', $dump);
 	is( $node->safe_psql(
@@ -123,7 +124,7 @@ scenario 'a failure leaves the live rows' => sub {
 	{
 		clear_traps();
 		set_trap('sums', 200, $case->[0]);
-		start(2);
+		start(2, q{on_error => 'dead_letter'});
 		refuses(q{SELECT wait_for_rebuild('Sums')}, $case->[1], "the wait reports: $case->[0]");
 	}
 	is_sql(q{SELECT code FROM health()}, 'rebuild_failed', 'so does health()');
@@ -185,6 +186,17 @@ scenario 'what happens between the comparison and the merge' => sub {
 	end_transaction(hold_merge(6), 'TRUNCATE sums; COMMIT');
 	finish();
 	is_right(6, 'a TRUNCATE makes it start again');
+
+	sql(q{CREATE FUNCTION step() RETURNS integer LANGUAGE plpgsql AS 'BEGIN RETURN 7; END'});
+	$keeper = hold_merge('step()');
+	sql(q{CREATE OR REPLACE FUNCTION step() RETURNS integer LANGUAGE plpgsql AS 'BEGIN RETURN 8; END'});
+	end_transaction($keeper);
+	finish();
+	is_right(8, 'so does a replaced function');
+
+	end_transaction(hold_merge(1), 'ALTER TABLE sums ALTER digest SET DEFAULT 5; COMMIT');
+	finish();
+	is_right(1, 'and a changed default');
 };
 
 scenario 'tenants of a partitioned store' => sub {
@@ -198,37 +210,23 @@ scenario 'tenants of a partitioned store' => sub {
 	is_sql('SELECT count(DISTINCT xmin::text) FROM sums', 1, 'in one transaction');
 };
 
-# One session fails, and is held before it records that.  Meanwhile another begins to merge.
-scenario 'a failure that is recorded during the merge' => sub {
+scenario 'a merge that cannot go on' => sub {
 	set_up();
-	spread(900, 900);
-	stop_workers();
-	start(2);
-	sql(q{
-		CREATE SEQUENCE writes;
-		CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS $$
-		BEGIN
-			IF tg_table_name = 'sums' AND nextval('public.writes') = 1 THEN
-				RAISE disk_full;
-			END IF;
-			PERFORM pg_advisory_xact_lock_shared(tg_argv[0]::int);
-			RETURN NULL;
-		END $$;
-		CREATE TRIGGER gate AFTER UPDATE ON sums EXECUTE FUNCTION gate(1);
-		CREATE TRIGGER gate BEFORE UPDATE ON rebuild_state EXECUTE FUNCTION gate(2)});
-	my @keepers = map { begin_transaction("SELECT pg_advisory_xact_lock($_)") } 1, 2;
-	my $is_at_gate = q{EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND NOT granted AND objid = %d)};
+	spread(200, 10);
+	sql('CREATE SEQUENCE reads');
+	set_trap('sums', 100, q{SELECT nextval('public.reads')});
+	my $keeper = hold_merge(2);
+	my $tries = 'SELECT xact_rollback FROM pg_stat_database WHERE datname = current_database()';
+	await("($tries) > " . (sql($tries) + 2));
+	is_sql('SELECT last_value FROM reads', 1, 'one that waits for a lock does not read the history again');
+	end_transaction($keeper);
+	finish();
 
-	my $loser = launch(q{CALL catch_up('Sums')});
-	await(sprintf $is_at_gate, 2);
-	my $merger = launch(q{CALL catch_up('Sums')});
-	await(sprintf $is_at_gate, 1);
-	end_transaction($keepers[1]);
-	await(q{EXISTS (SELECT FROM rebuild_state WHERE state = 'failed')
-		OR EXISTS (SELECT FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted)});
-	end_transaction($keepers[0]);
-	$_->() for $merger, $loser;
-	is_right(2, 'the merge keeps its scratch rows to the end');
+	sql(q{
+		CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(60); RETURN NULL; END';
+		CREATE TRIGGER linger AFTER UPDATE ON sums EXECUTE FUNCTION linger()});
+	start(3, q{timeout => '1s'});
+	refuses(q{SELECT wait_for_rebuild('Sums', timeout => '30s')}, qr/timeout of 1000 ms/, 'one that takes too long ends at the timeout');
 };
 
 scenario 'under load' => sub {
