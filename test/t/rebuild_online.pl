@@ -88,9 +88,9 @@ sub hold_merge
 scenario 'the live shard serves, and the rebuild survives a restart' => sub {
 	set_up();
 	spread(1500, 1000);
-	set_trap('sums', 100, 'SELECT pg_sleep(1.1)');
+	set_trap('sums', 100, 'SELECT pg_sleep(5)');    # the length of a step
 	close_gate('sums', 1500);
-	start(2, q{timeout => '4s'});
+	start(2);
 	await_gate();
 	sql(q{SELECT append('new', 'noted', '{}')});
 	becomes(q{SELECT n FROM sums WHERE id = 'new'}, 2, 'a new event is applied meanwhile');
