@@ -11,6 +11,8 @@ ALTER TABLE shard_parked
 	ALTER late DROP NOT NULL,
 	ADD new_keys integer;
 
+ALTER TABLE shard_state ADD failure_member text;
+
 ALTER TABLE ledger_letter DROP CONSTRAINT ledger_letter_pkey, ADD PRIMARY KEY (store, seq_id, id);
 
 CREATE TABLE shard_unseen (

@@ -135,6 +135,7 @@ CREATE TABLE shard_state (
 	rate float8 NOT NULL,
 	running_on_node integer,
 	heartbeat timestamptz,
+	failure_member text,
 	PRIMARY KEY (store, tenant, projection)
 ) WITH (fillfactor = 50);
 COMMENT ON TABLE shard_state IS 'private: what Marten''s progression row has no place for';

@@ -91,6 +91,8 @@ settle_fault(Pass *pass, const Fault *fault)
 	}
 	caller = MemoryContextSwitchTo(state->context);
 	state->result.fault = blame_describe(fault->error, fault->kind, fault->seq_id);
+	if (fault->projection != shard->projection)
+		state->result.fault.member = pstrdup(fault->projection->identity);
 	blame_name_event(&state->result.fault, shard->lane);
 	MemoryContextSwitchTo(caller);
 	return false;

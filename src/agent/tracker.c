@@ -245,7 +245,7 @@ end_batch(Shard *shard, const Transition *batch)
  * its copy of the position, just the ledger is written.
  */
 static void
-pass(Shard *shard, const Transition *batch)
+pass_over(Shard *shard, const Transition *batch)
 {
 	bool lazy = shard->lane->store->ledger->keeps_lazy && shard->stored &&
 				batch->holes_added == NIL && !tracker_is_outdated(shard);
@@ -306,7 +306,7 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 			end_batch(shard, transition);
 			return;
 		case ON_PASS:
-			pass(shard, transition);
+			pass_over(shard, transition);
 			return;
 		case ON_FAILURE:
 			/* The ledger may be the very problem. */

@@ -216,6 +216,7 @@ composite_open(const Projection *projection, Lane *lane, const StageAccess *acce
 		/* Keys are listed before any stage has had the event, when a look-up may not find them yet. */
 		composite->base.cannot_park |= stage->keys_look_up && composite->base.stages != NIL;
 		composite->base.stages = lappend(composite->base.stages, stage);
+		composite->base.keys_look_up |= stage->keys_look_up;
 		composite->base.shared_keys |= stage->shared_keys;
 		composite->base.merges_tenants |= stage->merges_tenants;
 		access->leave(stage);

@@ -49,6 +49,7 @@ read_state(Shard *shard, SqlResult *row)
 	shard->rate = DatumGetFloat8(sql_value(row).datum);
 	shard->telemetry.node = sql_int4(row);
 	shard->telemetry.heartbeat = sql_time(row);
+	failure->member = sql_text(row);
 }
 
 /*
@@ -114,7 +115,8 @@ shard_write(const Shard *shard)
 		value_int8(failure->seq_id), value_text(failure->event_type), value_text(failure->tenant),
 		value_time(shard->conflict_at), value_int8(shard->events_total),
 		value_int8(shard->errors_total), value_float8(shard->rate),
-		value_nonzero(shard->telemetry.node), value_time(shard->telemetry.heartbeat));
+		value_nonzero(shard->telemetry.node), value_time(shard->telemetry.heartbeat),
+		value_text(failure->member));
 
 	if (!sql_next(&row) ||
 		!tables_update(TABLE_SHARD_STATE, tables_place(&row), NULL, values, true))

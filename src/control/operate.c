@@ -72,6 +72,7 @@ void
 operate_skip_event(const Choice *choice, int64 seq_id)
 {
 	Projection *projection = choice->projection;
+	const Projection *failed = projection;
 	const Failure *failure;
 	Letter *letter;
 	Shard *shard;
@@ -101,7 +102,12 @@ operate_skip_event(const Choice *choice, int64 seq_id)
 			errdetail("The shard is paused because too many keys are parked."),
 			errhint("Mend the projection, and retry or discard its dead letters."));
 
-	letter = dead_letters_make(shard->lane, projection, seq_id, NULL);
+	foreach_ptr(Projection, member, projection->members)
+	{
+		if (failure->member != NULL && strcmp(member->identity, failure->member) == 0)
+			failed = member;
+	}
+	letter = dead_letters_make(shard->lane, failed, seq_id, NULL);
 	if (failure->tenant != NULL)
 		letter->tenant = failure->tenant;
 	letter->sqlstate = failure->sqlstate;

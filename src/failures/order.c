@@ -128,7 +128,9 @@ order_survey(const Shard *shard, Applier *applier, Letters letters, List *number
 		.keysize = sizeof(uint64), .entrysize = sizeof(LastEvent), .hcxt = CurrentMemoryContext};
 	HTAB *survey =
 		hash_create("projection_daemon order", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	List *unapplied = ranges_union(unapplied_read_left_out(shard), dead_letters_numbers(letters));
+	List *unapplied =
+		ranges_union(ranges_union(unapplied_read_left_out(shard), unapplied_read_discarded(shard)),
+					 dead_letters_numbers(letters));
 	int64 first = numbers != NIL ? ((SeqRange *) linitial(numbers))->first : PG_INT64_MAX;
 	MemoryContext caller = CurrentMemoryContext;
 

@@ -18,10 +18,22 @@
 #include "failures/parking.h"
 #include "failures/skips.h"
 #include "failures/unapplied.h"
+#include "store/reader.h"
 
 #define PART_KEY(shard, part)                                                                      \
 	value_text((shard)->lane->store->name), value_text(lane_key((shard)->lane)),                   \
 		value_text((part)->identity)
+
+/* The union of two sets, which are freed, since either can have a range for each parked event. */
+static List *
+join(List *left, List *right)
+{
+	List *both = ranges_union(left, right);
+
+	list_free_deep(left);
+	list_free_deep(right);
+	return both;
+}
 
 /* The events that even a rebuild does not take: those that an operator has skipped, and late ones that are the shard's to find. */
 List *
@@ -36,8 +48,8 @@ unapplied_read(const Shard *shard, Letters letters)
 {
 	List *failed = dead_letters_numbers(dead_letters_of_lane(letters, shard->lane));
 
-	return ranges_union(ranges_union(unapplied_read_left_out(shard), failed),
-						parking_read_numbers(shard, PARKED_ALL));
+	return join(join(unapplied_read_left_out(shard), failed),
+				parking_read_numbers(shard, PARKED_ALL));
 }
 
 /*
@@ -104,12 +116,33 @@ List *
 unapplied_read_never(const Shard *shard, const Projection *part, Letters letters)
 {
 	List *noted = read_unseen(shard, part, false);
-	List *passed = ranges_union(unapplied_read(shard, letters), read_unseen(shard, part, true));
+	List *passed = join(unapplied_read(shard, letters), read_unseen(shard, part, true));
 	int64 reached = shard->replay_tenants != NIL ? shard->replay_seq_id : shard->position;
+	List *ahead = ranges_intersect(noted, ranges_above(reached));
+	List *candidates = join(noted, ranges_above(shard->replay_until));
+	List *behind = ranges_intersect(passed, candidates);
 
-	return ranges_union(
-		ranges_intersect(noted, ranges_above(reached)),
-		ranges_intersect(passed, ranges_union(noted, ranges_above(shard->replay_until))));
+	list_free_deep(passed);
+	list_free_deep(candidates);
+	return join(ahead, behind);
+}
+
+/* The events whose letters have been discarded since the shard last went over them. */
+List *
+unapplied_read_discarded(const Shard *shard)
+{
+	return read_unseen(shard, linitial(projection_parts(shard->projection)), true);
+}
+
+/* Does the shard know more about its past than its position and its letters tell? */
+bool
+unapplied_has_notes(const Shard *shard)
+{
+	bool any = unapplied_read_left_out(shard) != NIL;
+
+	foreach_ptr(Projection, part, projection_parts(shard->projection))
+		any |= tables_has(TABLE_SHARD_UNSEEN, VALUES(PART_KEY(shard, part)));
+	return any;
 }
 
 /* Tells the shard's applier, and its stages, which events is_replay() is true for: none, unless "any" is set. */
@@ -130,6 +163,32 @@ unapplied_set_never(const Shard *shard, const Projection *part, List *numbers)
 	write_unseen(shard, part, false, numbers);
 }
 
+/* The numbers, less those of this tenant's events. */
+static List *
+leave_out_tenant(const Shard *shard, List *numbers, const char *tenant)
+{
+	List *own = NIL;
+	Reader *reader;
+
+	if (numbers == NIL)
+		return NIL;
+	reader = reader_open(shard->lane,
+						 &(Selection){.include_archived = true,
+									  .lenient = true,
+									  .tenants = list_make1(pstrdup(tenant))},
+						 InvalidSnapshot);
+	for (reader_seek_within(reader, 0, PG_INT64_MAX, numbers); reader->position < reader->upto;)
+	{
+		Event *events;
+		int count = reader_read(reader, MAX_CHUNK_EVENTS, &events);
+
+		for (int i = 0; i < count; i++)
+			own = ranges_append(own, event_seq_id(&events[i]), event_seq_id(&events[i]));
+	}
+	reader_close(reader);
+	return ranges_subtract(numbers, own);
+}
+
 /*
  * For a shard that is about to go over its past again, or over one tenant's: notes what it has
  * never applied, while its letters and parked events still tell.  Call it before replay_until rises.
@@ -140,8 +199,9 @@ unapplied_begin_replay(const Shard *shard, Letters letters, const char *tenant)
 	foreach_ptr(Projection, part, projection_parts(shard->projection))
 	{
 		unapplied_set_never(shard, part, unapplied_read_never(shard, part, letters));
-		if (tenant == NULL)
-			write_unseen(shard, part, true, NIL);
+		write_unseen(
+			shard, part, true,
+			tenant != NULL ? leave_out_tenant(shard, read_unseen(shard, part, true), tenant) : NIL);
 	}
 }
 

@@ -21,6 +21,7 @@
 
 #include "applier/blame.h"
 #include "base/clock.h"
+#include "base/names.h"
 #include "base/settings.h"
 #include "pass/deadline.h"
 #include "pass/pass.h"
@@ -230,6 +231,9 @@ run_attempt(void *arg)
 	Applier *applier = pass->applier;
 	Reader *reader = attempt->reader = open_reader(pass);
 
+	/* A key that is looked up can depend on the event just before. */
+	bool is_single = applier->keys_look_up && pass->on_keys == NULL && needs_keys(pass);
+
 	applier_set_current(applier, NULL, 0);
 	applier->full = false;
 	if (pass->on_keys == NULL)
@@ -238,8 +242,9 @@ run_attempt(void *arg)
 	{
 		TimestampTz started = GetCurrentTimestamp();
 		Event *events;
-		int count =
-			reader_read(reader, (int) Min(pass->chunk, attempt->limit - attempt->count), &events);
+		int count = reader_read(
+			reader, (int) Min(is_single ? 1 : pass->chunk, attempt->limit - attempt->count),
+			&events);
 
 		if (count > 0)
 			apply_chunk(attempt, events, count);
@@ -400,6 +405,19 @@ find_culprit(const Attempt *attempt)
 	return -1;
 }
 
+/* Does a row that cannot be read in full lie outside the pass, as another tenant's or nobody's? */
+static bool
+is_other_tenants(const Pass *pass, int64 seq_id)
+{
+	Event *event;
+
+	if (pass->tenants == NIL)
+		return false;
+	event = reader_fetch(pass->applier->lane, seq_id, FIELD(EVENT_TENANT_ID));
+	return event == NULL || event->nulls[EVENT_TENANT_ID] ||
+		   !names_contain(pass->tenants, event_text(event, EVENT_TENANT_ID));
+}
+
 /*
  * After an error, makes the next attempt a shorter one or, if the first event has failed,
  * settles that.  Returns whether the pass is past it.  An error that is no event's is raised.
@@ -430,6 +448,8 @@ narrow_down(Pass *pass, Attempt *attempt, ErrorData *error)
 		return false;
 	pass->since_fault = 0;
 	pass->events++;
+	if (reading != NULL && is_other_tenants(pass, attempt->first_seq_id))
+		return true;
 	pass->stopped = !settle_fault(
 		pass, (Fault){attempt->first_seq_id, error, kind,
 					  (reading != NULL ? reading : applier->at_work)->projection, NULL});

@@ -60,6 +60,8 @@ static void
 add_index(Constraints *constraints, const Scratch *scratch, Relation index)
 {
 	UniqueIndex unique = {.index = index, .info = BuildIndexInfo(index)};
+	int tenant_column = target_find_column(&scratch->program->target, "tenant_id");
+	bool has_tenant = false;
 	bool usable = true;
 
 	for (int i = 0; i < unique.info->ii_NumIndexKeyAttrs; i++)
@@ -68,14 +70,18 @@ add_index(Constraints *constraints, const Scratch *scratch, Relation index)
 			lookup_type_cache(getBaseType(TupleDescAttr(index->rd_att, i)->atttypid),
 							  TYPECACHE_HASH_EXTENDED_PROC_FINFO);
 
+		has_tenant |=
+			tenant_column >= 0 && unique.info->ii_IndexAttrNumbers[i] == tenant_column + 1;
 		unique.hash[i] = &type->hash_extended_proc_finfo;
 		usable &= OidIsValid(type->hash_extended_proc);
 		foreach_ptr(Assignment, serial, scratch->serials)
 			usable &= serial->column + 1 != unique.info->ii_IndexAttrNumbers[i];
 	}
+
+	/* The rows of one tenant do not show which values the others have taken. */
+	constraints->has_other_unique |= !usable || (scratch->extent.tenant != NULL && !has_tenant);
 	if (!usable)
 	{
-		constraints->has_other_unique = true;
 		index_close(index, AccessShareLock);
 		return;
 	}
@@ -173,9 +179,7 @@ constraints_close(Constraints *constraints)
 bool
 constraints_can_judge(const Constraints *constraints, int sqlerrcode)
 {
-	if (sqlerrcode == 0 || ERRCODE_TO_CATEGORY(sqlerrcode) == ERRCODE_DATA_EXCEPTION ||
-		sqlerrcode == ERRCODE_NOT_NULL_VIOLATION || sqlerrcode == ERRCODE_CHECK_VIOLATION)
-		return true;
+	/* A trigger can raise any error, and can change what a constraint sees. */
 	return !constraints->has_triggers && sqlerrcode != ERRCODE_EXCLUSION_VIOLATION &&
 		   !(sqlerrcode == ERRCODE_UNIQUE_VIOLATION && constraints->has_other_unique) &&
 		   !(sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION && constraints->has_other_references);
@@ -257,6 +261,9 @@ check_reference(const Constraints *constraints, const ForeignKey *key, const Dat
 				const bool *nulls)
 {
 	Value args[INDEX_MAX_KEYS + 1] = {0};
+	Oid user;
+	int context;
+	bool found;
 
 	for (int i = 0; i < key->info->nkeys; i++)
 	{
@@ -267,7 +274,13 @@ check_reference(const Constraints *constraints, const ForeignKey *key, const Dat
 		args[i] =
 			value_of(TupleDescAttr(constraints->table->rd_att, column)->atttypid, values[column]);
 	}
-	if (sql_run(key->owner, key->query, args).count == 0)
+
+	/* As in the server's own check, no policy hides a row from the table's owner. */
+	GetUserIdAndSecContext(&user, &context);
+	SetUserIdAndSecContext(user, context | SECURITY_NOFORCE_RLS);
+	found = sql_run(key->owner, key->query, args).count > 0;
+	SetUserIdAndSecContext(user, context);
+	if (!found)
 		ereport(
 			ERROR, errcode(ERRCODE_FOREIGN_KEY_VIOLATION),
 			errmsg("insert or update on table \"%s\" violates foreign key constraint \"%s\"",

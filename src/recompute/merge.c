@@ -211,6 +211,21 @@ merge_failures(const OnlineStep *step, const Baseline *baseline)
 	tracker_change_shard(shard, &merged);
 }
 
+/* Would a row that is deleted and inserted again lose nothing? */
+static bool
+sets_all_columns(const Program *program)
+{
+	for (int i = 0; i < program->target.desc->natts; i++)
+	{
+		const Column *column = &program->environment.columns[i];
+
+		if (column->name != NULL && !column->is_key && !column->assigned &&
+			column->generated == NULL && column->read_only == NULL)
+			return false;
+	}
+	return true;
+}
+
 static void
 merge_in_time(void *arg)
 {
@@ -224,10 +239,11 @@ merge_in_time(void *arg)
 	step->scratch->fold->base.unseen = NIL;
 	step->scratch->fold->base.last_seq_id = 0;
 
-	/* Rows that have to swap unique values cannot be updated one after the other. */
+	/* Rows that have to swap unique values cannot be updated one after the other, so they are made anew. */
 	error = attempt_run(merge_rows, &merge);
 	merge.frees_unique = true;
-	if (error != NULL && error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION)
+	if (error != NULL && error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION &&
+		sets_all_columns(step->scratch->program))
 		merge_rows(&merge);
 	else if (error != NULL)
 		ReThrowError(error);

@@ -49,7 +49,7 @@ static bool
 has_unfinished_business(const Shard *shard)
 {
 	return shard->position > 0 &&
-		   (unapplied_read_left_out(shard) != NIL || shard->position < shard->replay_until);
+		   (unapplied_has_notes(shard) || shard->position < shard->replay_until);
 }
 
 /* Gives up the projection's shards.  Returns whether their rows are to stay, for whoever goes on from the positions. */

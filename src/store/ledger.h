@@ -37,6 +37,7 @@ typedef struct Failure
 	int64 seq_id; /* 0 if no event is to blame */
 	const char *event_type;
 	const char *tenant;
+	const char *member; /* the identity of the projection that has failed, in a composite */
 } Failure;
 
 /* How an agent is doing.  Zero and NULL stand for unknown. */

@@ -44,6 +44,21 @@ TABLE held;
 SELECT drop_projection('Both', keep_progress => false);
 CALL start_over();
 
+-- An event's key is looked up in a row that the event before it has written.
+CREATE TABLE links (id text PRIMARY KEY, root text, trail text);
+SET client_min_messages = warning;
+SELECT create_table_projection('Links', 'links', :'trail'::jsonb || $${"link": "root = 'r'",
+	"tick": {"key": "(SELECT l.root FROM test.links l WHERE l.id = e.stream_id)", "set": "trail = 'overtaken'"}}$$, paused => true);
+RESET client_min_messages;
+CALL put('r:', 'r:!');
+CALL catch_up();
+CALL put('z:');
+SELECT append('a', 'link', '{}'), append('a', 'tick', '{}');
+CALL catch_up();
+SELECT trail FROM links WHERE id = 'r';
+TABLE held;
+CALL start_over();
+
 -- The projection is dropped, and created again at its position.
 SELECT create_table_projection('Trails', 'trails', :'trail', paused => true);
 CALL put('a:', 'a:!');

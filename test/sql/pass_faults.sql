@@ -54,6 +54,44 @@ TABLE delivered;
 SELECT drop_projection('Both', keep_progress => false);
 CALL start_over();
 
+-- A discarded event has overtaken nothing.  It is no replay either, after a drop that keeps the progress.
+SELECT create_table_projection('Trails', 'trails', :'trail', on_error => 'dead_letter', paused => true);
+CALL put('a:!', 'a:!');
+CALL catch_up();
+SELECT discard_dead_letters('Trails', id => (SELECT id FROM dead_letters WHERE seq_id = 2));
+CALL mend(1);
+SELECT outcome FROM retry_dead_letters('Trails');
+SELECT drop_projection('Trails', keep_progress => true);
+SELECT create_table_projection('Trails', 'trails', :'trail', on_error => 'dead_letter', paused => true);
+SELECT rebuild('Trails');
+CALL catch_up();
+SELECT seq_id FROM letters;
+CALL start_over('conjoined');
+
+-- A tenant's rebuild gives a composite's subscription a discarded event once.  A skipped event is the letter of the member that failed.
+CREATE TABLE shared (tenant_id text, id text, trail text, PRIMARY KEY (tenant_id, id));
+SELECT create_table_projection('Shared', 'shared', :'trail', paused => true);
+SELECT create_subscription('Mail', 'note', paused => true);
+SELECT create_composite('Both', '{Mail,Shared}');
+CALL put('t/a:', 't/a:!');
+CALL catch_up();
+SELECT discard_dead_letters('Both');
+CALL mend(2);
+SELECT rebuild('Both', 't');
+CALL catch_up();
+SELECT rebuild('Both');
+CALL catch_up();
+TABLE delivered;
+SELECT create_subscription('Mail', 'note', on_error => 'pause', paused => true, replace => true);
+CALL put('t/a:!');
+\set VERBOSITY sqlstate
+CALL catch_up();
+\set VERBOSITY default
+SELECT skip_event('Both', 3);
+SELECT projection, seq_id FROM letters;
+SELECT drop_projection('Both', keep_progress => false);
+CALL start_over();
+
 -- A payload that cannot be read is the letter of the member that wanted it.
 CREATE TABLE log (id bigserial PRIMARY KEY, stream text, body text);
 SELECT attach_table('log', $$seq_id = id, stream_id = stream, type = 'put', data = body$$);

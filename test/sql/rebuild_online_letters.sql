@@ -50,4 +50,55 @@ SELECT key, stored->'blocked', computed->'blocked' FROM verify('Cards');
 CALL rebuild_online('Cards');
 TABLE cards;
 
+CALL start_over();
+
+-- The policy of a table that the rows refer to hides nothing from that check.
+CREATE ROLE regress_daemon_keeper;
+GRANT USAGE ON SCHEMA test TO regress_daemon_keeper;
+ALTER TABLE halls OWNER TO regress_daemon_keeper, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+TRUNCATE shows;
+SELECT create_table_projection('Shows', 'shows', $${"planned": "hall = e.data->>'Hall', n = n + 1"}$$, paused => true);
+SELECT append('a', 'planned', '{"Hall": "big"}');
+CALL catch_up();
+CALL rebuild_online('Shows');
+TABLE shows;
+CALL start_over();
+
+-- With a trigger, only the table can tell whether an event still fails.
+CREATE TABLE funds (id text PRIMARY KEY, n integer DEFAULT 0 CHECK (n >= 0));
+CREATE TRIGGER quiet BEFORE UPDATE ON funds FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+SELECT create_table_projection('Funds', 'funds', $${"booked": "n = n + (e.data->'N')::integer"}$$, paused => true);
+SELECT count(append('a', 'booked', jsonb_build_object('N', n))) FROM unnest('{10,-25,100}'::integer[]) AS n;
+CALL catch_up();
+CALL rebuild_online('Funds');
+TABLE funds;
+TABLE held;
+CALL start_over();
+
+-- Rows swap their unique values, unless that would lose a column that no rule sets.
+CREATE TABLE desks (id text PRIMARY KEY, room text UNIQUE);
+SELECT create_table_projection('Desks', 'desks', $${"moved": "room = e.data->>0"}$$, paused => true);
+SELECT append('a', 'moved', '["1", "2"]'), append('b', 'moved', '["2", "1"]');
+CALL catch_up();
+SELECT create_table_projection('Desks', 'desks', $${"moved": "room = e.data->>1"}$$, paused => true, replace => true);
+CALL rebuild_online('Desks');
+TABLE desks ORDER BY id;
+ALTER TABLE desks ADD remark text;
+UPDATE desks SET remark = 'by hand';
+SELECT create_table_projection('Desks', 'desks', $${"moved": "room = e.data->>0"}$$, paused => true, replace => true);
+\set VERBOSITY sqlstate
+CALL rebuild_online('Desks');
+\set VERBOSITY default
+TABLE desks ORDER BY id;
+CALL start_over('conjoined');
+
+-- One tenant's rebuild keeps a letter that another tenant's value has caused.
+CREATE TABLE users (tenant_id text, id text, email text UNIQUE, PRIMARY KEY (tenant_id, id));
+SELECT create_table_projection('Users', 'users', $${"joined": "email = e.data->>'Email'"}$$, paused => true);
+SELECT append('s', 'joined', '{"Email": "x"}', 'a'), append('s', 'joined', '{"Email": "x"}', 'b');
+CALL catch_up();
+SELECT rebuild('Users', 'b', online => true);
+CALL catch_up();
+SELECT tenant, seq_id, sqlstate FROM letters;
+
 \i :top/sql/include/teardown.psql
