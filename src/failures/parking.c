@@ -40,7 +40,7 @@ typedef struct WaitingCount
 static Parked
 read_parked(SqlResult *row)
 {
-	Parked parked = {.behind = sql_int8(row)};
+	Parked parked = {.behind = sql_int8(row), .place = *tables_place(row)};
 	Value late;
 	Value new_keys;
 
@@ -248,13 +248,27 @@ parking_add(const Shard *shard, List *parked)
 		tables_announce_change(TABLE_SHARD_PARKED);
 }
 
-/* Changes or, given NULL, removes the row of one event.  The caller announces the change of the table. */
+/* Changes the row of an event that has been read or, given NULL, removes it.  The caller announces the change of the table. */
 void
-parking_replace(const Shard *shard, int64 seq_id, const Parked *parked)
+parking_change(const Parked *stored, const Parked *now)
 {
-	(void) tables_delete(TABLE_SHARD_PARKED, VALUES(SHARD_KEY(shard), value_int8(seq_id)));
-	if (parked != NULL)
-		insert_parked(shard, parked);
+	ItemPointerData place = stored->place;
+
+	if (now == NULL)
+		(void) tables_remove(TABLE_SHARD_PARKED, &place, true);
+	else
+		(void) tables_update(TABLE_SHARD_PARKED, &place, "behind",
+							 VALUES(value_int8(now->behind), UNCHANGED, UNCHANGED, UNCHANGED,
+									UNCHANGED, UNCHANGED, value_int4(now->new_keys)),
+							 true);
+}
+
+/* Records an event as Parked, in place of any row that it has.  The caller announces the change of the table. */
+void
+parking_put(const Shard *shard, const Parked *parked)
+{
+	(void) tables_delete(TABLE_SHARD_PARKED, VALUES(SHARD_KEY(shard), value_int8(parked->seq_id)));
+	insert_parked(shard, parked);
 }
 
 /* Removes the events whose numbers are in the SeqRanges, and which are of these tenants unless that is NIL. */

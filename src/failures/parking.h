@@ -11,7 +11,7 @@
 #include "pass/holds.h"
 
 /* Parked events are read so many at a time. */
-#define PARKED_PORTION 8192
+#define PARKED_PORTION 65536
 
 typedef enum ParkedKind
 {
@@ -37,7 +37,8 @@ extern Holds *parking_get_holds(const Shard *shard, Applier *applier);
 
 /* The caller has claimed the shard. */
 extern void parking_add(const Shard *shard, List *parked);
-extern void parking_replace(const Shard *shard, int64 seq_id, const Parked *parked);
+extern void parking_put(const Shard *shard, const Parked *parked);
+extern void parking_change(const Parked *stored, const Parked *now);
 extern void parking_forget(const Shard *shard, List *numbers, List *tenants);
 
 #endif

@@ -129,7 +129,7 @@ set_fate(Sweep *sweep, int64 seq_id, Fate fate, const Parked *parked)
 	if (parked != NULL)
 	{
 		item->parked = *parked;
-		item->parked.late = item->stored.late;
+
 		if (parked->tenant != NULL)
 			item->parked.tenant = MemoryContextStrdup(sweep->context, parked->tenant);
 	}
@@ -277,7 +277,7 @@ record(Sweep *sweep, RetryItem *item)
 	if (item->stored.behind != 0 &&
 		(leaves || (item->fate != FATE_UNSEEN && (item->parked.behind != item->stored.behind ||
 												  item->parked.new_keys != item->stored.new_keys))))
-		parking_replace(shard, seq_id, leaves ? NULL : &item->parked);
+		parking_change(&item->stored, leaves ? NULL : &item->parked);
 	report(sweep, item);
 }
 

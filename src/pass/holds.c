@@ -16,7 +16,6 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "utils/hsearch.h"
 #include "utils/memutils.h"
 
 #include "applier/blame.h"
@@ -29,11 +28,24 @@ typedef struct Hold
 	uint64 key;
 	int64 seq_id; /* the first event that holds it */
 	int64 behind;
+	char status; /* for the hash table */
 } Hold;
+
+/* Every event is looked up while any key is held.  A key is a hash already. */
+#define SH_PREFIX holdhash
+#define SH_ELEMENT_TYPE Hold
+#define SH_KEY_TYPE uint64
+#define SH_KEY key
+#define SH_HASH_KEY(table, key) ((uint32) (key))
+#define SH_EQUAL(table, a, b) ((a) == (b))
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
 
 struct Holds
 {
-	HTAB *table; /* NULL until there is a hold */
+	holdhash_hash *table; /* NULL until there is a hold */
 	const Holds *earlier;
 	int64 count; /* of the keys, with those of "earlier" */
 };
@@ -143,8 +155,7 @@ find_hold(const Holds *holds, uint64 key)
 
 	for (; holds != NULL; holds = holds->earlier)
 	{
-		const Hold *hold =
-			holds->table != NULL ? hash_search(holds->table, &key, HASH_FIND, NULL) : NULL;
+		const Hold *hold = holds->table != NULL ? holdhash_lookup(holds->table, key) : NULL;
 
 		if (hold != NULL && (first == NULL || hold->seq_id < first->seq_id))
 			first = hold;
@@ -188,20 +199,19 @@ holds_add(Holds *holds, const EventKeys *event, int64 behind)
 	for (int i = 0; i < count; i++)
 	{
 		const Hold *before = find_hold(holds, event->keys[i]);
+		Hold *hold;
+		bool found;
 
 		if ((before != NULL && before->seq_id < event->seq_id) ||
 			(i > 0 && event->keys[i] == event->keys[i - 1]))
 			continue;
 		if (holds->table == NULL)
-			holds->table = hash_create("projection_daemon holds", FIRST_KEYS,
-									   &(HASHCTL){.keysize = sizeof(uint64),
-												  .entrysize = sizeof(Hold),
-												  .hcxt = GetMemoryChunkContext(holds)},
-									   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+			holds->table = holdhash_create(GetMemoryChunkContext(holds), FIRST_KEYS, NULL);
 		holds->count += before == NULL;
 		parked->new_keys++;
-		*(Hold *) hash_search(holds->table, &event->keys[i], HASH_ENTER, NULL) =
-			(Hold){event->keys[i], event->seq_id, behind};
+		hold = holdhash_insert(holds->table, event->keys[i], &found);
+		hold->seq_id = event->seq_id;
+		hold->behind = behind;
 	}
 	return parked;
 }

@@ -5,6 +5,8 @@
 #ifndef PD_HOLDS_H
 #define PD_HOLDS_H
 
+#include "storage/itemptr.h"
+
 #include "applier/applier.h"
 
 #define MAX_PARKED_KEYS 10000
@@ -27,6 +29,7 @@ typedef struct Parked
 	const char *tenant;
 	int new_keys; /* how many it was the first to hold */
 	bool late;	  /* it has landed in a hole, so later events of its keys may have been applied */
+	ItemPointerData place; /* of its row, if it has been read from there */
 } Parked;
 
 typedef struct Holds Holds;

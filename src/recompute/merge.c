@@ -201,7 +201,7 @@ merge_failures(const OnlineStep *step, const Baseline *baseline)
 			store->ledger->write_letter(store, DatumGetUUIDP(id.datum), sql_value(&scan->row),
 										true);
 		if (shard->projection->on_error == ON_ERROR_PARK)
-			parking_replace(shard, parked.seq_id, &parked);
+			parking_put(shard, &parked);
 		merged.replay_until = shard->position;
 		MemoryContextSwitchTo(caller);
 	}

@@ -195,8 +195,9 @@ settle_fault(Pass *pass, const Fault *fault)
 	if (live.count > 0)
 		letter->id = live.items[0].id;
 	save_failure(step,
-				 fault->parked != NULL ? fault->parked
-									   : &(Parked){fault->seq_id, fault->seq_id, NULL, 0, false},
+				 fault->parked != NULL
+					 ? fault->parked
+					 : &(Parked){.seq_id = fault->seq_id, .behind = fault->seq_id},
 				 letter);
 	return true;
 }
