@@ -13,6 +13,10 @@ ALTER TABLE numbers ALTER id TYPE text;
 CALL put('v:7');
 CALL catch_up();
 TABLE held;
+SELECT wait_for_non_stale('Numbers', sequence => n, raise => false) FROM generate_series(1, 3) AS n;
+\set VERBOSITY sqlstate
+SELECT wait_for_non_stale('Numbers', sequence => 3);
+\set VERBOSITY default
 CALL mend(2);
 SELECT outcome FROM retry_dead_letters('Numbers');
 TABLE numbers;

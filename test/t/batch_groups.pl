@@ -102,6 +102,15 @@ for my $case (
 	};
 }
 
+scenario 'a call that cannot be interrupted has until its timeout' => sub {
+	three_in_step();
+	set_trap('b', 61, q{COPY (SELECT) TO PROGRAM 'trap "" INT; sleep 3'});
+	append_events(1);
+	settle();
+	is_sql('SELECT sum(errors_total) FROM shards', 0, 'no worker is ended');
+	exact('b', 'and the event is applied once');
+};
+
 scenario 'a deferred constraint fails one shard' => sub {
 	three_in_step();
 	sql('CREATE TABLE once (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)');
