@@ -14,6 +14,7 @@
 #include "base/names.h"
 #include "base/settings.h"
 #include "catalog/cache.h"
+#include "catalog/incidents.h"
 #include "catalog/marks.h"
 #include "replica/arrival.h"
 #include "store/holders.h"
@@ -103,6 +104,18 @@ number_copy(Lane *lane, const Mark *mark)
 	arrival_number(lane, read);
 }
 
+/* Tells the lane's shards that the numbers above this one will be drawn again. */
+static void
+note_reset(Lane *lane, int64 valid_until)
+{
+	foreach_ptr(Projection, projection, cache_list_projections(cache_get(), lane->store))
+	{
+		if (valid_until == 0)
+			incidents_note_reset(projection, lane, false);
+	}
+	tracker_invalidate_shards(lane, valid_until);
+}
+
 /* Advances and publishes the mark, in a transaction that does nothing else. */
 Refresh
 high_water_refresh(Lane *lane, int flags)
@@ -134,7 +147,7 @@ high_water_refresh(Lane *lane, int flags)
 					   lane->tenant != NULL ? psprintf(", tenant \"%s\",", lane->tenant) : ""),
 				errdetail("Its mark goes back from " INT64_FORMAT " to " INT64_FORMAT ".",
 						  before.value, mark.value));
-		tracker_invalidate_shards(lane, mark.value);
+		note_reset(lane, mark.value);
 		probe->grace = (Grace){0};
 		watch_put_note(lane->store, NOTE_OF_MARK, &probe->grace, sizeof(Grace));
 	}
@@ -145,6 +158,7 @@ high_water_refresh(Lane *lane, int flags)
 		state.sequence.value > mark.value)
 		result.outcome = mark_advance(lane, &state, &mark, probe);
 	note_hold(&mark, &before, probe, result.outcome);
+	watch_set_mark(lane->store, mark.value);
 
 	news.changed = differs(&mark, &before);
 	foreach_ptr(Projection, projection, cache_list_definitions(cache_get(), lane->store))

@@ -32,6 +32,7 @@ pd_rebuild(PG_FUNCTION_ARGS)
 {
 	Args args = args_of_command(fcinfo);
 	char *stream = read_stream(&args);
+	char *rows = args_text(&args, "rows");
 	bool online = args_flag(&args, "online");
 	bool force = args_flag(&args, "force");
 	Choice choice;
@@ -42,12 +43,27 @@ pd_rebuild(PG_FUNCTION_ARGS)
 				errmsg("cannot rebuild one stream online"),
 				errdetail("Its row is replaced at once, in this transaction."),
 				errhint("Leave out online."));
+	if (rows != NULL && (online || stream != NULL))
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("rows cannot be combined with %s", online ? "online" : "stream"),
+			online
+				? errdetail(
+					  "The rows are replaced at once, in this transaction, so readers never see them half built.")
+				: 0,
+			errhint("Leave out %s.", online ? "online" : "stream"));
+
 	choice = resolve_shards(&args, RESOLVE_ANY_TENANT);
-	in_place_check_history(&choice, stream, force);
+	if (rows != NULL)
+		in_place_check_rows(&choice, rows, force);
+	else
+		in_place_check_history(&choice, stream, force);
 
 	choice = resolve_shards(&args, RESOLVE_ANY_TENANT | RESOLVE_LOCK);
 	if (online)
 		online_start(&choice, force);
+	else if (rows != NULL)
+		in_place_rebuild_rows(&choice, rows, force);
 	else
 		in_place_start(&choice, stream, force);
 	PG_RETURN_VOID();
@@ -86,7 +102,9 @@ pd_verify(PG_FUNCTION_ARGS)
 	if (args_value(&args, "rules").type == JSONBOID)
 		(void) args_required(&args, "rules");
 	InitMaterializedSRF(fcinfo, 0);
-	foreach_ptr(Difference, row, verify_rows(&choice, stream, args_text(&args, "rules"), max_rows))
+	foreach_ptr(
+		Difference, row,
+		verify_rows(&choice, stream, args_text(&args, "rules"), args_text(&args, "rows"), max_rows))
 		args_return_row(fcinfo,
 						VALUES(value_text(row->tenant), value_text(row->key), value_text(row->kind),
 							   value_text_list(row->members),

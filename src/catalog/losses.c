@@ -138,7 +138,7 @@ take_notes(const Projection *projection, List *relids, bool by_others)
 		Table table = examine(projection, lfirst_oid(cell));
 		bool lost = table.finding == FOUND_LOST && by_others;
 
-		settled &= table.finding == FOUND_AS_NOTED || table.finding == FOUND_LOST_BEFORE;
+		settled &= table.finding == FOUND_AS_NOTED;
 		if (table.finding != FOUND_NEW && table.finding != FOUND_LOST)
 			continue;
 		(void) delete_notes(VALUES(OF_PROJECTION(projection), value_text(table.name)));
@@ -156,9 +156,29 @@ take_notes(const Projection *projection, List *relids, bool by_others)
 	return settled;
 }
 
+/* Stops a shard before it builds a row from nothing. */
+static void
+refuse_lost(const Projection *projection, List *relids)
+{
+	ListCell *cell;
+
+	foreach(cell, relids)
+	{
+		Table table = examine(projection, lfirst_oid(cell));
+
+		if (table.finding == FOUND_LOST || table.finding == FOUND_LOST_BEFORE)
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg(
+					"table %s has been truncated or replaced, and lacks the earlier events; rebuild the projection, or call resume() to go on without them",
+					table.name));
+	}
+}
+
 /*
  * A batch calls this before its events and after them.  The locks last, so
- * whatever the second call finds is the projection's own doing.
+ * whatever the second call finds is the projection's own doing.  The first
+ * raises an error if a table has lost its rows.
  */
 void
 losses_watch(const Projection *projection, bool before_events)
@@ -168,7 +188,11 @@ losses_watch(const Projection *projection, bool before_events)
 	uint64 changes = changes_count();
 	uint64 *settled_at = memo_get(&settled, projection->generation, projection->id, sizeof(uint64));
 
-	if (*settled_at != changes && take_notes(projection, relids, before_events))
+	if (*settled_at == changes)
+		return;
+	if (before_events)
+		refuse_lost(projection, relids);
+	if (take_notes(projection, relids, before_events))
 		*settled_at = changes;
 }
 

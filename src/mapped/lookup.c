@@ -51,8 +51,8 @@ add_found(Search *search, Found found)
 }
 
 /* An expression of the map as SQL over the table "t", in the caller's search path. */
-static const char *
-expression_sql(Expr *expression, Relation table, const char *if_unmapped)
+const char *
+lookup_expression_sql(Expr *expression, Relation table, const char *if_unmapped)
 {
 	if (expression == NULL)
 		return if_unmapped;
@@ -67,12 +67,12 @@ expression_sql(Expr *expression, Relation table, const char *if_unmapped)
 static const char *
 stream_condition(Expr *stream_id, Relation table)
 {
-	char *condition = psprintf("%s = $1", expression_sql(stream_id, table, "NULL"));
+	char *condition = psprintf("%s = $1", lookup_expression_sql(stream_id, table, "NULL"));
 	Expr *source = IsA(stream_id, CoerceViaIO) ? ((CoerceViaIO *) stream_id)->arg : NULL;
 
 	if (source == NULL || !scan_is_number_type(getBaseType(exprType((Node *) source))))
 		return condition;
-	return psprintf("%s AND %s = $2", condition, expression_sql(source, table, "NULL"));
+	return psprintf("%s AND %s = $2", condition, lookup_expression_sql(source, table, "NULL"));
 }
 
 /* Carries out a search as one query, as the table's owner. */
@@ -97,11 +97,12 @@ search_by_query(void *arg)
 							  " WHERE number IS NOT NULL AND ($3 IS NULL OR tenant = $3)"
 							  " AND ($4 IS NULL OR stream_type = $4) %s LIMIT $5",
 				 quote_identifier(store->columns.fields[EVENT_SEQ_ID]),
-				 expression_sql(fields[EVENT_TENANT_ID], table, "NULL"),
-				 expression_sql(search->wants_type ? fields[MAP_STREAM_TYPE] : NULL, table, "NULL"),
+				 lookup_expression_sql(fields[EVENT_TENANT_ID], table, "NULL"),
+				 lookup_expression_sql(search->wants_type ? fields[MAP_STREAM_TYPE] : NULL, table,
+									   "NULL"),
 				 store->events.name,
 				 stream.isnull ? "true" : stream_condition(fields[EVENT_STREAM_ID], table),
-				 expression_sql(fields[MAP_FILTER], table, "true"),
+				 lookup_expression_sql(fields[MAP_FILTER], table, "true"),
 				 search->latest_first ? "ORDER BY number DESC" : ""),
 		VALUES(stream,
 			   value_int8(is_text ? strtoi64(TextDatumGetCString(stream.datum), NULL, 10) : 0),
@@ -290,4 +291,67 @@ bool
 lookup_stream_has_type(const Store *store, Value stream, const char *tenant, const char *type)
 {
 	return find((Search){store, &stream, tenant, type, .wants_type = true, .limit = 1}) != NIL;
+}
+
+typedef struct Disorder
+{
+	const Store *store;
+	SqlResult example;
+} Disorder;
+
+/* Looks for an event whose version is lower than that of the one before it in its stream. */
+static void
+find_disorder(void *arg)
+{
+	Disorder *disorder = arg;
+	const Store *store = disorder->store;
+	Relation table = table_open(store->events.relid, AccessShareLock);
+	Expr *const *fields = map_compile(store, table)->fields;
+	RoleScope scope;
+
+	map_enter(store, &scope);
+	disorder->example = sql_run_once(
+		SQL_AS_CALLER,
+		psprintf(
+			GUARD_PREFIX
+			"SELECT * FROM (SELECT stream::text, lag(number) OVER w, lag(version) OVER w, number, version"
+			" FROM (SELECT t.%s::bigint, %s, %s, (%s)::bigint FROM %s t WHERE %s) events (number, tenant, stream, version)"
+			" WHERE stream IS NOT NULL AND version IS NOT NULL WINDOW w AS (PARTITION BY tenant, stream ORDER BY number))"
+			" pairs (stream, earlier, earlier_version, later, version) WHERE version < earlier_version LIMIT 1",
+			quote_identifier(store->columns.fields[EVENT_SEQ_ID]),
+			lookup_expression_sql(fields[EVENT_TENANT_ID], table, "''::text"),
+			lookup_expression_sql(fields[EVENT_STREAM_ID], table, "NULL"),
+			lookup_expression_sql(fields[EVENT_VERSION], table, "NULL"), store->events.name,
+			lookup_expression_sql(fields[MAP_FILTER], table, "true")),
+		NULL);
+	role_leave(&scope);
+	table_close(table, AccessShareLock);
+}
+
+/* Raises an error if a stream's versions run against its numbers.  A row that the map fails on is left to become a dead letter. */
+void
+lookup_check_versions(const Store *store)
+{
+	Disorder disorder = {.store = store};
+	SqlResult *row = &disorder.example;
+	ErrorData *error;
+	char *parts[5];
+
+	if (!map_has_field(store, "version") || !map_has_field(store, "stream_id"))
+		return;
+	error = attempt_run(find_disorder, &disorder);
+	if (error != NULL && !may_be_rows_fault(error))
+		ReThrowError(error);
+	if (error != NULL || !sql_next(row))
+		return;
+	for (size_t i = 0; i < lengthof(parts); i++)
+		parts[i] = sql_text(row);
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg("the versions in table %s run against its numbers", store->events.name),
+		errdetail(
+			"In stream \"%s\", event %s has version %s, and the later event %s has version %s. Events are applied in the order of their numbers.",
+			parts[0], parts[1], parts[2], parts[3], parts[4]),
+		errhint(
+			"Number the stream's rows in the order of their versions, or leave version out of the map if the order does not matter."));
 }

@@ -5,6 +5,9 @@
 #ifndef PD_LOOKUP_H
 #define PD_LOOKUP_H
 
+#include "nodes/primnodes.h"
+#include "utils/relcache.h"
+
 #include "store/store.h"
 
 extern List *lookup_stream_events(const Store *store, Value stream, const char *tenant);
@@ -13,5 +16,8 @@ extern List *lookup_stream_types(const Store *store, const char *tenant, int cou
 extern bool lookup_stream_has_type(const Store *store, Value stream, const char *tenant,
 								   const char *type);
 extern bool lookup_has_tenant(const Store *store, const char *tenant);
+extern void lookup_check_versions(const Store *store);
+
+extern const char *lookup_expression_sql(Expr *expression, Relation table, const char *if_unmapped);
 
 #endif

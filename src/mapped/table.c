@@ -20,6 +20,7 @@
 
 #include "base/names.h"
 #include "mapped/lookup.h"
+#include "mapped/removal.h"
 #include "mapped/table.h"
 #include "store/scan.h"
 
@@ -201,6 +202,10 @@ prepare(Store *store)
 				errdetail("A row with a lower number, or with NULL, would never be delivered."),
 				errhint("Add an identity column, and set seq_id to that."));
 	lane_unlock(state.leaves);
+
+	/* The stores that are recognized lock a stream while they number its next event. */
+	if (strcmp(store->map->kind, TABLE_KIND) == 0)
+		lookup_check_versions(store);
 }
 
 static bool
@@ -220,4 +225,6 @@ const SourceRoutine table_source = {
 	.stream_has_type = lookup_stream_has_type,
 	.sample_stream_types = lookup_stream_types,
 	.has_streams = lookup_has_tenant,
+	.remove_stream = removal_of_stream,
+	.trim = removal_of_old,
 };

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "utils/formatting.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
@@ -143,4 +144,12 @@ compaction_visit_streams(const Store *store, const char *tenant, const char *str
 					 stream != NULL ? store_parse_stream(store, stream)
 									: value_null(store_column_type(store, EVENT_STREAM_KEY))),
 			  InvalidSnapshot, visit_row, &(Visit){store, count_lost, joined, visit, arg});
+}
+
+/* As IS_SNAPSHOT.  The type may be NULL. */
+bool
+compaction_is_snapshot(const char *type)
+{
+	return type != NULL && type[0] != '\0' && type[strlen(type) - 1] == '>' &&
+		   strstr(asc_tolower(type, strlen(type)), "compacted<") != NULL;
 }

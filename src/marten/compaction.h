@@ -10,5 +10,6 @@
 extern HistoryTotals compaction_count_history(const Store *store, const char *tenant);
 extern void compaction_visit_streams(const Store *store, const char *tenant, const char *stream,
 									 bool count_lost, StreamVisitor visit, void *arg);
+extern bool compaction_is_snapshot(const char *type);
 
 #endif

@@ -1,11 +1,12 @@
 /*
  * streams.h
- *		Finding the events and tenants of a stream.
+ *		Finding the events and tenants of a stream, and removing streams.
  */
 #ifndef PD_STREAMS_H
 #define PD_STREAMS_H
 
-#include "store/store.h"
+#include "store/lane.h"
+#include "store/source.h"
 
 extern List *streams_list_events(const Store *store, Value stream, const char *tenant);
 extern List *streams_list_tenants(const Store *store, Value stream);
@@ -18,5 +19,8 @@ extern bool streams_exist_for(const Store *store, const char *tenant);
 extern const char *streams_tenant_condition(const Store *store);
 extern SqlResult streams_run_for_tenant(const Store *store, Oid role, const char *sql,
 										const Value *args);
+
+extern void streams_remove(const Store *store, Value stream, const char *tenant);
+extern Trimmed streams_trim(const Lane *lane, TimestampTz before, List *needed);
 
 #endif

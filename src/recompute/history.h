@@ -11,5 +11,6 @@
 #define HISTORY_WARN 0x02	/* of archived streams */
 
 extern void history_check(const Extent *extent, int flags);
+extern void history_note_start(Projection *projection);
 
 #endif

@@ -11,11 +11,14 @@
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
+#include "utils/snapmgr.h"
 
 #include "agent/claim.h"
 #include "agent/tracker.h"
+#include "base/locks.h"
 #include "base/names.h"
 #include "base/relations.h"
+#include "catalog/incidents.h"
 #include "catalog/losses.h"
 #include "catalog/rebuilds.h"
 #include "failures/dead_letters.h"
@@ -24,9 +27,11 @@
 #include "fold/fold.h"
 #include "marten/row_security.h"
 #include "pass/user_code.h"
+#include "recompute/baseline.h"
 #include "recompute/bystanders.h"
 #include "recompute/history.h"
 #include "recompute/in_place.h"
+#include "recompute/row_filter.h"
 #include "store/reader.h"
 #include "store/source.h"
 
@@ -223,6 +228,7 @@ rebuild_tenant(Projection *projection, Lane *lane, const char *tenant, bool forc
 		tenants = lappend(tenants, pstrdup(tenant));
 	clear_parts(projection, tenants, force);
 	rebuilds_forget(projection, tenant);
+	incidents_forget(projection, tenant, NULL, DT_NOEND);
 	if (lane->tenant != NULL)
 	{
 		start_again(shard, letters);
@@ -338,9 +344,10 @@ rebuild_stream(Shard *shard, const char *tenant, const char *stream_id, bool for
 		store_report_unknown_stream(store, stream_id);
 	bystanders_check(shard->projection, bystanders);
 
-	/* An online rebuild may have made letters of events that are applied now. */
-	if (unapplied_forget(shard, letters, numbers) > 0)
+	/* An online rebuild may have made letters of events that are applied now, or a row of those that are gone. */
+	if (unapplied_forget(shard, letters, numbers) > 0 || numbers == NIL)
 		rebuilds_restart(shard->projection, tenant);
+	incidents_forget(shard->projection, tenant, store_format_stream(store, stream.datum), DT_NOEND);
 	numbers = ranges_subtract(numbers, ranges_above(upto));
 	pass.excluded = unapplied_read_left_out(shard);
 	pass_run_over(&pass, ranges_intersect(numbers, ranges_above(lasting_floor(shard))));
@@ -362,12 +369,20 @@ in_place_extent(Choice *choice, const char *stream)
 	return extent;
 }
 
+/* Waits for the transactions that have removed or changed events, and keeps further ones out until this one ends. */
+static void
+hold_off_removals(const Choice *choice)
+{
+	locks_take(LOCK_HISTORY, lane_id(choice->projection->store, ""), ShareLock);
+}
+
 /* This takes a while, so the caller has not locked the shards yet. */
 void
 in_place_check_history(Choice *choice, const char *stream, bool force)
 {
 	Extent extent = in_place_extent(choice, stream);
 
+	hold_off_removals(choice);
 	foreach_ptr(Projection, part, projection_parts(choice->projection))
 	{
 		extent.projection = part;
@@ -403,6 +418,7 @@ in_place_start(Choice *choice, const char *stream, bool force)
 	clear_parts(projection, NIL, force);
 	rebuilds_forget(projection, NULL);
 	losses_forget(projection);
+	incidents_forget(projection, NULL, NULL, DT_NOEND);
 	letters = dead_letters_read(projection);
 	foreach_ptr(Lane, lane, choice->lanes)
 	{
@@ -413,4 +429,135 @@ in_place_start(Choice *choice, const char *stream, bool force)
 	/* Tenants that are gone may have left letters too. */
 	if (store_is_partitioned(projection->store))
 		(void) dead_letters_delete(projection->store, letters);
+}
+
+/* Deletes a stream's own row, for an erasure.  The numbers are those of its events.  The caller has locked the shards. */
+ErasedRow
+in_place_erase_stream(const Projection *projection, Lane *lane, Value stream, const char *tenant,
+					  List *numbers)
+{
+	const Store *store = lane->store;
+	ErasedRow result = ERASED_NOTHING;
+	const Program *program;
+	Applier *applier;
+
+	if (!projection_is_fold(projection))
+		return result;
+	applier = user_code_open(projection, lane);
+	program = fold_program(applier);
+
+	/* Where the key lacks the tenant, streams of one name share a row. */
+	if (scratch_stream_column(program) >= 0 &&
+		(program->tenant_keyed || store->tenancy == TENANCY_SINGLE ||
+		 list_length(store->source->list_stream_tenants(store, stream)) <=
+			 (numbers != NIL ? 1 : 0)))
+		result = delete_stream(applier, stream, tenant, numbers) ? ERASED_ROW : ERASED_NO_ROW;
+	user_code_close(applier);
+	return result;
+}
+
+/* As in_place_check_history(), for the rows that meet a condition.  It also refuses what cannot be rebuilt so. */
+void
+in_place_check_rows(Choice *choice, const char *rows, bool force)
+{
+	Extent extent = in_place_extent(choice, NULL);
+	Scratch *scratch;
+
+	if (!projection_is_fold(choice->projection))
+		ereport(
+			ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+			errmsg("cannot rebuild only some rows of \"%s\"", choice->projection->name),
+			errdetail(
+				"Only a table or document projection that is in no composite has a key to choose them by."),
+			errhint("Leave out rows."));
+	hold_off_removals(choice);
+	extent.rows = rows;
+	scratch = scratch_open(&extent, NULL);
+	(void) row_filter_for_scratch(scratch, rows);
+	scratch_close(scratch);
+	history_check(&extent, HISTORY_WARN | (force ? 0 : HISTORY_REFUSE));
+}
+
+/* Deletes the rows of a fold that pass a filter: one tenant's or, given NULL, all.  Its applier is open. */
+static void
+delete_filtered(const Program *program, const RowFilter *filter, const char *tenant)
+{
+	const Target *target = &program->target;
+	Relation table =
+		target_open(linitial(program->projection->tables), ACL_DELETE, RowExclusiveLock);
+	bool is_secured = check_enable_rls(target->relid, InvalidOid, true) == RLS_ENABLED;
+	List *tenants = list_make1(unconstify(char *, tenant));
+
+	/* Events would be applied on top of the rows that a policy has kept from DELETE. */
+	if (is_secured && target->tenant_setting == NULL)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("cannot rebuild only some rows of table %s", target->name),
+				errdetail("It has row-level security."), errhint("Leave out rows."));
+	if (is_secured && tenant == NULL)
+		tenants = relations_list_values(target->relid, "tenant_id");
+	foreach_ptr(char, each, tenants)
+	{
+		StringInfoData sql;
+
+		initStringInfo(&sql);
+		appendStringInfo(&sql, "DELETE FROM %s%s", target->partitioned ? "" : "ONLY ",
+						 target->name);
+		if (each != NULL)
+			append_tenant_condition(&sql, program->projection, table);
+		appendStringInfo(&sql, " %s (%s)", each != NULL ? "AND" : "WHERE", filter->sql);
+		if (is_secured)
+			row_security_set_tenant(target->tenant_setting, each);
+		sql_run_once(SQL_AS_CALLER, sql.data,
+					 VALUES(value_text_list(each != NULL ? list_make1(each) : NIL)));
+	}
+	table_close(table, NoLock);
+}
+
+/*
+ * Computes the rows that meet a condition again, at once and in the caller's transaction, from the
+ * events that the shards have applied.  Positions and letters stay.  The caller has locked the shards.
+ */
+void
+in_place_rebuild_rows(Choice *choice, const char *rows, bool force)
+{
+	Projection *projection = choice->projection;
+	Extent extent = in_place_extent(choice, NULL);
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	List *baselines = baseline_read(&extent, snapshot, false);
+	Letters letters = dead_letters_read(projection);
+	Applier *applier;
+	RowFilter *filter;
+	List *bystanders;
+
+	UnregisterSnapshot(snapshot);
+	baseline_check_mergeable(baselines);
+	if (baselines == NIL)
+		return;
+	applier = user_code_open(projection, linitial(extent.lanes));
+	if (applier->shared_keys)
+		claim_keys_for_control(projection->id);
+	applier->replay_until = PG_INT64_MAX;
+	filter = row_filter_open(fold_program(applier), rows);
+	((Fold *) applier)->filter = &filter->base;
+
+	bystanders = force ? NIL : bystanders_note(projection);
+	delete_filtered(fold_program(applier), filter, extent.tenant);
+	bystanders_check(projection, bystanders);
+
+	foreach_ptr(Baseline, baseline, baselines)
+	{
+		Pass pass = pass_make(applier);
+
+		applier->lane = baseline->shard->lane;
+		applier->unseen = unapplied_read_never(baseline->shard, projection, letters);
+		pass.position = baseline->floor;
+		pass.upto = baseline->upto;
+		pass.excluded = baseline->unapplied;
+		if (extent.tenant != NULL && applier->lane->tenant == NULL)
+			pass.tenants = list_make1(pstrdup(extent.tenant));
+		if (pass.position < pass.upto)
+			pass_run(&pass);
+	}
+	user_code_close(applier);
+	rebuilds_restart(projection, extent.tenant);
 }

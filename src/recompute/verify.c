@@ -24,6 +24,7 @@
 #include "recompute/findings.h"
 #include "recompute/in_place.h"
 #include "recompute/memory_rows.h"
+#include "recompute/row_filter.h"
 #include "recompute/verify.h"
 #include "rules/rules.h"
 #include "store/source.h"
@@ -39,6 +40,7 @@ typedef struct Verification
 {
 	Extent extent;
 	Scratch *scratch;
+	RowFilter *filter;
 	MemoryRows rows; /* of the slice in hand */
 	Snapshot snapshot;
 	List *baselines;
@@ -145,7 +147,8 @@ compare_stored(Scratch *scratch, Datum *values, bool *nulls, void *arg)
 
 	if (++verification->scanned % ROWS_PER_REPORT == 0)
 		report_progress(verification);
-	if (hash < slice->first_hash || hash > slice->last_hash)
+	if (hash < slice->first_hash || hash > slice->last_hash ||
+		!row_filter_passes(verification->filter, values))
 		return;
 	verification->findings.rows++;
 	computed = rows_find(verification->rows.kept, values);
@@ -227,6 +230,8 @@ run(void *arg)
 	Scratch *scratch = verification->scratch = memory_rows_open(&verification->rows, extent);
 
 	scratch_check_recomputable(scratch);
+	verification->filter = row_filter_for_scratch(scratch, extent->rows);
+	verification->rows.kept->filter = scratch->fold->filter;
 	if (extent->stream != NULL)
 		in_place_check_stream(&scratch->fold->base, "verify", extent->stream);
 	verification->snapshot = RegisterSnapshot(GetTransactionSnapshot());
@@ -248,18 +253,19 @@ run(void *arg)
 
 /* The rows are read, and the rules run, as the projection's owner. */
 static void
-check_rights(const Projection *projection, bool has_rules)
+check_rights(const Projection *projection, bool has_code)
 {
 	Oid relid;
 
 	if (has_privs_of_role(GetUserId(), projection->owner) || !projection_is_fold(projection))
 		return;
 	relid = target_find(linitial(projection->tables));
-	if (has_rules || check_enable_rls(relid, InvalidOid, true) == RLS_ENABLED)
+	if (has_code || check_enable_rls(relid, InvalidOid, true) == RLS_ENABLED)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("must be owner of projection \"%s\" to verify it", projection->name),
-				has_rules ? errdetail("The rules would run with its owner's rights.")
-						  : errdetail("Its table has row-level security."));
+				has_code
+					? errdetail("The rules or the condition would run with its owner's rights.")
+					: errdetail("Its table has row-level security."));
 	relations_check_rights(relid, GetUserId(), ACL_SELECT);
 }
 
@@ -279,9 +285,9 @@ with_rules(const Projection *projection, const char *rules)
 	return changed;
 }
 
-/* Returns Differences, and changes nothing.  The stream and the rules may be NULL. */
+/* Returns Differences, and changes nothing.  The stream, the rules and the condition on rows may be NULL. */
 List *
-verify_rows(Choice *choice, const char *stream, const char *rules, int64 max_rows)
+verify_rows(Choice *choice, const char *stream, const char *rules, const char *rows, int64 max_rows)
 {
 	Verification verification = {
 		.findings = {.max_rows = max_rows, .context = CurrentMemoryContext},
@@ -289,8 +295,9 @@ verify_rows(Choice *choice, const char *stream, const char *rules, int64 max_row
 	MemoryContext work;
 	ErrorData *error;
 
-	check_rights(choice->projection, rules != NULL);
+	check_rights(choice->projection, rules != NULL || rows != NULL);
 	verification.extent = in_place_extent(choice, stream);
+	verification.extent.rows = rows;
 	if (rules != NULL)
 		verification.extent.projection = with_rules(choice->projection, rules);
 	work = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon verify",

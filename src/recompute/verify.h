@@ -7,6 +7,7 @@
 
 #include "catalog/choice.h"
 
-extern List *verify_rows(Choice *choice, const char *stream, const char *rules, int64 max_rows);
+extern List *verify_rows(Choice *choice, const char *stream, const char *rules, const char *rows,
+						 int64 max_rows);
 
 #endif

@@ -57,8 +57,13 @@ mark_verify(const Lane *lane, const LaneState *state, const Mark *mark)
 	if (last == mark->witness_seq_id && memcmp(&id, &mark->witness_id, sizeof(id)) == 0)
 		return Min(mark->value, Max(drawn, last));
 
-	/* Events were deleted, and their numbers stay used. */
-	if (never_back && last < mark->witness_seq_id && mark->sequence_file == state->sequence.file)
+	if (!never_back || mark->sequence_file != state->sequence.file)
+		return 0;
+
+	/* Events were deleted, and their numbers stay used; or a partition has brought some back. */
+	if (last < mark->witness_seq_id ||
+		(scan_last_event(lane, mark->witness_seq_id, &id) == mark->witness_seq_id &&
+		 memcmp(&id, &mark->witness_id, sizeof(id)) == 0))
 		return mark->value;
 	return 0;
 }

@@ -12,11 +12,14 @@
  */
 #include "postgres.h"
 
+#include "catalog/partition.h"
 #include "miscadmin.h"
 #include "port/atomics.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 #include "utils/timestamp.h"
 
 #include "store/sequence.h"
@@ -27,6 +30,7 @@ typedef struct WatchEntry
 	Oid database; /* invalid if the slot is free */
 	WatchedStore store;
 	TimestampTz watched_since;
+	int64 mark; /* no lower than the stored one; read without the lock */
 	LooseNumbers loose;
 	int64 loose_file; /* the sequence's, when they were drawn */
 	char notes[WATCH_NOTES][WATCH_NOTE_BYTES];
@@ -172,8 +176,13 @@ watch_is_watched(const Store *store)
 bool
 watch_store(const Store *store)
 {
-	WatchedStore watched = {store->events.relid, partition_namespace(store),
-							(store_is_partitioned(store) ? InvalidOid : store->sequence), 0};
+	WatchedStore watched = {
+		store->events.relid, partition_namespace(store),
+		(store_is_partitioned(store) ? InvalidOid : store->sequence),
+		!store_is_partitioned(store) && !store->replica
+			? get_attnum(store->events.relid, store->columns.fields[EVENT_SEQ_ID])
+			: InvalidAttrNumber,
+		0};
 	bool watchable;
 
 	if (table == NULL)
@@ -190,6 +199,7 @@ watch_store(const Store *store)
 		table->entries[watched.slot] = (WatchEntry){
 			.database = MyDatabaseId,
 			.store = watched,
+			.mark = PG_INT64_MAX,
 			.watched_since = GetCurrentTimestamp(),
 			.loose = {OidIsValid(watched.sequence) ? PG_INT64_MAX : 0, GetCurrentTimestamp()}};
 		table->nslots = Max(table->nslots, watched.slot + 1);
@@ -284,4 +294,45 @@ watch_get_note(const Store *store, WatchNote which, void *note, Size size)
 		return;
 	memcpy(note, entry->notes[which], size);
 	LWLockRelease(&table->lock);
+}
+
+/* The store with a single mark, and no replica, whose events table this is or is a partition of; or NULL.  It lasts as watch_list()'s array does. */
+const WatchedStore *
+watch_find_single(Relation relation)
+{
+	const WatchedStore *stores;
+	int count = watch_list(&stores);
+	List *ancestors = NIL;
+
+	for (int i = 0; i < count; i++)
+	{
+		if (stores[i].number_column == InvalidAttrNumber)
+			continue;
+		if (ancestors == NIL && relation->rd_rel->relispartition)
+			ancestors = get_partition_ancestors(RelationGetRelid(relation));
+		if (stores[i].events == RelationGetRelid(relation) ||
+			list_member_oid(ancestors, stores[i].events))
+			return &stores[i];
+	}
+	return NULL;
+}
+
+/* Tells appending sessions how far a store's single mark is.  Call it before a higher mark is committed. */
+void
+watch_set_mark(const Store *store, int64 mark)
+{
+	WatchEntry *entry =
+		!store_is_partitioned(store) ? lock_entry(find_store(store), LW_EXCLUSIVE) : NULL;
+
+	if (entry == NULL)
+		return;
+	entry->mark = mark;
+	LWLockRelease(&table->lock);
+}
+
+/* A row above this number is an ordinary append.  Each append asks, so it takes no lock; 64 bits are read at once. */
+int64
+watch_get_mark(const WatchedStore *store)
+{
+	return *(volatile int64 *) &table->entries[store->slot].mark;
 }

@@ -7,6 +7,8 @@
 
 #include "datatype/timestamp.h"
 
+#include "utils/relcache.h"
+
 #include "store/store.h"
 
 #define MAX_WATCHED_STORES 8192
@@ -15,8 +17,9 @@
 typedef struct WatchedStore
 {
 	Oid events;
-	Oid namespace; /* of its partitions; invalid if they may be anywhere */
-	Oid sequence;  /* invalid if the store is partitioned */
+	Oid namespace;			  /* of its partitions; invalid if they may be anywhere */
+	Oid sequence;			  /* invalid if the store is partitioned */
+	AttrNumber number_column; /* invalid if the store is partitioned, or a replica */
 	int slot;
 } WatchedStore;
 
@@ -44,6 +47,10 @@ extern bool watch_is_watched(const Store *store);
 extern bool watch_store(const Store *store);
 extern void watch_keep_only(Oid database, List *events, TimestampTz since);
 extern int watch_list(const WatchedStore **stores);
+
+extern const WatchedStore *watch_find_single(Relation table);
+extern void watch_set_mark(const Store *store, int64 mark);
+extern int64 watch_get_mark(const WatchedStore *store);
 
 extern void watch_note_loose(const WatchedStore *store);
 extern bool watch_get_loose(const Store *store, LooseNumbers *loose);

@@ -1,0 +1,78 @@
+/*
+ * incidents.h
+ *		What has happened to the events that a projection has passed.
+ */
+#ifndef PD_INCIDENTS_H
+#define PD_INCIDENTS_H
+
+#include "catalog/shard.h"
+
+typedef enum IncidentKind
+{
+	INCIDENT_REMOVED,	 /* events that it has applied are gone, so a rebuild needs force */
+	INCIDENT_ADOPTED,	 /* likewise: it began with rows that none of its events gave */
+	INCIDENT_UNRECORDED, /* it has passed events that nobody guarded, which may be gone */
+	INCIDENT_CHANGED,	 /* events that it has applied were updated; health() gives the rebuild */
+	INCIDENT_MISSED,	 /* it will never get these events, and stops until someone decides */
+	INCIDENT_RESET		 /* the lane began anew; it stops if it has kept rows */
+} IncidentKind;
+
+/* Sets of incident kinds. */
+#define INCIDENTS(kind) (1 << (kind))
+#define INCIDENTS_ALL (INCIDENTS(INCIDENT_RESET + 1) - 1)
+
+/* Beyond so many tenants or streams, an EventSpan stands for any. */
+#define SPAN_MAX_NAMES 128
+
+/* The hashes of some tenants or streams. */
+typedef struct NameSet
+{
+	bool any;
+	int count;
+	uint64 hashes[SPAN_MAX_NAMES];
+} NameSet;
+
+/* Bounds of some events, which may cover others too.  Zeroed, it has none. */
+typedef struct EventSpan
+{
+	int64 first; /* 0 if there are none */
+	int64 last;
+	TimestampTz first_time; /* infinite where it is not known */
+	TimestampTz last_time;
+	NameSet tenants;
+	NameSet streams;
+} EventSpan;
+
+typedef struct Incident
+{
+	IncidentKind kind;
+	const char *lane_key;
+	EventSpan span;
+	Oid detached; /* the partition that has taken the events with it, if any */
+	TimestampTz noted_at;
+	bool is_own; /* this transaction has noted it */
+	ItemPointerData place;
+} Incident;
+
+extern EventSpan incidents_span(int64 first, int64 last);
+extern void incidents_add_name(NameSet *set, const char *name);
+extern bool incidents_has_name(const NameSet *set, const char *name);
+extern void incidents_drop_name(NameSet *set, const char *name);
+extern void incidents_widen(EventSpan *span, const EventSpan *other);
+
+/* A projection here is never a composite, whose members each have their own incidents. */
+extern void incidents_note(const Projection *projection, const Lane *lane, IncidentKind kind,
+						   const EventSpan *span, Oid detached);
+extern List *incidents_list(const Projection *projection, const Lane *lane, int kinds);
+extern void incidents_delete(const Incident *incident);
+
+/* These take a composite for its members. */
+extern void incidents_note_reset(Projection *projection, Lane *lane, bool all_gone);
+extern void incidents_forget(const Projection *projection, const char *tenant, const char *stream,
+							 TimestampTz before);
+extern bool incidents_may_stop(const Shard *shard);
+extern void incidents_check_shard(const Shard *shard, bool has_events);
+extern bool incidents_accept(const Shard *shard);
+extern void incidents_accept_rewind(const Shard *shard, int64 floor);
+
+#endif

@@ -1,0 +1,58 @@
+/*
+ * terms.c
+ *		What a projection needs of the rows that it has read.
+ *
+ * This is all that the guard knows of the kinds of projection.
+ */
+#include "postgres.h"
+
+#include "base/attempt.h"
+#include "base/changes.h"
+#include "base/memo.h"
+#include "history/terms.h"
+#include "pass/user_code.h"
+
+typedef struct Reads
+{
+	const Projection *projection;
+	uint32 fields;
+	uint64 changes; /* they hold while changes_count() is this */
+} Reads;
+
+/* A subscription has no rows that a rebuild could mend, or spoil. */
+Terms
+terms_of(const Projection *projection)
+{
+	return (Terms){.keeps_state = projection->tables != NIL};
+}
+
+/* Runs in a subtransaction that is rolled back. */
+static void
+ask_applier(void *arg)
+{
+	Reads *reads = arg;
+	Applier *applier = user_code_open(reads->projection, NULL);
+	const Selection *selection = &applier->selection;
+
+	reads->fields =
+		selection->fields | selection->optional_fields | selection_tested_fields(selection);
+	user_code_close(applier);
+}
+
+/* The fields of an event that it reads; all, if it cannot be opened.  This compiles it, so ask late. */
+uint32
+terms_find_fields(const Projection *projection)
+{
+	static Memo memo;
+	Reads reads = *(Reads *) memo_get(&memo, projection->generation, projection->id, sizeof(Reads));
+
+	if (reads.changes == changes_count())
+		return reads.fields;
+	reads = (Reads){.projection = projection, .changes = changes_count()};
+	if (attempt_and_roll_back(ask_applier, &reads) != NULL)
+		return PG_UINT32_MAX;
+	if (reads.fields & FIELD(EVENT_STREAM_KEY))
+		reads.fields |= FIELD(EVENT_STREAM_ID);
+	*(Reads *) memo_get(&memo, projection->generation, projection->id, sizeof(Reads)) = reads;
+	return reads.fields;
+}

@@ -1,0 +1,402 @@
+/*
+ * verdict.c
+ *		What it means to each shard of a lane that events go, change or come late.
+ *
+ * The statement has run, or is about to, and its transaction has not committed.  So the workers
+ * still see the events, and a running shard can be given the time to read them.
+ *
+ * Positions are read without the shards' locks, since a batch only moves them forward.  A rebuild
+ * takes them back, and so waits for the transactions that have come here; see verdict_hold_off_rebuilds().
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+
+#include "agent/claim.h"
+#include "agent/interest.h"
+#include "base/clock.h"
+#include "base/locks.h"
+#include "base/settings.h"
+#include "catalog/cache.h"
+#include "catalog/rebuilds.h"
+#include "daemon/wake.h"
+#include "failures/holes.h"
+#include "failures/parking.h"
+#include "failures/skips.h"
+#include "failures/unapplied.h"
+#include "history/verdict.h"
+#include "pass/user_code.h"
+#include "store/holders.h"
+
+/* How long a statement waits for running shards.  A batch may take 2 s. */
+#define PATIENCE SECS(3)
+
+/* The numbers whose events a shard has yet to apply, given its position.  A dead letter has been read. */
+List *
+verdict_list_unread(const Shard *shard)
+{
+	int64 passed = Min(shard->replay_tenants != NIL ? shard->replay_seq_id : shard->position,
+					   shard->valid_until);
+	List *waiting = ranges_subtract(parking_read_numbers(shard, PARKED_ALL),
+									parking_read_numbers(shard, PARKED_LETTERS));
+
+	return ranges_subtract(
+		ranges_union(ranges_union(ranges_above(passed), holes_read(shard)), waiting),
+		skips_read(shard));
+}
+
+/* The numbers whose events, if there are any, have had their effect on a shard's rows. */
+static List *
+list_applied(const Shard *shard)
+{
+	/* A ledger may have no index to find letters by, so it is not asked without a reason. */
+	Letters letters = shard->errors_total > 0 || shard->projection->adopted
+						  ? dead_letters_read(shard->projection)
+						  : (Letters){0};
+
+	return ranges_subtract(
+		ranges_append(NIL, 1, Min(shard_applied_upto(shard), shard->valid_until)),
+		unapplied_read(shard, letters));
+}
+
+/* Reads how far the lane's shards are.  The verdict lives in the current memory context. */
+Verdict *
+verdict_begin(Lane *lane)
+{
+	Verdict *verdict = palloc0(sizeof(Verdict));
+
+	verdict->lane = lane;
+	verdict->context = CurrentMemoryContext;
+	foreach_ptr(Projection, runner, cache_list_projections(cache_get(), lane->store))
+	{
+		Shard *shard = shard_read(runner, lane);
+		List *unread = verdict_list_unread(shard);
+		List *applied = list_applied(shard);
+		const Applier *active = user_code_active();
+
+		/* A handler may delete the event in hand, which its position does not cover yet. */
+		if (active != NULL && active->projection != NULL && active->lane != NULL &&
+			active->lane->id == lane->id &&
+			projection_runner(unconstify(Projection *, active->projection))->id == runner->id &&
+			active->ncurrent > 0)
+		{
+			List *in_hand =
+				ranges_append(NIL, 1, event_seq_id(&active->current[active->ncurrent - 1]));
+
+			applied = ranges_union(applied, ranges_intersect(unread, in_hand));
+			unread = ranges_subtract(unread, in_hand);
+		}
+
+		foreach_ptr(Projection, part, projection_parts(runner))
+		{
+			Stake *stake = palloc(sizeof(Stake));
+
+			*stake = (Stake){.projection = part,
+							 .terms = terms_of(part),
+							 .shard = shard,
+							 .unread = unread,
+							 .applied = applied};
+			verdict->stakes = lappend(verdict->stakes, stake);
+		}
+	}
+	return verdict;
+}
+
+/*
+ * Call it before judging a removal or a change.  A rebuild then waits for this transaction, so that
+ * its check sees the incidents.  An append does without, since nothing may block that.
+ */
+void
+verdict_hold_off_rebuilds(const Store *store)
+{
+	locks_take(LOCK_HISTORY, lane_id(store, ""), RowExclusiveLock);
+}
+
+/* May the projection take an event of this type? */
+bool
+verdict_takes(const Stake *stake, const Sighting *event)
+{
+	return event->is_event &&
+		   (event->type == NULL || interest_takes(stake->projection, event->type));
+}
+
+/* Makes a span cover an event. */
+static void
+add_to_span(EventSpan *span, const Sighting *event)
+{
+	TimestampTz earliest = event->has_time ? event->time : DT_NOBEGIN;
+	TimestampTz latest = event->has_time ? event->time : DT_NOEND;
+	bool is_empty = span->first == 0;
+
+	span->first = is_empty ? event->seq_id : Min(span->first, event->seq_id);
+	span->last = Max(span->last, event->seq_id);
+	span->first_time = is_empty ? earliest : Min(span->first_time, earliest);
+	span->last_time = is_empty ? latest : Max(span->last_time, latest);
+	incidents_add_name(&span->tenants, event->tenant);
+	incidents_add_name(&span->streams, event->stream);
+}
+
+/* Counts an event that goes. */
+void
+verdict_add_removed(Verdict *verdict, const Sighting *event)
+{
+	foreach_ptr(Stake, stake, verdict->stakes)
+	{
+		if (!verdict_takes(stake, event))
+			continue;
+		if (ranges_contain(stake->unread, event->seq_id) &&
+			(!event->archived || stake->projection->include_archived))
+		{
+			MemoryContext caller = MemoryContextSwitchTo(verdict->context);
+
+			stake->awaited = ranges_append(stake->awaited, event->seq_id, event->seq_id);
+			MemoryContextSwitchTo(caller);
+			add_to_span(&stake->removed, event);
+		}
+		else if (ranges_contain(stake->applied, event->seq_id))
+			add_to_span(&stake->removed, event);
+	}
+}
+
+/* Can the shard move on while this transaction is open? */
+static bool
+is_running(const Shard *shard)
+{
+	return settings_preloaded && settings_enabled && store_is_runnable(shard->lane->store) &&
+		   shard->state != SHARD_STOPPED &&
+		   (shard->state != SHARD_FAILED || shard->failure.kind == FAILURE_TRANSIENT) &&
+		   !claim_is_held(shard);
+}
+
+/* Counts an event in which something has changed that the projection reads. */
+void
+verdict_add_changed(Verdict *verdict, Stake *stake, const Sighting *before, const Sighting *after)
+{
+	const Shard *shard = stake->shard;
+
+	/* A running shard may read the old version before this transaction commits. */
+	if (ranges_contain(stake->applied, before->seq_id) ||
+		(before->seq_id > shard->position && !before->is_own && is_running(shard)))
+	{
+		add_to_span(&stake->changed, before->is_event ? before : after);
+		add_to_span(&stake->changed, after->is_event ? after : before);
+	}
+}
+
+/*
+ * Counts an event that has been inserted at or below the mark.  "leaves_hole" says that a shard
+ * which passes its number before the commit will remember to come back.
+ */
+void
+verdict_add_arrived(Verdict *verdict, const Sighting *event, bool leaves_hole)
+{
+	foreach_ptr(Stake, stake, verdict->stakes)
+	{
+		if (verdict_takes(stake, event) && !ranges_contain(stake->returned, event->seq_id) &&
+			(!ranges_contain(stake->unread, event->seq_id) ||
+			 (event->seq_id > stake->shard->position && !leaves_hole && is_running(stake->shard))))
+			add_to_span(&stake->missed, event);
+	}
+}
+
+/* For a partition that is attached: undoes the incidents of its having been detached. */
+void
+verdict_note_return(Verdict *verdict, Oid partition)
+{
+	foreach_ptr(Stake, stake, verdict->stakes)
+	{
+		foreach_ptr(Incident, incident,
+					incidents_list(stake->projection, verdict->lane, INCIDENTS(INCIDENT_REMOVED)))
+		{
+			MemoryContext caller;
+
+			if (incident->detached != partition)
+				continue;
+			incidents_delete(incident);
+			caller = MemoryContextSwitchTo(verdict->context);
+			stake->returned =
+				ranges_union(stake->returned,
+							 list_make1(event_range(incident->span.first, incident->span.last)));
+			MemoryContextSwitchTo(caller);
+		}
+	}
+}
+
+/* Looks at a shard again, and returns whether it may yet read events that it is awaited for. */
+static bool
+is_worth_waiting_for(Verdict *verdict, Stake *stake)
+{
+	Shard *shard = shard_read(stake->shard->projection, verdict->lane);
+	List *left = ranges_intersect(verdict_list_unread(shard), stake->awaited);
+
+	/* Parked events wait for an operator. */
+	return left != NIL && is_running(shard) &&
+		   ranges_intersect(left, parking_read_numbers(shard, PARKED_ALL)) == NIL;
+}
+
+/* Waits for each shard in turn, within one time limit. */
+static void
+await_shards(Verdict *verdict)
+{
+	TimestampTz started = GetCurrentTimestamp();
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon wait",
+												  ALLOCSET_DEFAULT_SIZES);
+
+	foreach_ptr(Stake, stake, verdict->stakes)
+	{
+		MemoryContext caller;
+
+		if (stake->awaited == NIL)
+			continue;
+		caller = MemoryContextSwitchTo(context);
+
+		/* A handler does not wait, since its own transaction may hold the other shard. */
+		while (user_code_active() == NULL && is_worth_waiting_for(verdict, stake) &&
+			   GetCurrentTimestamp() - started < PATIENCE)
+		{
+			wake_mark_now(verdict->lane);
+			clock_poll_pause(started);
+			MemoryContextReset(context);
+		}
+		MemoryContextSwitchTo(caller);
+		stake->shard = shard_read(stake->shard->projection, verdict->lane);
+		stake->awaited = ranges_intersect(verdict_list_unread(stake->shard), stake->awaited);
+	}
+	MemoryContextDelete(context);
+}
+
+/* Has this transaction drawn a number for an event of any store? */
+static bool
+has_drawn(void)
+{
+	foreach_ptr(Store, store, cache_get()->stores)
+	{
+		if (store->problem != NULL)
+			continue;
+		foreach_ptr(Lane, lane, lane_list(store))
+		{
+			if (OidIsValid(lane->sequence) && locks_hold_for_writing(lane->sequence))
+				return true;
+		}
+	}
+	return false;
+}
+
+/*
+ * Gives running shards a little time for the events that are to go, and leaves in "awaited" what
+ * they have not read.  A transaction that has only deleted must not hold the mark meanwhile, as its
+ * lock on the table would.
+ */
+void
+verdict_wait(Verdict *verdict, bool only_deletes)
+{
+	bool any = false;
+	bool stands_aside;
+
+	foreach_ptr(Stake, stake, verdict->stakes)
+		any |= stake->awaited != NIL;
+	if (!any)
+		return;
+	stands_aside = only_deletes && !has_drawn();
+	PG_TRY();
+	{
+		holders_stand_aside(stands_aside);
+		await_shards(verdict);
+	}
+	PG_FINALLY();
+	{
+		holders_stand_aside(false);
+	}
+	PG_END_TRY();
+}
+
+/* It names the shard to whoever may delete its events, but says nothing of why that has failed. */
+COMPAT_NORETURN static void
+refuse_unread(const Stake *stake)
+{
+	const Shard *shard = stake->shard;
+	int64 first = ((SeqRange *) linitial(stake->awaited))->first;
+	const char *remedy = "Try again when it has caught up";
+
+	if (ranges_contain(parking_read_numbers(shard, PARKED_ALL), first))
+		remedy = "Retry or discard the dead letter that the event waits behind";
+	else if (shard->state == SHARD_STOPPED)
+		remedy = "Resume or drop the projection";
+	else if (shard->state == SHARD_FAILED)
+		remedy = "Mend the shard as projection_daemon.health() says";
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+		errmsg("cannot remove events that shard \"%s\" of store \"%s\" has yet to read",
+			   shard->identity, shard->lane->store->name),
+		errdetail("Such events: " INT64_FORMAT ". The first is number " INT64_FORMAT ".",
+				  ranges_count(stake->awaited), first),
+		errhint(
+			"%s. trim_store() removes only events that have been read, and erase_stream() removes a stream in any case.",
+			remedy));
+}
+
+/* Raises an error if the projection's terms forbid what the statement has done to the rows that it has read. */
+static void
+check_terms(const Stake *stake)
+{
+	if (stake->terms.refusal != NULL && stake->shard->state != SHARD_STOPPED &&
+		(stake->removed.first > 0 || stake->changed.first > 0))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("cannot %s rows that shard \"%s\" of store \"%s\" has read",
+					   stake->removed.first > 0 ? "remove" : "update", stake->shard->identity,
+					   stake->shard->lane->store->name),
+				errhint("%s", stake->terms.refusal));
+}
+
+/* Makes an online rebuild start again, and so check the history again, unless it is to take what is left. */
+static void
+restart_unless_forced(const Projection *projection, const Lane *lane)
+{
+	foreach_ptr(Rebuild, rebuild, rebuilds_list(projection))
+	{
+		if (!rebuild->force && rebuilds_covers(rebuild, lane->tenant))
+			rebuilds_restart(projection, rebuild->tenant);
+	}
+}
+
+/*
+ * Refuses the statement, or else records what it has done to each projection.  An online rebuild
+ * starts again after the incident is noted, since its merge forgets those from before its start.
+ */
+void
+verdict_enforce(Verdict *verdict, int flags)
+{
+	Lane *lane = verdict->lane;
+
+	foreach_ptr(Stake, stake, verdict->stakes)
+	{
+		const Projection *projection = stake->projection;
+
+		if (stake->awaited != NIL && (flags & VERDICT_CANNOT_REFUSE))
+			stake->missed = incidents_span(((SeqRange *) linitial(stake->awaited))->first,
+										   ((SeqRange *) llast(stake->awaited))->last);
+		else if (stake->awaited != NIL && !(flags & VERDICT_TENANT_GOES))
+			refuse_unread(stake);
+		if (flags == 0)
+			check_terms(stake);
+
+		if (stake->removed.first > 0 && (stake->terms.keeps_state || OidIsValid(verdict->detached)))
+		{
+			incidents_note(projection, lane, INCIDENT_REMOVED, &stake->removed, verdict->detached);
+			restart_unless_forced(projection, lane);
+		}
+		if (stake->changed.first > 0)
+		{
+			incidents_note(projection, lane, INCIDENT_CHANGED, &stake->changed, InvalidOid);
+			rebuilds_restart(projection, lane->tenant);
+		}
+		if (stake->missed.first > 0)
+		{
+			incidents_note(projection, lane, INCIDENT_MISSED, &stake->missed, InvalidOid);
+			rebuilds_restart(projection, lane->tenant);
+			wake_shards(stake->shard->projection, list_make1(lane));
+		}
+	}
+}

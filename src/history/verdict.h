@@ -1,0 +1,70 @@
+/*
+ * verdict.h
+ *		What it means to each shard of a lane that events go, change or come late.
+ */
+#ifndef PD_VERDICT_H
+#define PD_VERDICT_H
+
+#include "catalog/incidents.h"
+#include "history/terms.h"
+
+/* A row, as far as the guard looks at it.  A text is NULL where it is not known. */
+typedef struct Sighting
+{
+	int64 seq_id;
+	bool is_event;
+	bool archived;
+	bool is_own; /* this transaction has written this version */
+	const char *type;
+	const char *tenant;
+	const char *stream;
+	bool has_time;
+	TimestampTz time;
+} Sighting;
+
+/* What a projection, or a member of a composite, has at stake. */
+typedef struct Stake
+{
+	const Projection *projection;
+	Terms terms;
+	Shard *shard;
+	List *unread;  /* SeqRanges that the shard has yet to apply */
+	List *applied; /* and those that it has */
+
+	/* What the statement does to it. */
+	List *awaited;	/* SeqRanges that go, and that it has yet to apply */
+	List *returned; /* SeqRanges that it has applied, and that come back with their partition */
+	EventSpan removed;
+	EventSpan changed;
+	EventSpan missed;
+} Stake;
+
+typedef struct Verdict
+{
+	Lane *lane;
+	List *stakes;
+	MemoryContext context;
+	Oid detached; /* the partition that takes the removed events with it, if any */
+} Verdict;
+
+/* For verdict_enforce(). */
+#define VERDICT_RETENTION 0x01	   /* no projection's terms refuse it */
+#define VERDICT_TENANT_GOES 0x02   /* unread events may go too */
+#define VERDICT_CANNOT_REFUSE 0x04 /* a shard that loses unread events stops instead */
+
+extern Verdict *verdict_begin(Lane *lane);
+extern void verdict_hold_off_rebuilds(const Store *store);
+extern List *verdict_list_unread(const Shard *shard);
+
+/* Events come in the order of their numbers. */
+extern void verdict_add_removed(Verdict *verdict, const Sighting *event);
+extern void verdict_add_changed(Verdict *verdict, Stake *stake, const Sighting *before,
+								const Sighting *after);
+extern void verdict_add_arrived(Verdict *verdict, const Sighting *event, bool leaves_hole);
+extern void verdict_note_return(Verdict *verdict, Oid partition);
+extern bool verdict_takes(const Stake *stake, const Sighting *event);
+
+extern void verdict_wait(Verdict *verdict, bool only_deletes);
+extern void verdict_enforce(Verdict *verdict, int flags);
+
+#endif
