@@ -87,6 +87,60 @@ CREATE TABLE scratch_failure (
 );
 COMMENT ON TABLE scratch_failure IS 'private: the dead letters and parked events of an online rebuild';
 
+CREATE TABLE history_incident (
+	store text COLLATE "C" NOT NULL,
+	projection text COLLATE "C" NOT NULL,
+	tenant text COLLATE "C" NOT NULL,
+	kind text NOT NULL,
+	first_seq_id bigint NOT NULL,
+	last_seq_id bigint NOT NULL,
+	first_time timestamptz NOT NULL,
+	last_time timestamptz NOT NULL,
+	tenants bigint[], -- hashes; NULL for any
+	streams bigint[], -- likewise
+	detached oid NOT NULL,
+	noted_at timestamptz NOT NULL
+);
+CREATE INDEX ON history_incident (store, projection, tenant);
+ALTER TABLE history_incident REPLICA IDENTITY FULL;
+COMMENT ON TABLE history_incident IS 'private: what has happened to the events that a projection has passed';
+SELECT pg_catalog.pg_extension_config_dump('history_incident', '');
+
+CREATE FUNCTION trim_store(before timestamptz, store text DEFAULT NULL)
+RETURNS TABLE (deleted bigint, held_by text) LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'pd_trim_store';
+COMMENT ON FUNCTION trim_store IS 'remove the old events that no shard needs';
+
+CREATE FUNCTION erase_stream(stream text, tenant text DEFAULT NULL, store text DEFAULT NULL)
+RETURNS TABLE (projection text, outcome text) LANGUAGE c AS 'MODULE_PATHNAME', 'pd_erase_stream';
+COMMENT ON FUNCTION erase_stream(text, text, text) IS 'delete a stream with its dead letters and its own rows';
+
+CREATE FUNCTION erase_stream(stream uuid, tenant text DEFAULT NULL, store text DEFAULT NULL)
+RETURNS TABLE (projection text, outcome text) LANGUAGE c AS 'MODULE_PATHNAME', 'pd_erase_stream';
+COMMENT ON FUNCTION erase_stream(uuid, text, text) IS 'delete a stream with its dead letters and its own rows';
+
+/*
+ * rebuild and verify get a further argument.  They are changed in place: dropping them would lose their
+ * privileges, and fail where an application's view or function calls them.
+ */
+DO $$
+DECLARE
+	existing oid;
+BEGIN
+	FOR existing IN
+		SELECT oid FROM pg_proc JOIN pg_depend ON (classid, objid, deptype) = ('pg_proc'::regclass, oid, 'e')
+		WHERE pronamespace = 'projection_daemon'::regnamespace AND proname IN ('rebuild', 'verify')
+	LOOP
+		EXECUTE format('CREATE FUNCTION extended(%s, rows text DEFAULT NULL) RETURNS %s LANGUAGE plpgsql AS %L',
+			pg_get_function_arguments(existing), pg_get_function_result(existing), 'BEGIN END');
+		UPDATE pg_proc f
+		SET (pronargs, pronargdefaults, proargtypes, proallargtypes, proargmodes, proargnames, proargdefaults) =
+			(e.pronargs, e.pronargdefaults, e.proargtypes, e.proallargtypes, e.proargmodes, e.proargnames, e.proargdefaults)
+		FROM pg_proc e WHERE f.oid = existing AND e.oid = to_regproc('projection_daemon.extended');
+		DROP FUNCTION extended;
+	END LOOP;
+END
+$$;
+
 ALTER FUNCTION add_tenant RENAME TO create_tenant;
 
 ALTER TABLE projection_definition ADD old_defaults boolean NOT NULL DEFAULT true, ADD former_columns text[];
@@ -116,6 +170,16 @@ BEGIN
 			USING HINT = 'To choose otherwise, repeat its create call with these options.';
 		END IF;
 	END LOOP;
+
+	-- Nobody has guarded the events that they have passed.
+	INSERT INTO projection_daemon.history_incident
+	SELECT of_store, d.identity, s.tenant, 'unrecorded', 1, s.last_seq_id, '-infinity', 'infinity', NULL, NULL, 0, now()
+	FROM (SELECT name || CASE WHEN version > 1 THEN ':V' || version ELSE '' END || ':All'
+		  FROM projection_daemon.projection_definition
+		  WHERE store = of_store AND old_defaults AND kind <> 'composite' AND tables IS NOT NULL) d (identity)
+		LEFT JOIN projection_daemon.projection_definition c ON c.store = of_store AND d.identity = ANY (c.stages)
+		JOIN projection_daemon.shard_state s ON s.store = of_store AND s.last_seq_id > 0
+			AND s.projection = coalesce(c.name || ':All', d.identity);
 
 	-- A delete_on of NULL meant any type and now means none, which used to be stored as {""}.
 	UPDATE projection_daemon.projection_definition

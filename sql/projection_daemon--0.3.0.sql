@@ -215,6 +215,25 @@ CREATE TABLE shard_unseen (
 COMMENT ON TABLE shard_unseen IS 'private: events of the past that a shard has never applied, and so are no replays';
 SELECT pg_catalog.pg_extension_config_dump('shard_unseen', '');
 
+CREATE TABLE history_incident (
+	store text COLLATE "C" NOT NULL,
+	projection text COLLATE "C" NOT NULL,
+	tenant text COLLATE "C" NOT NULL,
+	kind text NOT NULL,
+	first_seq_id bigint NOT NULL,
+	last_seq_id bigint NOT NULL,
+	first_time timestamptz NOT NULL,
+	last_time timestamptz NOT NULL,
+	tenants bigint[], -- hashes; NULL for any
+	streams bigint[], -- likewise
+	detached oid NOT NULL,
+	noted_at timestamptz NOT NULL
+);
+CREATE INDEX ON history_incident (store, projection, tenant);
+ALTER TABLE history_incident REPLICA IDENTITY FULL;
+COMMENT ON TABLE history_incident IS 'private: what has happened to the events that a projection has passed';
+SELECT pg_catalog.pg_extension_config_dump('history_incident', '');
+
 CREATE TABLE store_source (
 	store text COLLATE "C" PRIMARY KEY,
 	replica boolean NOT NULL,
@@ -556,6 +575,16 @@ BEGIN
 		END IF;
 	END LOOP;
 
+	-- Nobody has guarded the events that they have passed.
+	INSERT INTO projection_daemon.history_incident
+	SELECT of_store, d.identity, s.tenant, 'unrecorded', 1, s.last_seq_id, '-infinity', 'infinity', NULL, NULL, 0, now()
+	FROM (SELECT name || CASE WHEN version > 1 THEN ':V' || version ELSE '' END || ':All'
+		  FROM projection_daemon.projection_definition
+		  WHERE store = of_store AND old_defaults AND kind <> 'composite' AND tables IS NOT NULL) d (identity)
+		LEFT JOIN projection_daemon.projection_definition c ON c.store = of_store AND d.identity = ANY (c.stages)
+		JOIN projection_daemon.shard_state s ON s.store = of_store AND s.last_seq_id > 0
+			AND s.projection = coalesce(c.name || ':All', d.identity);
+
 	-- A delete_on of NULL meant any type and now means none, which used to be stored as {""}.
 	UPDATE projection_daemon.projection_definition
 	SET on_error = CASE on_error WHEN 'dead_letter' THEN 'park' ELSE on_error END,
@@ -589,7 +618,8 @@ CREATE FUNCTION rebuild(
 	version integer DEFAULT NULL,
 	store text DEFAULT NULL,
 	online boolean DEFAULT false,
-	force boolean DEFAULT false)
+	force boolean DEFAULT false,
+	rows text DEFAULT NULL)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_rebuild';
 COMMENT ON FUNCTION rebuild IS 'clear a projection''s rows and compute them again';
 
@@ -601,9 +631,10 @@ CREATE FUNCTION rebuild(
 	version integer DEFAULT NULL,
 	store text DEFAULT NULL,
 	online boolean DEFAULT false,
-	force boolean DEFAULT false)
+	force boolean DEFAULT false,
+	rows text DEFAULT NULL)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_rebuild';
-COMMENT ON FUNCTION rebuild(text, uuid, text, integer, text, boolean, boolean) IS 'compute one stream''s row again';
+COMMENT ON FUNCTION rebuild(text, uuid, text, integer, text, boolean, boolean, text) IS 'compute one stream''s row again';
 
 CREATE FUNCTION verify(
 	name text,
@@ -612,10 +643,11 @@ CREATE FUNCTION verify(
 	rules text DEFAULT NULL,
 	max_rows integer DEFAULT 100,
 	version integer DEFAULT NULL,
-	store text DEFAULT NULL)
+	store text DEFAULT NULL,
+	rows text DEFAULT NULL)
 RETURNS TABLE (tenant_id text, key text, difference text, members text[], stored jsonb, computed jsonb)
 LANGUAGE c AS 'MODULE_PATHNAME', 'pd_verify';
-COMMENT ON FUNCTION verify(text, text, text, text, integer, integer, text)
+COMMENT ON FUNCTION verify(text, text, text, text, integer, integer, text, text)
 	IS 'where the stored rows differ from what the events give; writes nothing';
 
 CREATE FUNCTION verify(
@@ -625,10 +657,11 @@ CREATE FUNCTION verify(
 	rules text DEFAULT NULL,
 	max_rows integer DEFAULT 100,
 	version integer DEFAULT NULL,
-	store text DEFAULT NULL)
+	store text DEFAULT NULL,
+	rows text DEFAULT NULL)
 RETURNS TABLE (tenant_id text, key text, difference text, members text[], stored jsonb, computed jsonb)
 LANGUAGE c AS 'MODULE_PATHNAME', 'pd_verify';
-COMMENT ON FUNCTION verify(text, uuid, text, text, integer, integer, text)
+COMMENT ON FUNCTION verify(text, uuid, text, text, integer, integer, text, text)
 	IS 'where one stream''s row differs from what its events give; writes nothing';
 
 CREATE FUNCTION verify(
@@ -638,10 +671,11 @@ CREATE FUNCTION verify(
 	stream text DEFAULT NULL,
 	max_rows integer DEFAULT 100,
 	version integer DEFAULT NULL,
-	store text DEFAULT NULL)
+	store text DEFAULT NULL,
+	rows text DEFAULT NULL)
 RETURNS TABLE (tenant_id text, key text, difference text, members text[], stored jsonb, computed jsonb)
 LANGUAGE c AS 'MODULE_PATHNAME', 'pd_verify';
-COMMENT ON FUNCTION verify(text, jsonb, text, text, integer, integer, text)
+COMMENT ON FUNCTION verify(text, jsonb, text, text, integer, integer, text, text)
 	IS 'what other rules would make of the rows; writes nothing';
 
 CREATE FUNCTION wait_for_rebuild(
@@ -656,6 +690,18 @@ COMMENT ON FUNCTION wait_for_rebuild IS 'wait until a rebuild has ended';
 CREATE FUNCTION cancel_rebuild(name text, tenant text DEFAULT NULL, version integer DEFAULT NULL, store text DEFAULT NULL)
 RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'pd_cancel_rebuild';
 COMMENT ON FUNCTION cancel_rebuild IS 'give up an online rebuild, leaving the rows as they are';
+
+CREATE FUNCTION trim_store(before timestamptz, store text DEFAULT NULL)
+RETURNS TABLE (deleted bigint, held_by text) LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'pd_trim_store';
+COMMENT ON FUNCTION trim_store IS 'remove the old events that no shard needs';
+
+CREATE FUNCTION erase_stream(stream text, tenant text DEFAULT NULL, store text DEFAULT NULL)
+RETURNS TABLE (projection text, outcome text) LANGUAGE c AS 'MODULE_PATHNAME', 'pd_erase_stream';
+COMMENT ON FUNCTION erase_stream(text, text, text) IS 'delete a stream with its dead letters and its own rows';
+
+CREATE FUNCTION erase_stream(stream uuid, tenant text DEFAULT NULL, store text DEFAULT NULL)
+RETURNS TABLE (projection text, outcome text) LANGUAGE c AS 'MODULE_PATHNAME', 'pd_erase_stream';
+COMMENT ON FUNCTION erase_stream(uuid, text, text) IS 'delete a stream with its dead letters and its own rows';
 
 CREATE FUNCTION wait_for_non_stale(
 	name text DEFAULT NULL,

@@ -21,6 +21,8 @@
 #include "daemon/shared.h"
 #include "daemon/utility.h"
 #include "daemon/wake.h"
+#include "history/commands.h"
+#include "history/statements.h"
 #include "store/holders.h"
 #include "store/watch.h"
 
@@ -59,6 +61,11 @@ _PG_init(void)
 	settings_define();
 	guard_install_hook();
 	session_install_hooks();
+	if (!IsBinaryUpgrade)
+	{
+		statements_install_hooks();
+		commands_install_hook();
+	}
 	if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)
 		return;
 

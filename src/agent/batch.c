@@ -17,6 +17,7 @@
 #include "base/names.h"
 #include "base/relations.h"
 #include "catalog/cache.h"
+#include "catalog/incidents.h"
 #include "catalog/losses.h"
 #include "catalog/marks.h"
 #include "failures/dead_letters.h"
@@ -230,7 +231,7 @@ batch_is_plain(const Batch *batch)
 
 	return (shard->state == SHARD_LIVE || shard->state == SHARD_REBUILDING) &&
 		   shard->valid_until == ALWAYS_VALID &&
-		   (!shard->stored || shard->position == shard->published);
+		   (!shard->stored || shard->position == shard->published) && !incidents_may_stop(shard);
 }
 
 /*
@@ -318,6 +319,7 @@ batch_run(Batch *batch, Projection *projection, Lane *lane, const BatchOptions *
 		return;
 	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	batch_plan(batch, snapshot, options);
+	incidents_check_shard(batch->shard, batch->plan.cursors != NIL);
 	batch_pass(list_make1(batch));
 	if (!batch->passed &&
 		(batch->plan.cursors != NIL || batch->shard->failure.kind != FAILURE_NONE))

@@ -112,6 +112,13 @@ interest_is_selective(const Projection *projection)
 	return !get_interest(projection)->takes_all && (map == NULL || !map->type_may_fail);
 }
 
+/* May it take an event of this type? */
+bool
+interest_takes(const Projection *projection, const char *type)
+{
+	return may_take(get_interest(projection), type, strlen(type)) != NULL;
+}
+
 /* A classify function that takes nothing, and notes what it has been asked. */
 static const void *
 note_type(const void *arg, const char *type, size_t length)

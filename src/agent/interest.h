@@ -16,6 +16,7 @@ typedef struct Survey
 } Survey;
 
 extern bool interest_is_selective(const Projection *projection);
+extern bool interest_takes(const Projection *projection, const char *type);
 extern Survey interest_survey(const Lane *lane, int64 after, int64 upto, Snapshot snapshot,
 							  int64 gap_step);
 extern bool interest_in(const Projection *projection, const Survey *survey, int64 after);

@@ -15,6 +15,7 @@
 #include "base/locks.h"
 #include "base/names.h"
 #include "base/settings.h"
+#include "catalog/incidents.h"
 #include "catalog/marks.h"
 #include "catalog/rebuilds.h"
 #include "failures/dead_letters.h"
@@ -445,6 +446,8 @@ tracker_forget_lane(Lane *lane, List *projections)
 	Store *store = lane->store;
 	Telemetry telemetry = stamp(STATUS_RUNNING);
 
+	foreach_ptr(Projection, projection, projections)
+		incidents_note_reset(projection, lane, false);
 	shard_delete(TABLE_SHARD_STATE, store, NULL, lane->tenant);
 	unapplied_delete(store, NULL, lane->tenant, true);
 	marks_delete(store, lane->tenant);
@@ -467,6 +470,7 @@ void
 tracker_forget_store(const Store *store)
 {
 	marks_delete(store, NULL);
+	(void) tables_delete(TABLE_HISTORY_INCIDENT, VALUES(value_text(store->name)));
 	shard_delete(TABLE_SHARD_STATE, store, NULL, NULL);
 	unapplied_delete(store, NULL, NULL, true);
 }

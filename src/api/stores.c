@@ -15,6 +15,7 @@
 #include "catalog/rights.h"
 #include "catalog/sources.h"
 #include "daemon/wake.h"
+#include "history/replicated.h"
 #include "mapped/kinds.h"
 #include "registry/attach.h"
 #include "replica/arrival_trigger.h"
@@ -150,6 +151,8 @@ pd_number_arrival(PG_FUNCTION_ARGS)
 		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 				errmsg("number_arrival() can only be called as a trigger"));
 	row = arrival_trigger_fire(call, &is_first);
+	if (TRIGGER_FIRED_BY_DELETE(call->tg_event))
+		replicated_note_row(call->tg_relation, call->tg_trigslot, false);
 	if (is_first)
 		wake_after_arrival(call->tg_relation);
 	return PointerGetDatum(row);

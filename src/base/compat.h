@@ -44,6 +44,10 @@
 #define compat_parse_name(text) stringToQualifiedNameList(text, NULL)
 #define compat_local_backend(index) pgstat_get_local_beentry_by_index(index)
 #define CompatUpdateIndexes TU_UpdateIndexes
+#define compat_selected_columns(result, state)                                                     \
+	getRTEPermissionInfo((state)->es_rteperminfos,                                                 \
+						 exec_rt_fetch((result)->ri_RangeTableIndex, state))                       \
+		->selectedCols
 #else
 #define compat_function_aclcheck(oid, role) pg_proc_aclcheck(oid, role, ACL_EXECUTE)
 #define compat_schema_aclcheck(oid, role, mode) pg_namespace_aclcheck(oid, role, mode)
@@ -52,6 +56,8 @@
 #define compat_parse_name(text) stringToQualifiedNameList(text)
 #define compat_local_backend(index) pgstat_fetch_stat_local_beentry(index)
 #define CompatUpdateIndexes bool
+#define compat_selected_columns(result, state)                                                     \
+	exec_rt_fetch((result)->ri_RangeTableIndex, state)->selectedCols
 #endif
 
 #if PG_VERSION_NUM >= 170000

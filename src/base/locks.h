@@ -18,7 +18,8 @@ typedef enum LockKind
 	LOCK_SHARD,		  /* ExclusiveLock for a batch, AccessExclusiveLock for control */
 	LOCK_SHARED_KEYS, /* the same modes; for shards that must run one at a time */
 	LOCK_MARK,		  /* refreshing a lane's mark */
-	LOCK_REBUILD	  /* a step of an online rebuild; only ever tried */
+	LOCK_REBUILD,	  /* a step of an online rebuild; only ever tried */
+	LOCK_HISTORY	  /* keeps a rebuild and a removal of events apart; taken before a shard's */
 } LockKind;
 
 extern void locks_take(LockKind kind, uint64 id, LOCKMODE mode);

@@ -36,6 +36,7 @@
 
 static const char *const table_names[] = {
 	[TABLE_ARMED_STORE] = "armed_store",
+	[TABLE_HISTORY_INCIDENT] = "history_incident",
 	[TABLE_INSTALLATION] = "installation",
 	[TABLE_LEDGER_LETTER] = "ledger_letter",
 	[TABLE_LEDGER_POSITION] = "ledger_position",

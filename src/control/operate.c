@@ -15,11 +15,13 @@
 #include "base/names.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
+#include "catalog/incidents.h"
 #include "catalog/losses.h"
 #include "catalog/rebuilds.h"
 #include "control/operate.h"
 #include "daemon/wake.h"
 #include "failures/dead_letters.h"
+#include "failures/unapplied.h"
 
 /*
  * Stops or starts the chosen shards.  Unless one tenant is chosen, tenants that are added
@@ -46,6 +48,12 @@ operate_set_stopped(const Choice *choice, bool stopped)
 		if (stopped)
 			batch_settle(projection, lane);
 		shard = shard_read(projection, lane);
+		if (!stopped && incidents_accept(shard) && shard->position > 0 &&
+			shard->position == shard->published)
+		{
+			(void) unapplied_forget(shard, dead_letters_read(projection), ranges_above(0));
+			tracker_change_shard(shard, &(Transition){.kind = ON_REWIND});
+		}
 		was_news |= (shard->state == SHARD_STOPPED) != stopped;
 		shard->projection = &changed;
 		tracker_change_shard(shard, &transition);

@@ -14,6 +14,7 @@
 #include "agent/tracker.h"
 #include "base/names.h"
 #include "catalog/cache.h"
+#include "catalog/incidents.h"
 #include "control/position.h"
 #include "failures/dead_letters.h"
 #include "failures/order.h"
@@ -288,6 +289,7 @@ position_rewind(const Choice *choice, const Rewind *rewind)
 		warn_of_archived(shard, result->position);
 		result->letters_deleted = forget_failures(shard, letters, result->position, rewind);
 
+		incidents_accept_rewind(shard, result->position);
 		tracker_change_shard(shard, &(Transition){.kind = ON_REWIND, .position = result->position});
 		results = lappend(results, result);
 	}

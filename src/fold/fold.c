@@ -208,6 +208,7 @@ begin(Applier *applier)
 
 	fold->evaluator = expression_begin(&fold->program->environment);
 	fold->rows = rows_create(fold->program, fold->storage, is_empty);
+	fold->rows->filter = fold->filter;
 	fold->match_context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon matches",
 												ALLOCSET_DEFAULT_SIZES);
 	fold->checks = NULL;

@@ -185,6 +185,8 @@ rows_enter(RowSet *set, const Datum *key)
 	entry = rowhash_lookup_hash(set->hash, key, hash);
 	if (entry != NULL)
 		return entry->row;
+	if (set->filter != NULL && !set->filter->passes(set->filter, key))
+		return NULL;
 	row = make_row(set, key);
 	rowhash_insert_hash(set->hash, row->values, hash, &found)->row = row;
 	return row;

@@ -45,6 +45,12 @@ typedef struct RowStorage
 	uint32 last_hash;
 } RowStorage;
 
+/* Chooses rows by their keys.  Events have no others. */
+typedef struct KeyFilter
+{
+	bool (*passes)(const struct KeyFilter *self, const Datum *key);
+} KeyFilter;
+
 typedef struct RowSet
 {
 	const Program *program;
@@ -55,7 +61,8 @@ typedef struct RowSet
 	bool skip_loads; /* the table is known to be empty, or is to be ignored */
 	void **replaced; /* work space of rows_store() */
 
-	RowStorage *storage; /* NULL for the target */
+	RowStorage *storage;	 /* NULL for the target */
+	const KeyFilter *filter; /* may be NULL */
 } RowSet;
 
 extern RowSet *rows_create(const Program *program, RowStorage *storage, bool skip_loads);

@@ -26,6 +26,7 @@ typedef struct Fold
 
 	/* See fold_detach().  Whoever calls that may set the others. */
 	RowStorage *storage;
+	const KeyFilter *filter;
 	RowSet *listed;		 /* if set, the events' rows are entered here, and no rule runs */
 	bool skips_archived; /* an archived event begins no row */
 

@@ -16,6 +16,7 @@
 #include "base/settings.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
+#include "catalog/incidents.h"
 #include "catalog/losses.h"
 #include "catalog/rights.h"
 #include "daemon/pool.h"
@@ -365,6 +366,26 @@ check_definition(const Subject *subject, Lint *lint)
 	return lint->compiled;
 }
 
+/* Reports the events that were updated after the projection had applied them. */
+static void
+check_changes(const Subject *subject)
+{
+	EventSpan span = {0};
+
+	foreach_ptr(Projection, part, projection_parts(subject->projection))
+	{
+		foreach_ptr(Incident, incident, incidents_list(part, NULL, INCIDENTS(INCIDENT_CHANGED)))
+			incidents_widen(&span, &incident->span);
+	}
+	if (span.first > 0)
+		report(subject, "warning", "events_changed",
+			   psprintf("events numbered from " INT64_FORMAT " to " INT64_FORMAT
+						" were updated after it had read them",
+						span.first, span.last),
+			   psprintf("%s -- or resume(), to keep the rows as they are",
+						command(subject, SCALAR("rebuild"), "")));
+}
+
 /* Reports the projection's tables that have been truncated or replaced. */
 static void
 check_tables(const Subject *subject)
@@ -449,6 +470,7 @@ check_store(Subject subject, Store *store, List *projections)
 		check_rebuilds(subject);
 		if (has_applied)
 			check_tables(&subject);
+		check_changes(&subject);
 		if (!projection->stopped && store->ledger->is_claimed(store, projection->identity))
 			report_rival(
 				&subject,

@@ -88,6 +88,8 @@ const SourceRoutine marten_source = {
 	.has_streams = streams_exist_for,
 	.count_history = compaction_count_history,
 	.visit_streams = compaction_visit_streams,
+	.remove_stream = streams_remove,
+	.trim = streams_trim,
 	.append = append_event,
 };
 

@@ -16,6 +16,7 @@
 #include "agent/tracker.h"
 #include "base/names.h"
 #include "base/settings.h"
+#include "catalog/incidents.h"
 #include "catalog/losses.h"
 #include "failures/parking.h"
 #include "failures/skips.h"
@@ -257,6 +258,7 @@ merge_in_time(void *arg)
 	tables_announce_change(TABLE_SHARD_PARKED);
 	if (step->extent.tenant == NULL)
 		losses_forget(projection);
+	incidents_forget(projection, step->extent.tenant, NULL, step->rebuild->started_at);
 	losses_watch(projection, false);
 }
 

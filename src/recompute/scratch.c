@@ -37,7 +37,7 @@ Extent
 scratch_extent(Projection *projection, List *lanes, const char *tenant)
 {
 	return (Extent){projection, lanes, projection->store->tenancy != TENANCY_SINGLE ? tenant : NULL,
-					NULL};
+					NULL, NULL};
 }
 
 void

@@ -15,6 +15,7 @@ typedef struct Extent
 	List *lanes;
 	const char *tenant; /* NULL for all */
 	const char *stream; /* likewise */
+	const char *rows;	/* likewise; a condition over the key */
 } Extent;
 
 typedef struct Scratch

@@ -22,6 +22,7 @@
 #include "catalog/upcaster_table.h"
 #include "control/operate.h"
 #include "daemon/wake.h"
+#include "history/origins.h"
 #include "marten/ddl.h"
 #include "registry/attach.h"
 #include "registry/drop.h"
@@ -148,6 +149,7 @@ attach_store(Store *store)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a temporary schema cannot be a store"));
 	check_table_is_free(store);
+	origins_check_store(store);
 	if (attached != NULL)
 	{
 		/* Its name alone must not hand a store, whose table has gone, to another role. */

@@ -12,6 +12,7 @@
 #include "base/locks.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
+#include "catalog/incidents.h"
 #include "catalog/losses.h"
 #include "catalog/rebuilds.h"
 #include "failures/dead_letters.h"
@@ -105,6 +106,8 @@ drop_projection(Projection *projection, bool keep_progress)
 	}
 	rebuilds_forget(projection, NULL);
 	losses_forget(projection);
+	if (!keep_progress)
+		incidents_forget(projection, NULL, NULL, DT_NOEND);
 	foreach_ptr(Projection, member, projection->members)
 		definitions_delete_projection(member);
 	definitions_delete_projection(projection);

@@ -25,6 +25,7 @@
 #include "daemon/wake.h"
 #include "marten/conventions.h"
 #include "marten/ddl.h"
+#include "recompute/history.h"
 #include "registry/register.h"
 #include "registry/validate.h"
 #include "rules/key.h"
@@ -121,6 +122,7 @@ add(Projection *projection, bool keep_rows, bool has_new_table)
 		validate_report_missing_documents(projection);
 	definitions_save_projection(projection);
 	losses_look(projection);
+	history_note_start(projection);
 }
 
 /* Has the projection's owner been dropped? */

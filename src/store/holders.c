@@ -50,6 +50,26 @@ holders_note_read_only(void)
 			compat_proc_vxid(MyProc).localTransactionId;
 }
 
+/* For a transaction that has neither drawn a number nor inserted an event, while it waits for the shards. */
+void
+holders_stand_aside(bool aside)
+{
+	if (read_only != NULL)
+		read_only[compat_vxid_process(compat_proc_vxid(MyProc))] =
+			aside ? compat_proc_vxid(MyProc).localTransactionId : InvalidLocalTransactionId;
+	pg_memory_barrier();
+}
+
+/* Has it said that it holds no number? */
+static bool
+is_harmless(const VirtualTransactionId *vxid)
+{
+	int process = compat_vxid_process(*vxid);
+
+	return read_only != NULL && process >= 0 && process <= MaxBackends &&
+		   read_only[process] == vxid->localTransactionId;
+}
+
 static bool
 is_among(List *holders, const VirtualTransactionId *vxid)
 {
@@ -75,11 +95,7 @@ list_conflicts(Oid relid, LOCKMODE mode)
 	found = locks_list_conflicts(&tag, mode);
 	foreach(cell, found)
 	{
-		VirtualTransactionId *vxid = lfirst(cell);
-		int process = compat_vxid_process(*vxid);
-
-		if (read_only != NULL && process >= 0 && process <= MaxBackends &&
-			read_only[process] == vxid->localTransactionId)
+		if (is_harmless(lfirst(cell)))
 			found = foreach_delete_current(found, cell);
 	}
 	return found;
@@ -150,7 +166,7 @@ holders_drop_ended(List *holders)
 	{
 		VirtualTransactionId *vxid = lfirst(cell);
 
-		if (VirtualXactLock(*vxid, false))
+		if (is_harmless(vxid) || VirtualXactLock(*vxid, false))
 		{
 			holders = foreach_delete_current(holders, cell);
 			pfree(vxid);

@@ -12,6 +12,7 @@
 extern Size holders_shmem_size(void);
 extern void holders_shmem_init(void);
 extern void holders_note_read_only(void);
+extern void holders_stand_aside(bool aside);
 
 /* Holders are lists of VirtualTransactionId, and never include the caller. */
 extern List *holders_list(const Lane *lane);

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "utils/fmgroids.h"
 
 #include "base/compat.h"
 #include "store/ranges.h"
@@ -128,4 +129,23 @@ ranges_count(List *ranges)
 	foreach_ptr(SeqRange, range, ranges)
 		count += range->last - range->first + 1;
 	return count;
+}
+
+/* The set as an int8multirange. */
+Value
+ranges_to_value(List *ranges)
+{
+	StringInfoData text;
+
+	initStringInfo(&text);
+	foreach_ptr(SeqRange, range, ranges)
+	{
+		appendStringInfo(&text, "%s[" INT64_FORMAT ",", text.len > 0 ? "," : "", range->first);
+		if (range->last < PG_INT64_MAX)
+			appendStringInfo(&text, INT64_FORMAT, range->last + 1);
+		appendStringInfoChar(&text, ')');
+	}
+	return value_of(
+		INT8MULTIRANGEOID,
+		OidInputFunctionCall(F_MULTIRANGE_IN, psprintf("{%s}", text.data), INT8MULTIRANGEOID, -1));
 }

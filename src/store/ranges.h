@@ -5,6 +5,7 @@
 #ifndef PD_RANGES_H
 #define PD_RANGES_H
 
+#include "base/sql.h"
 #include "store/event.h"
 
 /* The lists are ascending, and their ranges do not overlap.  Results share no range with the arguments. */
@@ -16,5 +17,6 @@ extern List *ranges_subtract(List *left, List *right);
 extern int ranges_seek(List *ranges, int64 number);
 extern bool ranges_contain(List *ranges, int64 number);
 extern int64 ranges_count(List *ranges);
+extern Value ranges_to_value(List *ranges);
 
 #endif

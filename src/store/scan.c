@@ -187,20 +187,35 @@ scan_open(const Lane *lane, ScanDirection direction, Snapshot snapshot)
 	return scan;
 }
 
+static void
+close_leaf(LeafScan *leaf)
+{
+	index_endscan(leaf->scan);
+	ExecDropSingleTupleTableSlot(leaf->slot);
+	index_close(leaf->index, AccessShareLock);
+	table_close(leaf->heap, AccessShareLock);
+}
+
+/* Narrows a scan that has not begun to the leaves with these OIDs. */
+void
+scan_keep_leaves(LaneScan *scan, List *relids)
+{
+	for (int i = scan->nleaves - 1; i >= 0; i--)
+	{
+		if (list_member_oid(relids, RelationGetRelid(scan->leaves[i].heap)))
+			continue;
+		close_leaf(&scan->leaves[i]);
+		scan->leaves[i] = scan->leaves[--scan->nleaves];
+	}
+}
+
 void
 scan_close(LaneScan *scan)
 {
 	if (scan->mapper != NULL)
 		mapper_close(scan->mapper);
 	for (int i = 0; i < scan->nleaves; i++)
-	{
-		LeafScan *leaf = &scan->leaves[i];
-
-		index_endscan(leaf->scan);
-		ExecDropSingleTupleTableSlot(leaf->slot);
-		index_close(leaf->index, AccessShareLock);
-		table_close(leaf->heap, AccessShareLock);
-	}
+		close_leaf(&scan->leaves[i]);
 	UnregisterSnapshot(scan->snapshot);
 	pfree(scan);
 }

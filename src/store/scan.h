@@ -54,6 +54,7 @@ typedef struct LaneScan
 } LaneScan;
 
 extern LaneScan *scan_open(const Lane *lane, ScanDirection direction, Snapshot snapshot);
+extern void scan_keep_leaves(LaneScan *scan, List *relids);
 extern void scan_seek(LaneScan *scan, int64 after, int64 upto);
 extern void scan_advance(LaneScan *scan);
 extern void scan_close(LaneScan *scan);

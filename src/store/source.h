@@ -39,6 +39,13 @@ typedef struct StreamHistory
 	const char *snapshot; /* the type of an event that stands for all of those, or NULL */
 } StreamHistory;
 
+/* What a trim has done to a lane. */
+typedef struct Trimmed
+{
+	int64 deleted;
+	int64 held_at; /* the first event that would have gone had it not been needed, or 0 */
+} Trimmed;
+
 typedef void (*StreamVisitor)(const StreamHistory *stream, void *arg);
 
 /* Each callback does its own locking, and runs its SQL as the owner of the table. */
@@ -78,6 +85,10 @@ typedef struct SourceRoutine
 	HistoryTotals (*count_history)(const Store *store, const char *tenant);
 	void (*visit_streams)(const Store *store, const char *tenant, const char *stream,
 						  bool count_lost, StreamVisitor visit, void *arg);
+
+	/* Deletes a stream; or the events before a time, but for the SeqRanges, of which the last has no end. */
+	void (*remove_stream)(const Store *store, Value stream, const char *tenant);
+	Trimmed (*trim)(const struct Lane *lane, TimestampTz before, List *needed);
 
 	/* With the caller's rights.  Returns the stream's new version. */
 	int64 (*append)(const Store *store, const NewEvent *event);
