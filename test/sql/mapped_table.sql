@@ -104,7 +104,7 @@ SELECT rebuild('Totals', :a::uuid);
 TABLE totals ORDER BY id;
 SELECT drop_projection('Total');
 
--- Positions by time, and a row that is deleted before it is read.
+-- Positions by time, and a row that cannot be deleted before it is read.
 SELECT create_subscription('Seen', 'note', paused => true, event_types => '{paid}');
 SELECT new_seq_id FROM rewind('Seen', to_time => '2020-01-02 00:00+00');
 DELETE FROM shop.outbox WHERE id = 5;

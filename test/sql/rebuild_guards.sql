@@ -48,10 +48,18 @@ UPDATE es.mt_events SET is_archived = true WHERE stream_id = 'c';
 SELECT rebuild('Counts');
 ROLLBACK;
 
--- A stream that is gone, which one can still remove by naming it.
+-- A stream that is gone.  The transaction that deletes it can remove its row by naming it, and later only an erasure can.
+BEGIN;
 DELETE FROM es.mt_streams WHERE id = 'c';
-SELECT rebuild('Counts') :refused
 SELECT rebuild('Counts', stream => 'c');
+SELECT rebuild('Counts');
+ROLLBACK;
+DELETE FROM es.mt_streams WHERE id = 'c';
+\set VERBOSITY terse
+SELECT rebuild('Counts') :refused
+SELECT rebuild('Counts', stream => 'c') :refused
+\set VERBOSITY default
+SELECT * FROM erase_stream('c');
 
 -- A compacted stream, unless the projection takes its snapshot.
 CREATE TYPE tally AS (n integer);

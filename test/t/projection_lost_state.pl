@@ -77,11 +77,12 @@ for my $case (
 		sums_of_three();
 		sql($case->[1]);
 		is_sql($codes, 'table_emptied', 'health() reports it at once');
-		append_one();
-		is_sql($sum, 1, 'the shard goes on');
+		append_events(1);
+		becomes(shard('Sums:All', 'agent_status'), 'Paused', 'the shard stops');
+		is_sql('SELECT count(*) FROM sums WHERE n > 0', 0, 'before it writes a row');
 		restart_workers();
-		is_sql($codes, 'table_emptied', 'and it is still reported');
-		sql(sql('SELECT remedy FROM health()'));
+		is_sql($codes, "shard_paused\ntable_emptied", 'and it is still reported');
+		sql(sql(q{SELECT remedy FROM health() WHERE code = 'table_emptied'}));
 		settle();
 		is_sql("$sum; $codes", 4, 'until a rebuild');
 
@@ -104,7 +105,6 @@ scenario "a partition of a target, or a handler's table, is truncated" => sub {
 	append_one();
 	is_sql($codes, q{}, 'maintenance, and emptying what was empty, lose nothing');
 	sql('TRUNCATE sums_s, audit');
-	append_one();
 	is_sql(q{SELECT projection, substring(detail FROM 'public\.\w+') FROM health() ORDER BY 1},
 		"Audit|public.audit\nSums|public.sums_s", 'each is reported');
 };

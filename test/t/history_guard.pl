@@ -1,0 +1,155 @@
+# The guard beside running workers: it waits for them, and stops them where their past is lost.
+
+use strict;
+use warnings;
+
+use DaemonTest;
+use Test::More;
+
+start_server();
+
+my $sum = 'SELECT sum(n) FROM sums';
+my $status = shard('Sums:All', 'agent_status');
+
+# A mapped table whose numbers are not unique, with three events that have been read.
+sub counted_log
+{
+	sql(q{
+		CREATE TABLE log (id bigserial, who text DEFAULT 'a', shelf int DEFAULT 0) PARTITION BY LIST (shelf);
+		CREATE TABLE log_0 PARTITION OF log FOR VALUES IN (0);
+		CREATE TABLE log_1 PARTITION OF log FOR VALUES IN (1);
+		CREATE INDEX ON log (id);
+		SELECT attach_table('log', 'seq_id = id, stream_id = who'), attach_store('log', append_mode => 'quick');
+		CREATE TABLE sums (id text PRIMARY KEY, n int NOT NULL DEFAULT 0);
+		SELECT create_table_projection('Sums', 'sums', '{"*": "n = n + 1"}')});
+	sql('INSERT INTO log SELECT FROM generate_series(1, 3)');
+	settle();
+	return;
+}
+
+for my $removal ('DELETE FROM log', 'TRUNCATE log', 'DROP TABLE log_0')
+{
+	scenario "$removal waits for a running shard" => sub {
+		counted_log();
+		subscribe('Audit');
+		settle();
+		my $gate = close_gate('audit', 4);
+		sql('INSERT INTO log DEFAULT VALUES');
+		await_gate();
+		my $finish = launch($removal);
+		await_waiting();
+		end_transaction($gate);
+		is($finish->(), q{}, 'and then goes through');
+		is_sql("SELECT count(*) FROM log; SELECT count(*) FROM audit; $sum", "0\n4\n4", 'when every event has been applied');
+	};
+}
+
+scenario 'a shard that does not get there in time' => sub {
+	counted_log();
+	subscribe('Audit');
+	stall('audit', 2);
+	sql(q{SELECT rewind('Audit')});
+	await_stall();
+	refuses('DELETE FROM log', qr/shard "Audit:All".*Try again/s, 'is named in the refusal');
+	clear_traps();
+};
+
+scenario 'a DELETE does not hold the mark that it waits for' => sub {
+	counted_log();
+	my $holder = begin_transaction('INSERT INTO log DEFAULT VALUES');
+	sql('INSERT INTO log DEFAULT VALUES');
+	my $finish = launch('DELETE FROM log');
+	await_waiting();
+	sql('INSERT INTO log DEFAULT VALUES');
+	end_transaction($holder, 'ROLLBACK');
+	is($finish->(), q{}, 'so the shard gets past a hole');
+	becomes($sum, 5, 'with every event');
+};
+
+scenario 'a handler deletes the event in hand' => sub {
+	counted_log();
+	sql(q{SELECT drop_projection('Sums');
+		CREATE FUNCTION relay(e event) RETURNS void LANGUAGE sql AS 'DELETE FROM log WHERE id = e.seq_id';
+		SELECT create_subscription('Relay', 'relay')});
+	becomes('SELECT count(*) FROM log', 0, 'which is not refused');
+};
+
+scenario 'a rebuild meets a removal that has not committed' => sub {
+	counted_log();
+	my $deleter = begin_transaction('DELETE FROM log WHERE id = 1');
+	my $finish = launch(q{SELECT rebuild('Sums')});
+	await_waiting();
+	end_transaction($deleter);
+	like($finish->(), qr/history is gone/, 'it waits, and is refused');
+};
+
+for my $case (
+	[ 'an INSERT', 'INSERT INTO log (id) VALUES (2)' ],
+	[ 'an INSERT into a partition', 'INSERT INTO log_1 (id, shelf) VALUES (2, 1)' ],
+	[ 'a MERGE', 'MERGE INTO log USING (VALUES (2)) v (id) ON false WHEN NOT MATCHED THEN INSERT (id) VALUES (v.id)' ],
+	[ 'a COPY', q{COPY log (id) FROM PROGRAM 'echo 2'} ],
+	[ 'a sequence that is behind', q{SELECT setval('log_id_seq', 2); INSERT INTO log DEFAULT VALUES} ])
+{
+	scenario "$case->[0] puts a row below the mark" => sub {
+		counted_log();
+		sql($case->[1]);
+		becomes($status, 'Paused', 'the shard stops');
+		sql(q{SELECT rebuild('Sums')});
+		becomes("$status; $sum", "Running\n4", 'until a rebuild takes it in');
+	};
+}
+
+scenario 'rows that are not late' => sub {
+	counted_log();
+	sql(q{COPY log (id) FROM PROGRAM 'echo 4'; SELECT setval('log_id_seq', 4)});
+	sql(q{BEGIN; DELETE FROM log WHERE id = 1; INSERT INTO log (id, shelf) VALUES (1, 1); COMMIT;
+		INSERT INTO log DEFAULT VALUES});
+	settle();
+	is_sql("$status; $sum", "Running\n5", 'are copied above the mark, or moved');
+	sql('INSERT INTO log (id) VALUES (2); INSERT INTO log DEFAULT VALUES');
+	becomes($status, 'Paused', 'one that is');
+	sql(q{SELECT resume('Sums')});
+	becomes("$status; $sum", "Running\n6", 'can be given up');
+};
+
+scenario 'a mapped table is emptied and numbered anew' => sub {
+	counted_log();
+	sql('TRUNCATE log RESTART IDENTITY; INSERT INTO log DEFAULT VALUES');
+	becomes($status, 'Paused', 'the shard stops');
+	refuses(q{SELECT rebuild('Sums')}, qr/history is gone/, 'its rows are safe from a rebuild');
+	sql(q{SELECT resume('Sums')});
+	becomes($sum, 4, 'and a resume adds the new events to them');
+};
+
+scenario 'a tenant is removed and made again' => sub {
+	new_store(tenants => [qw(a b)]);
+	sql(q{CREATE TABLE sums (tenant_id text, id text, n int NOT NULL DEFAULT 0, PRIMARY KEY (tenant_id, id));
+		SELECT create_table_projection('Sums', 'sums', '{"noted": "n = n + 1"}')});
+	append_events(3, $_) for qw(a b);
+	settle();
+	sql(q{BEGIN; DROP TABLE es.mt_events_a; ALTER TABLE es.mt_streams DETACH PARTITION es.mt_streams_a; DROP TABLE es.mt_streams_a;
+		DROP SEQUENCE es.mt_events_sequence_a; DELETE FROM es.mt_tenant_partitions WHERE partition_value = 'a'; COMMIT});
+	await(q{NOT EXISTS (SELECT FROM mark_state WHERE tenant = 'a')});
+	sql(q{SELECT create_tenant('a')});
+	append_events(1, $_) for qw(a b);
+	becomes(shard('Sums:All:a', 'agent_status'), 'Paused', 'its shard stops before the old rows');
+	becomes('SELECT n FROM sums ORDER BY tenant_id', "3\n4", 'and the other goes on');
+	sql(q{SELECT rebuild('Sums', 'a')});
+	becomes('SELECT n FROM sums ORDER BY tenant_id', "1\n4", 'a rebuild starts afresh');
+};
+
+scenario 'a stream is erased while an online rebuild waits to merge' => sub {
+	counted_log();
+	sql(q{INSERT INTO log (who) VALUES ('ann')});
+	settle();
+	my $reader = begin_transaction(q{SELECT FROM sums WHERE id = 'a' FOR SHARE});
+	sql(q{BEGIN; SELECT create_table_projection('Sums', 'sums', '{"*": "n = n + 10"}', replace => true);
+		SELECT rebuild('Sums', online => true); COMMIT});
+	await('EXISTS (TABLE scratch_change)');
+	is_sql(q{SELECT outcome FROM erase_stream('ann')}, 'erased', 'its row goes');
+	end_transaction($reader);
+	sql(q{SELECT wait_for_rebuild('Sums')});
+	is_sql('TABLE sums', 'a|30', 'and the merge does not bring it back');
+};
+
+done_testing();
