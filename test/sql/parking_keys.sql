@@ -55,7 +55,8 @@ TABLE held;
 -- A letter whose event is gone still holds.  A waiting event that is gone is reported.
 CALL add('a');
 CALL catch_up();
-DELETE FROM es.mt_events WHERE seq_id IN (10, 11);
+DELETE FROM es.mt_events WHERE seq_id = 10;
+UPDATE es.mt_events SET type = 'tombstone' WHERE seq_id = 11;
 SELECT outcome FROM retry_dead_letters('Notes');
 TABLE held;
 SELECT discard_dead_letters('Notes', stream => 'a');

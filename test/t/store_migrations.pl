@@ -34,6 +34,8 @@ scenario 'a target is copied and swapped while an event waits' => sub {
 		$migration, q{
 		CREATE TABLE copy (LIKE sums INCLUDING ALL); INSERT INTO copy TABLE sums;
 		ALTER TABLE sums RENAME TO old; ALTER TABLE copy RENAME TO sums; COMMIT});
+	becomes(shard('Sums:All', 'agent_status'), 'Paused', 'the shard stops, since the copy may lack rows');
+	sql(q{SELECT resume('Sums')});
 	settle();
 	append_events(1);
 	settle();
