@@ -14,6 +14,7 @@
 #include "utils/array.h"
 #include "utils/memutils.h"
 
+#include "fold/row_order.h"
 #include "fold/storage.h"
 #include "marten/row_security.h"
 
@@ -231,6 +232,7 @@ run(RowSet *set, Operation operation, List *rows)
 	context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon statement",
 									ALLOCSET_DEFAULT_SIZES);
 	caller = MemoryContextSwitchTo(context);
+	row_order_sort(set->program, rows);
 	if (set->program->target.tenant_setting != NULL)
 		qsort_arg(rows->elements, list_length(rows), sizeof(ListCell), compare_tenants,
 				  unconstify(Program *, set->program));
