@@ -20,7 +20,6 @@
 #include "applier/function.h"
 #include "documents/document.h"
 #include "documents/inline.h"
-#include "dotnet/dotnet.h"
 #include "marten/conventions.h"
 #include "rules/counters.h"
 
@@ -32,7 +31,10 @@ document_extra_columns(const Projection *projection)
 	return HIDDEN_COLUMNS + members_count_columns(projection);
 }
 
-/* A column that we fill, so that the "columns" option may not. */
+/*
+ * Finds a column that we fill, and keeps the option "columns" from setting it.  -1 if an
+ * optional one is missing.
+ */
 static int
 claim_column(Program *program, const char *name, Oid type, Oid other_type, bool required)
 {
@@ -59,9 +61,15 @@ describe_table(Program *program, Document *document)
 {
 	Environment *environment = &program->environment;
 	int hidden_version = environment->ncolumns - HIDDEN_COLUMNS;
+	int version = target_find_column(&program->target, DOCUMENT_VERSION_COLUMN);
 
 	document->data = claim_column(program, "data", JSONBOID, JSONBOID, true);
-	document->version = claim_column(program, DOCUMENT_VERSION_COLUMN, INT8OID, INT4OID, false);
+	document->version = document->version_tag = -1;
+	if (version >= 0 && environment->columns[version].type == UUIDOID)
+		document->version_tag =
+			claim_column(program, DOCUMENT_VERSION_COLUMN, UUIDOID, UUIDOID, false);
+	else
+		document->version = claim_column(program, DOCUMENT_VERSION_COLUMN, INT8OID, INT4OID, false);
 	document->last_modified =
 		claim_column(program, DOCUMENT_MODIFIED_COLUMN, TIMESTAMPTZOID, TIMESTAMPTZOID, false);
 	document->dotnet_type =
@@ -115,6 +123,8 @@ describe_members(Program *program, Document *document)
 	int id;
 
 	document->members = members_describe(program);
+	program->scope.id_name = document->id_key;
+	program->scope.id_column = document->id;
 
 	/* A strong-typed id that is stored as an object is for the rules to build. */
 	id = members_find(program, document->members, document->id_key);
@@ -122,7 +132,10 @@ describe_members(Program *program, Document *document)
 		columns[id].initial = tie_member(program, id, document->id);
 }
 
-/* A member called Version is the application's own if it is no number, or a rule assigns it. */
+/*
+ * Ties the revision to its member.  One called Version is the application's own if it is no
+ * number, or a rule assigns it.
+ */
 static void
 describe_revision(Program *program, Document *document)
 {
@@ -153,7 +166,10 @@ find_metadata(const Program *program, const char *name, Oid type)
 	return column != NULL && column->read_only == NULL && column->type == type ? index : -1;
 }
 
-/* True unless the option "columns" has taken it. */
+/*
+ * Takes a column of metadata for us to fill.  False if there is none, or the option "columns"
+ * sets it.
+ */
 static bool
 take_metadata(Program *program, int index)
 {
@@ -249,6 +265,10 @@ document_describe(Program *program)
 				errhint("Pass another id_member or version_member."));
 
 	describe_table(program, document);
+
+	/* Marten keeps no revision in such a document, so a member called Version is the application's. */
+	if (document->version_tag >= 0 && !document->version_is_named)
+		document->version_key = NULL;
 	if (projection->rules != NULL)
 		describe_members(program, document);
 	else
@@ -276,24 +296,53 @@ describe_snapshot(Program *program, Document *document)
 		conventions_class_names(projection->name, table, projection->dotnet_type);
 }
 
+/* A rule that only raises the revision of a document that exists. */
+static Rule *
+make_revision_rule(const Key *key)
+{
+	Rule *rule = palloc(sizeof(Rule));
+
+	*rule = (Rule){.label = "raising the revision", .key = key};
+	return rule;
+}
+
+/*
+ * Marten raises the revision for each event that a projection takes, whatever its method
+ * does.  So a list whose rules may all pass over a document gets a last one that does that.
+ */
+static void
+keep_revision(const Program *program, RuleList *list)
+{
+	const Rule *last = llast(list->rules);
+	Rule *rule;
+
+	if (last->where == NULL && !last->only_inserts)
+		return;
+	rule = make_revision_rule(last->key);
+	if (!program->stream_keyed && !rule_depends_on_row(last))
+	{
+		/* Conditions on the event that choose among keys say which documents it is for. */
+		foreach_ptr(Rule, other, list->rules)
+			if (other->key != last->key)
+				return;
+
+		/* The condition may be there to keep out the events that have no key. */
+		rule->guesses_key = true;
+	}
+	list->rules = lappend(list->rules, rule);
+}
+
 /* An Archived event counts for a document, and so raises its version, even if no rule takes it. */
 static void
 describe_archived(Program *program, Document *document)
 {
-	Rule *nothing = palloc0(sizeof(Rule));
-
-	*nothing = (Rule){.label = "archiving", .key = program->key};
-	document->unlisted_archived = (RuleList){.rules = list_make1(nothing), .archives = true};
+	document->unlisted_archived =
+		(RuleList){.rules = list_make1(make_revision_rule(program->key)), .archives = true};
 	document->archived = document->unlisted_archived;
 	if (program->other_types != NULL)
-		document->archived.rules = lappend(list_copy(program->other_types->rules), nothing);
+		document->archived.rules = program->other_types->rules;
 	foreach_ptr(RuleList, list, program->rule_lists)
-	{
-		if (!conventions_is_archived(list->type, list->length))
-			continue;
-		list->rules = lappend(list->rules, nothing);
-		list->archives = true;
-	}
+		list->archives = conventions_is_archived(list->type, list->length);
 }
 
 /* Finishes a document's program once its rules are compiled: Marten's own columns and events. */
@@ -302,12 +351,13 @@ document_complete(Program *program)
 {
 	Document *document = document_of(program);
 	Environment *environment = &program->environment;
-	Scope scope = {environment,
-				   "columns",
-				   get_rel_name(program->target.relid),
-				   {0, environment->ncolumns},
-				   {0, program->target.desc->natts},
-				   true};
+	Scope scope = {.environment = environment,
+				   .label = "columns",
+				   .row_name = get_rel_name(program->target.relid),
+				   .readable = {0, environment->ncolumns},
+				   .assignable = {0, program->target.desc->natts},
+				   .id_name = document->id_key,
+				   .id_column = document->id};
 	Rule derived = {.label = "columns", .inserts = true};
 
 	if (program->projection->columns != NULL)
@@ -316,7 +366,14 @@ document_complete(Program *program)
 	describe_metadata(program, document);
 	if (document->members != NULL && document->version_key != NULL)
 		describe_revision(program, document);
-	if (program->stream_keyed)
+	if (document->version_tag < 0)
+	{
+		foreach_ptr(RuleList, list, program_all_lists(program))
+			keep_revision(program, list);
+	}
+
+	document->owns_stream = program->stream_keyed && document->version_tag < 0;
+	if (document->owns_stream)
 	{
 		uint32 named_fields = environment->named_fields;
 
@@ -338,21 +395,4 @@ document_complete(Program *program)
 	program->soft_deletes = document->deleted >= 0;
 	program->json_column = document->data;
 	program->modified_column = document->last_modified;
-}
-
-/* Completes an Assignment "from_json": reads the jsonb in the column as its type, and returns it. */
-JsonbValue
-document_read_assigned(Evaluator *evaluator, int column)
-{
-	JsonbValue json = {.type = jbvNull};
-	NullableDatum value;
-
-	if (!evaluator->nulls[column])
-		json = json_root(DatumGetJsonbP(evaluator->values[column]));
-	evaluator->column = &evaluator->environment->columns[column];
-	value = dotnet_read(&json, evaluator->column->type, evaluator->column->typmod);
-	evaluator->column = NULL;
-	evaluator->values[column] = value.value;
-	evaluator->nulls[column] = value.isnull;
-	return json;
 }

@@ -15,7 +15,8 @@ typedef struct Document
 	int id;
 	int id_json; /* hidden */
 	int data;
-	int version; /* then a hidden one instead */
+	int version;	 /* then a hidden one instead */
+	int version_tag; /* a version that is a uuid, as in the table of an EventProjection */
 	int last_modified;
 	int dotnet_type;
 	int deleted;
@@ -32,6 +33,7 @@ typedef struct Document
 	List *derived; /* Assignments, from the "columns" option */
 
 	/* For Marten's own events. */
+	bool owns_stream;  /* it is a single-stream aggregate, which they concern */
 	List *class_names; /* what T may be in Compacted<T> */
 	RuleList snapshot;
 	RuleList archived;			/* if the projection's rules take that event */
@@ -48,7 +50,6 @@ extern int document_extra_columns(const Projection *projection);
 extern void document_describe(Program *program);
 extern void document_complete(Program *program);
 
-extern JsonbValue document_read_assigned(Evaluator *evaluator, int column);
 static inline Document *
 document_of(const Program *program)
 {

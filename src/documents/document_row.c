@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "utils/fmgroids.h"
 #include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
 #include "utils/numeric.h"
@@ -18,7 +19,7 @@
 #include "rules/rules.h"
 #include "store/scan.h"
 
-/* Also detoasts it, for good. */
+/* The document's JSON, which must be an object.  The row keeps it detoasted. */
 static JsonbContainer *
 get_object(const Document *document, Evaluator *evaluator)
 {
@@ -75,7 +76,7 @@ get_id(const Document *document, Evaluator *evaluator)
 	return json_root(DatumGetJsonbP(evaluator->values[document->id_json]));
 }
 
-/* Marten takes an int or a long for the revision, and nothing else of that name. */
+/* Could the value be a revision?  Marten takes an int or a long for that, and nothing else. */
 static bool
 is_whole_number(const JsonbValue *json)
 {
@@ -104,7 +105,10 @@ is_revision(const Document *document, JsonbContainer *data, const NullableDatum 
 	return json == NULL || is_whole_number(json);
 }
 
-/* Marten reads the id and the revision from the JSON.  "previous" is an evolve function's state. */
+/*
+ * Puts the id and the revision into the JSON, where Marten reads them.  "previous" is an
+ * evolve function's state.
+ */
 static void
 stamp(const Program *program, Evaluator *evaluator, bool with_version,
 	  const NullableDatum *previous)
@@ -219,6 +223,8 @@ set_metadata(const Program *program, Evaluator *evaluator, bool is_new)
 	if (program->environment.columns[document->version].type == INT4OID)
 		version = DirectFunctionCall1(int84, version);
 	expression_set(evaluator, document->version, version);
+	if (document->version_tag >= 0)
+		expression_set(evaluator, document->version_tag, OidFunctionCall0(F_GEN_RANDOM_UUID));
 	if (document->last_modified >= 0)
 		expression_set(evaluator, document->last_modified,
 					   TimestampTzGetDatum(GetCurrentTransactionStartTimestamp()));
@@ -232,7 +238,7 @@ set_metadata(const Program *program, Evaluator *evaluator, bool is_new)
 		evaluator->nulls[list_nth_int(document->cleared, i)] = true;
 }
 
-/* The option "columns". */
+/* Carries out the option "columns". */
 static void
 derive_columns(const Program *program, Evaluator *evaluator)
 {
@@ -246,8 +252,6 @@ derive_columns(const Program *program, Evaluator *evaluator)
 	{
 		int column = assignment->column;
 
-		if (assignment->from_json)
-			(void) document_read_assigned(evaluator, column);
 		if (!evaluator->nulls[column])
 			evaluator->values[column] = dotnet_time_as_parameter(
 				evaluator->values[column], program->environment.columns[column].type);
@@ -322,7 +326,7 @@ document_row_apply(const Program *program, Evaluator *evaluator, const Rule *rul
 	return true;
 }
 
-/* A soft delete leaves all else as it is, even the version. */
+/* Marks the document as soft-deleted.  All else stays as it is, even the version. */
 void
 document_row_mark_deleted(const Program *program, Evaluator *evaluator)
 {

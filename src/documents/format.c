@@ -29,7 +29,7 @@ classify(const Program *program, const char *type, size_t length, bool listed)
 {
 	const Document *document = document_of(program);
 
-	if (program->stream_keyed && conventions_is_archived(type, length))
+	if (document->owns_stream && conventions_is_archived(type, length))
 		return listed ? &document->archived : &document->unlisted_archived;
 	return conventions_is_snapshot(type, length, document->class_names) ? &document->snapshot
 																		: NULL;

@@ -28,15 +28,21 @@ typedef struct Search
 	Oid type; /* of the SQL value that it came from; invalid for NULL, which equals nothing */
 } Search;
 
-/* From the first two arguments. */
+/* A jsonb argument, with JSON's null for NULL. */
+static JsonbValue
+read_json(FunctionCallInfo fcinfo, int argument)
+{
+	return PG_ARGISNULL(argument) ? (JsonbValue){.type = jbvNull}
+								  : json_root(PG_GETARG_JSONB_P(argument));
+}
+
+/* Reads the first two arguments: the list, and the member that identifies its items. */
 static Search
 read_list(FunctionCallInfo fcinfo)
 {
-	JsonbValue list = {.type = jbvNull};
+	JsonbValue list = read_json(fcinfo, 0);
 	Search search = {.type = JSONBOID};
 
-	if (!PG_ARGISNULL(0))
-		list = json_root(PG_GETARG_JSONB_P(0));
 	if (list.type != jbvNull && dotnet_list(&list) == NULL)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a list must be a JSON array, not a JSON %s", JsonbTypeName(&list)));
@@ -47,7 +53,7 @@ read_list(FunctionCallInfo fcinfo)
 	return search;
 }
 
-/* From the first three. */
+/* Reads those and the third, the value to look for. */
 static Search
 read_search(FunctionCallInfo fcinfo)
 {
@@ -62,10 +68,8 @@ read_search(FunctionCallInfo fcinfo)
 static JsonbValue
 read_object(FunctionCallInfo fcinfo, int argument, const char *name)
 {
-	JsonbValue object = {.type = jbvNull};
+	JsonbValue object = read_json(fcinfo, argument);
 
-	if (!PG_ARGISNULL(argument))
-		object = json_root(PG_GETARG_JSONB_P(argument));
 	if (!json_is_object(&object))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("%s must be a JSON object, not a JSON %s", name, JsonbTypeName(&object)));
@@ -101,7 +105,7 @@ matches(const Search *search, const JsonbValue *item)
 	return json_equal(&buffer, &search->wanted);
 }
 
-/* The first match, or else the count. */
+/* The index of the first item that matches, or else the number of items. */
 static int
 find_first(const Search *search)
 {

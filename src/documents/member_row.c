@@ -31,7 +31,10 @@ typedef struct Changes
 	int room;
 } Changes;
 
-/* A state's column is NULL in a row that has just been loaded or deleted. */
+/*
+ * Where a member's value is.  The column of the states is NULL in a row that has just been
+ * loaded or deleted.
+ */
 static inline MemberState
 get_state(const Members *members, const Evaluator *evaluator, int column)
 {
@@ -53,10 +56,10 @@ set_state(const Members *members, Evaluator *evaluator, int column, MemberState 
 	expression_set(evaluator, (int) word, (bits & ~((Datum) 3 << shift)) | (Datum) state << shift);
 }
 
-static inline const Member *
-get_member(const Members *members, int column)
+static inline Oid
+base_type(const Members *members, int column)
 {
-	return &members->items[column - members->range.first];
+	return members->base_types[column - members->range.first];
 }
 
 static inline JsonbContainer *
@@ -122,7 +125,7 @@ write_member(const Document *document, Evaluator *evaluator, int index, const Js
 	JsonbValue stored;
 	JsonbPair pair;
 
-	if (value.isnull || dotnet_is_exact(value.value, get_member(members, index)->base_type))
+	if (value.isnull || dotnet_is_exact(value.value, base_type(members, index)))
 	{
 		set_state(members, evaluator, index, MEMBER_IN_COLUMN);
 		return;
@@ -182,15 +185,9 @@ member_row_assign(const Document *document, Evaluator *evaluator, List *assignme
 	expression_assign_all(evaluator, assignments);
 
 	foreach_ptr(Assignment, assignment, assignments)
-	{
-		int column = assignment->column;
-		JsonbValue source;
-
-		if (assignment->from_json)
-			source = document_read_assigned(evaluator, column);
-		write_member(document, evaluator, column, assignment->from_json ? &source : NULL,
-					 bms_is_member(column, assignment->value->columns), &changes);
-	}
+		write_member(document, evaluator, assignment->column,
+					 assignment->from_json ? &evaluator->sources[assignment->column] : NULL,
+					 bms_is_member(assignment->column, assignment->value->columns), &changes);
 	apply_changes(document, evaluator, &changes);
 }
 
@@ -205,7 +202,10 @@ check_not_null(const Evaluator *evaluator, int column)
 			errhint("If an earlier event should have set it, look for that one's dead letter."));
 }
 
-/* Of a stored document, only what the assignments have changed is checked. */
+/*
+ * Checks the members' constraints; in a stored document, only for those that the assignments
+ * have changed.
+ */
 void
 member_row_check(const Document *document, Evaluator *evaluator, List *assignments, bool is_new)
 {
@@ -248,8 +248,7 @@ member_row_pack(const Document *document, Evaluator *evaluator)
 		if (get_state(members, evaluator, i) != MEMBER_IN_COLUMN)
 			continue;
 		pairs[count].key = json_text(evaluator->environment->columns[i].name);
-		pairs[count++].value =
-			dotnet_write(value, get_member(members, i)->base_type, -1, NO_ORIGIN);
+		pairs[count++].value = dotnet_write(value, base_type(members, i), -1, NO_ORIGIN);
 		set_state(members, evaluator, i, MEMBER_IN_BOTH);
 	}
 	apply_changes(document, evaluator, &(Changes){pairs, count, count});

@@ -78,7 +78,7 @@ count_members(const Projection *projection)
 	return count;
 }
 
-/* With the columns of their states. */
+/* The columns that the members need in memory, with those of their states. */
 int
 members_count_columns(const Projection *projection)
 {
@@ -101,7 +101,7 @@ members_find(const Program *program, const Members *members, const char *name)
 	return -1;
 }
 
-/* Without a default of its own, it takes its domain's. */
+/* Adds a member as the row's next column.  Without a default of its own, it takes its domain's. */
 static void
 add_member(Program *program, Members *members, Form_pg_attribute attribute, Node *initial)
 {
@@ -113,7 +113,8 @@ add_member(Program *program, Members *members, Form_pg_attribute attribute, Node
 		initial = parse_coerce(initial, attribute->atttypid, attribute->atttypmod);
 	dotnet_check_type(attribute->atttypid, NameStr(attribute->attname));
 	target_describe_column(&program->environment, column, attribute, initial);
-	members->items[column - members->range.first].base_type = getBaseType(attribute->atttypid);
+	program->environment.columns[column].is_member = true;
+	members->base_types[column - members->range.first] = getBaseType(attribute->atttypid);
 }
 
 static Node *
@@ -219,7 +220,7 @@ define_members(Program *program, Members *members)
 	fragment_end(&fragment);
 }
 
-/* Also makes them what the rules see. */
+/* Reads the members from "members" or "shape", and makes them the columns that the rules see. */
 Members *
 members_describe(Program *program)
 {
@@ -228,7 +229,7 @@ members_describe(Program *program)
 	int first = program->target.desc->natts;
 
 	members->range = (ColumnRange){first, first};
-	members->items = palloc0((program->environment.ncolumns - first) * sizeof(Member));
+	members->base_types = palloc0((program->environment.ncolumns - first) * sizeof(Oid));
 	members->unwraps_lists = projection->members_text != NULL;
 	if (projection->members_text != NULL)
 	{
@@ -248,6 +249,5 @@ members_describe(Program *program)
 	for (int i = 0; i * MEMBERS_PER_STATE < members->range.end - first; i++)
 		program->environment.columns[members->range.end + i] = HIDDEN_INT8_COLUMN;
 	program->scope.readable = program->scope.assignable = members->range;
-	program->scope.reads_json = true;
 	return members;
 }

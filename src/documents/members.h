@@ -10,11 +10,6 @@
 /* Each has two bits in a hidden column; see documents/member_row.c. */
 #define MEMBERS_PER_STATE 32
 
-typedef struct Member
-{
-	Oid base_type;
-} Member;
-
 typedef struct MemberCheck
 {
 	const char *name; /* the constraint's, or its member's, or NULL */
@@ -24,7 +19,7 @@ typedef struct MemberCheck
 typedef struct Members
 {
 	ColumnRange range; /* their columns, which those of the states follow */
-	Member *items;
+	Oid *base_types;
 	List *checks;
 	bool unwraps_lists; /* a jsonb member reads Json.NET's "$values" as the list */
 } Members;

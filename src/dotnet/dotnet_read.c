@@ -12,6 +12,8 @@
 #include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "pgtime.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -128,7 +130,7 @@ read_composite(const JsonbValue *json, Oid type, int32 typmod)
 	return HeapTupleGetDatum(heap_form_tuple(desc, values, nulls));
 }
 
-/* The value is not null, and the type is no domain. */
+/* Reads a value that is not null as a type that is no domain. */
 static Datum
 read_value(const JsonbValue *json, Oid type, int32 typmod)
 {
@@ -154,7 +156,33 @@ read_value(const JsonbValue *json, Oid type, int32 typmod)
 	return OidInputFunctionCall(input, time != NULL ? time : text, parameter, typmod);
 }
 
-/* NULL stands for a missing value.  The result does not point into the JSON. */
+/* Reads a utc_datetime, in which a time without a zone is in UTC rather than in the session's. */
+static Datum
+read_utc_datetime(const JsonbValue *json, int32 typmod)
+{
+	const char *text = json->type == jbvString ? json_string(json) : as_json_text(json);
+	const char *time = dotnet_time_to_sql(text, TIMESTAMPOID);
+	pg_tz *zone = session_timezone;
+	Datum value;
+
+	session_timezone = pg_tzset("GMT");
+	PG_TRY();
+	{
+		value = DirectFunctionCall3(timestamptz_in, CStringGetDatum(time != NULL ? time : text),
+									ObjectIdGetDatum(InvalidOid), Int32GetDatum(typmod));
+	}
+	PG_FINALLY();
+	{
+		session_timezone = zone;
+	}
+	PG_END_TRY();
+	return value;
+}
+
+/*
+ * Reads JSON, or NULL for a missing value, as an SQL type.  The result does not point into the
+ * JSON.
+ */
 NullableDatum
 dotnet_read(const JsonbValue *json, Oid type, int32 typmod)
 {
@@ -164,21 +192,26 @@ dotnet_read(const JsonbValue *json, Oid type, int32 typmod)
 	check_stack_depth();
 	CHECK_FOR_INTERRUPTS();
 	if (!result.isnull)
-		result.value = read_value(json, base, typmod);
+		result.value = dotnet_time_is_utc(type, base) ? read_utc_datetime(json, typmod)
+													  : read_value(json, base, typmod);
 	if (base != type)
 		domain_check(result.value, result.isnull, type, NULL, NULL);
 	return result;
 }
 
+/* from_dotnet().  The second argument gives only its type, with any modifier. */
 Datum
 pd_from_dotnet(PG_FUNCTION_ARGS)
 {
+	Node *call = fcinfo->flinfo->fn_expr;
+	int32 typmod =
+		call != NULL && IsA(call, FuncExpr) ? exprTypmod(lsecond(((FuncExpr *) call)->args)) : -1;
 	JsonbValue json = {.type = jbvNull};
 	NullableDatum result;
 
 	if (!PG_ARGISNULL(0))
 		json = json_root(PG_GETARG_JSONB_P(0));
-	result = dotnet_read(&json, get_fn_expr_argtype(fcinfo->flinfo, 1), -1);
+	result = dotnet_read(&json, get_fn_expr_argtype(fcinfo->flinfo, 1), typmod);
 	fcinfo->isnull = result.isnull;
 	return result.value;
 }

@@ -8,12 +8,16 @@
  */
 #include "postgres.h"
 
+#include "catalog/namespace.h"
+#include "catalog/pg_type.h"
 #include "common/int.h"
 #include "utils/builtins.h"
 #include "utils/date.h"
 #include "utils/datetime.h"
+#include "utils/syscache.h"
 
 #include "base/compat.h"
+#include "base/settings.h"
 #include "dotnet/dotnet_time.h"
 
 /* 0001-01-01 and 10000-01-01, as the server counts. */
@@ -24,6 +28,21 @@
 
 #define MAX_SPAN (PG_INT64_MAX / 10)
 #define LAST_TIME_OF_DAY "23:59:59.9999999"
+
+/* Is the type our domain utc_datetime, or made from it? */
+bool
+dotnet_time_is_utc(Oid type, Oid base_type)
+{
+	Oid wanted;
+
+	if (base_type != TIMESTAMPTZOID || type == base_type)
+		return false;
+	wanted = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("utc_datetime"),
+							 ObjectIdGetDatum(get_namespace_oid(EXTENSION_NAME, true)));
+	while (OidIsValid(type) && type != wanted)
+		type = GetSysCacheOid1(TYPEOID, Anum_pg_type_typbasetype, ObjectIdGetDatum(type));
+	return OidIsValid(type);
+}
 
 /* Passes over text that fits the pattern, in which a digit stands for any up to itself. */
 static bool
@@ -166,6 +185,12 @@ write_span(Interval *span)
 {
 	int64 usecs;
 	int64 size;
+
+	/* These are the infinities, from PostgreSQL 17. */
+	if (span->month == PG_INT32_MAX && span->day == PG_INT32_MAX && span->time == PG_INT64_MAX)
+		return pstrdup("10675199.02:48:05.4775807");
+	if (span->month == PG_INT32_MIN && span->day == PG_INT32_MIN && span->time == PG_INT64_MIN)
+		return pstrdup("-10675199.02:48:05.4775808");
 
 	if (span->month != 0)
 		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),

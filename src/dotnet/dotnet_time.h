@@ -14,6 +14,7 @@ dotnet_time_is_type(Oid type)
 		   type == INTERVALOID;
 }
 
+extern bool dotnet_time_is_utc(Oid type, Oid base_type);
 extern char *dotnet_time_to_sql(const char *text, Oid type);
 extern char *dotnet_time_write(Datum value, Oid type, bool utc);
 extern Datum dotnet_time_as_parameter(Datum value, Oid type);

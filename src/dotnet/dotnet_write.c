@@ -12,7 +12,6 @@
 
 #include "access/htup_details.h"
 #include "access/transam.h"
-#include "catalog/namespace.h"
 #include "catalog/pg_type.h"
 #include "common/base64.h"
 #include "common/shortest_dec.h"
@@ -22,10 +21,8 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/syscache.h"
 #include "utils/typcache.h"
 
-#include "base/settings.h"
 #include "dotnet/dotnet.h"
 #include "dotnet/dotnet_time.h"
 #include "dotnet/matching.h"
@@ -42,7 +39,7 @@ parse_numeric(const char *text)
 							   Int32GetDatum(-1));
 }
 
-/* NaN and the infinities sort outside. */
+/* Is the number within the range of .NET's decimal?  NaN and the infinities sort outside it. */
 static bool
 fits_decimal(Datum value)
 {
@@ -227,18 +224,6 @@ write_composite(Datum value, Origin origin)
 	return json_root(result);
 }
 
-/* Is the domain our utc_datetime, or made from it? */
-static bool
-is_utc_datetime(Oid type)
-{
-	Oid wanted = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("utc_datetime"),
-								 ObjectIdGetDatum(get_namespace_oid(EXTENSION_NAME, true)));
-
-	while (OidIsValid(type) && type != wanted)
-		type = GetSysCacheOid1(TYPEOID, Anum_pg_type_typbasetype, ObjectIdGetDatum(type));
-	return OidIsValid(type);
-}
-
 /* Would .NET write this, and SQL not, for some value of the type? */
 static bool
 is_dotnet_spelling(const JsonbValue *json, Oid type)
@@ -252,7 +237,10 @@ is_dotnet_spelling(const JsonbValue *json, Oid type)
 	return dotnet_time_is_type(type) && dotnet_time_to_sql(text, type) != NULL;
 }
 
-/* The origin must be readable as this type.  The result may point into it, or into the value. */
+/*
+ * The JSON for a value.  The origin must be readable as this type.  The result may point into
+ * it, or into the value.
+ */
 JsonbValue
 dotnet_write(NullableDatum value, Oid type, int32 typmod, Origin origin)
 {
@@ -260,16 +248,22 @@ dotnet_write(NullableDatum value, Oid type, int32 typmod, Origin origin)
 	Oid base;
 	Oid output;
 	bool is_varlena;
+	bool utc;
 
 	check_stack_depth();
 	CHECK_FOR_INTERRUPTS();
 	if (value.isnull)
 		return (JsonbValue){.type = jbvNull};
 	base = type < FirstGenbkiObjectId ? type : getBaseTypeAndTypmod(type, &typmod);
-	if (origin.json != NULL && (origin.stored || is_dotnet_spelling(origin.json, base)))
+	utc = dotnet_time_is_utc(type, base);
+
+	/* A DateTime may come with or without a zone. */
+	if (origin.json != NULL &&
+		(origin.stored || is_dotnet_spelling(origin.json, utc ? TIMESTAMPOID : base)))
 	{
 		/* It is handed down, or each level of a nested value would read all below it again. */
-		read = origin.read != NULL ? *origin.read : dotnet_read(origin.json, base, typmod);
+		read = origin.read != NULL ? *origin.read
+								   : dotnet_read(origin.json, utc ? type : base, typmod);
 		origin.read = &read;
 		if (matching_is_same(value, read, base))
 			return *origin.json;
@@ -307,8 +301,7 @@ dotnet_write(NullableDatum value, Oid type, int32 typmod, Origin origin)
 			break;
 	}
 	if (dotnet_time_is_type(base))
-		return json_text(
-			dotnet_time_write(value.value, base, base != type && is_utc_datetime(type)));
+		return json_text(dotnet_time_write(value.value, base, utc));
 	if (type_is_array(base))
 		return write_array(value.value, base, typmod, origin);
 	if (type_is_rowtype(base))

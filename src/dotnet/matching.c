@@ -38,7 +38,7 @@ is_same(NullableDatum a, NullableDatum b, bool by_value, int16 length)
 	return datum_image_eq(a.value, b.value, by_value, length);
 }
 
-/* Byte for byte, so 1.0 is not 1.00. */
+/* Are two values the same byte for byte?  So 1.0 is not 1.00. */
 bool
 matching_is_same(NullableDatum a, NullableDatum b, Oid type)
 {

@@ -41,11 +41,11 @@ report_rule(void *arg)
 		errcontext("%s", fold->rule->label);
 }
 
-/* Makes each row in memory what the table would store. */
+/* Writes and forgets the rows in memory.  A format that packs makes them what the table stores first. */
 static void
-pack_rows(Fold *fold)
+write_rows(Applier *applier)
 {
-
+	Fold *fold = (Fold *) applier;
 	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
 
 	foreach_ptr(Row, row, fold->rows->rows)
@@ -58,26 +58,25 @@ pack_rows(Fold *fold)
 		fold->program->format->pack(fold->program, fold->evaluator);
 		rows_store(fold->rows, row, fold->evaluator->values, fold->evaluator->nulls);
 	}
+	storage_write(fold->rows);
+	fold->must_write = false;
 	MemoryContextSwitchTo(caller);
 }
 
-/* Writes and forgets the rows in memory. */
-static void
-write_rows(Fold *fold)
-{
-	pack_rows(fold);
-	storage_write(fold->rows);
-	fold->must_write = false;
-}
-
-/* The rest of batch_memory is for the events and the statements. */
+/*
+ * Do the rows take more than so many quarters of batch_memory?  The rest is for the events and
+ * the statements.
+ */
 static inline bool
 has_used_quarters(const Fold *fold, int quarters)
 {
 	return fold->rows->context->mem_allocated > settings_batch_bytes() / 4 * quarters;
 }
 
-/* From here on, an error is no single event's, unless each is written at once. */
+/*
+ * Before rows are loaded or written: an error there is no single event's, unless each is
+ * written at once.
+ */
 static void
 blame_none(Fold *fold, const Event *events)
 {
@@ -117,7 +116,7 @@ apply_some(Fold *fold, const Event *events, int count)
 		if (fold->storage != NULL && fold->storage->is_final)
 			fold->base.full = true;
 		else
-			write_rows(fold);
+			write_rows(&fold->base);
 	}
 	return done;
 }
@@ -153,7 +152,10 @@ apply_all(Fold *fold, const Event *events, int count)
 	applier_set_current(&fold->base, NULL, 0);
 }
 
-/* The server's message about a bad value does not say whose it is. */
+/*
+ * Raises the current error again with the column's name, which the server's message about a
+ * bad value lacks.
+ */
 static void
 name_member(const Fold *fold, const Column *column)
 {
@@ -165,8 +167,7 @@ name_member(const Fold *fold, const Column *column)
 		(category != ERRCODE_DATA_EXCEPTION && category != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION))
 		return;
 	FlushErrorState();
-	error->message = psprintf(index < fold->program->target.desc->natts ? "column \"%s\": %s"
-																		: "member \"%s\": %s",
+	error->message = psprintf(column->is_member ? "member \"%s\": %s" : "column \"%s\": %s",
 							  column->name, error->message);
 	ReThrowError(error);
 }
@@ -217,22 +218,13 @@ begin(Applier *applier)
 }
 
 static void
-flush(Applier *applier)
-{
-	Fold *fold = (Fold *) applier;
-	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
-	write_rows(fold);
-	MemoryContextSwitchTo(caller);
-}
-
-static void
 finish(Applier *applier)
 {
 	Fold *fold = (Fold *) applier;
 
 	if (fold->archived != NIL)
 		fold->program->format->archive(fold->program, applier->lane, fold->archived);
-	flush(applier);
+	write_rows(applier);
 	expression_end(fold->evaluator);
 	if (fold->checks != NULL)
 		FreeExecutorState(fold->checks_state);
@@ -244,7 +236,7 @@ close_table(Applier *applier)
 	table_close(((Fold *) applier)->table, NoLock);
 }
 
-/* An event's tag is the RuleList for its type. */
+/* Finds the RuleList for a type of event, which becomes the event's tag; or NULL. */
 static const void *
 classify(const Applier *applier, const char *type, size_t length, bool listed)
 {
@@ -263,6 +255,7 @@ classify(const Applier *applier, const char *type, size_t length, bool listed)
 	return listed ? program->other_types : NULL;
 }
 
+/* Tells an event's own fault from a race with another writer, and from a mistake in the table. */
 static FailureKind
 blame(const Applier *applier, const ErrorData *error)
 {
@@ -289,7 +282,10 @@ blame(const Applier *applier, const ErrorData *error)
 			   : FAILURE_EVENT;
 }
 
-/* The caller is the projection's owner.  The target stays locked until the transaction ends. */
+/*
+ * Opens a fold as an applier.  The caller is the projection's owner.  The target stays locked
+ * until the transaction ends.
+ */
 Applier *
 fold_open(const Projection *projection, const RowFormat *format)
 {
@@ -304,7 +300,7 @@ fold_open(const Projection *projection, const RowFormat *format)
 	fold->base =
 		(Applier){.begin = begin,
 				  .apply = apply,
-				  .flush = flush,
+				  .flush = write_rows,
 				  .finish = finish,
 				  .close = close_table,
 				  .classify = classify,

@@ -20,7 +20,6 @@
 typedef struct KeyNotes
 {
 	RowSet set;
-
 	TypeCacheEntry *types[INDEX_MAX_KEYS];
 	KeyList *list;
 } KeyNotes;
@@ -61,7 +60,6 @@ row_keys_list(Applier *applier, const Event *events, int count, const KeyVisitor
 {
 	Fold fold = *(Fold *) applier;
 	const Program *program = fold.program;
-
 	KeyNotes notes = {.set.program = program, .list = visitor->list};
 	MemoryContext caller = CurrentMemoryContext;
 
@@ -93,32 +91,23 @@ row_keys_list(Applier *applier, const Event *events, int count, const KeyVisitor
 	MemoryContextDelete(fold.match_context);
 }
 
-static bool
-rules_look_up_keys(const Program *program, const RuleList *list)
-{
-	foreach_ptr(Rule, rule, list->rules)
-	{
-		if (rule->where != NULL && rule->where->columns == NULL && rule->where->looks_up)
-			return true;
-		for (int i = 0; i < program->target.nkeys; i++)
-		{
-			if (rule->key->parts[i]->looks_up)
-				return true;
-		}
-	}
-	return false;
-}
-
 /* Can the rows that an event concerns depend on what a table holds? */
 bool
 row_keys_look_up(const Program *program)
 {
+	bool looks_up = false;
+
 	if (program->row_is_stream)
 		return false;
-	foreach_ptr(RuleList, list, program->rule_lists)
+	foreach_ptr(RuleList, list, program_all_lists(program))
 	{
-		if (rules_look_up_keys(program, list))
-			return true;
+		foreach_ptr(Rule, rule, list->rules)
+		{
+			looks_up |=
+				rule->where != NULL && rule->where->columns == NULL && rule->where->looks_up;
+			for (int i = 0; i < program->target.nkeys; i++)
+				looks_up |= rule->key->parts[i]->looks_up;
+		}
 	}
-	return program->other_types != NULL && rules_look_up_keys(program, program->other_types);
+	return looks_up;
 }

@@ -14,6 +14,7 @@
 #include "utils/datum.h"
 #include "utils/memutils.h"
 
+#include "applier/blame.h"
 #include "fold/step.h"
 #include "fold/storage.h"
 
@@ -27,7 +28,7 @@ holds(Fold *fold, const Expression *condition)
 }
 
 static inline bool
-depends_on_row(const Rule *rule)
+where_reads_row(const Rule *rule)
 {
 	return rule->where != NULL && rule->where->columns != NULL;
 }
@@ -37,7 +38,7 @@ static inline bool
 is_ruled_out(Fold *fold, const Rule *rule)
 {
 	fold->rule = rule;
-	return rule->where != NULL && !depends_on_row(rule) && !holds(fold, rule->where);
+	return rule->where != NULL && !where_reads_row(rule) && !holds(fold, rule->where);
 }
 
 COMPAT_NORETURN static void
@@ -108,7 +109,34 @@ match_rows(Fold *fold, const Key *key, Row *(*get_row)(RowSet *, const Datum *),
 	}
 }
 
-/* Everything that the event's rules allocate goes into the context that this resets. */
+/* The arguments of match_rows(), for a key that may fail. */
+typedef struct Guess
+{
+	Fold *fold;
+	const Key *key;
+	Row *(*get_row)(RowSet *, const Datum *);
+	Match *match;
+} Guess;
+
+static void
+try_key(void *arg)
+{
+	Guess *guess = arg;
+
+	match_rows(guess->fold, guess->key, guess->get_row, guess->match);
+}
+
+/* Gets the rows that a rule concerns for the current event. */
+static inline void
+match_rule(Fold *fold, const Rule *rule, Row *(*get_row)(RowSet *, const Datum *), Match *match)
+{
+	if (likely(!rule->guesses_key))
+		match_rows(fold, rule->key, get_row, match);
+	else if (!blame_attempt(try_key, &(Guess){fold, rule->key, get_row, match}))
+		match->nrows = 0;
+}
+
+/* Makes the event the current one, and frees what the rules have allocated for the one before. */
 static void
 start_event(Fold *fold, const Event *event)
 {
@@ -131,7 +159,7 @@ step_match(Fold *fold, const Event *event, Match *match)
 
 		if (!is_ruled_out(fold, rule))
 		{
-			match_rows(fold, rule->key, rows_enter, match);
+			match_rule(fold, rule, rows_enter, match);
 			return;
 		}
 	}
@@ -155,7 +183,10 @@ step_check_out(Fold *fold, Row *row)
 		fold->program->format->start(fold->program, evaluator, !row->present);
 }
 
-/* The server's own check, for its own messages. */
+/*
+ * Checks the working copy's NOT NULL and CHECK constraints, with the server's code and so with
+ * its messages.
+ */
 static void
 run_constraints(Fold *fold)
 {
@@ -259,7 +290,7 @@ delete_row(Fold *fold, Row *row)
 	check_in(fold, row);
 }
 
-/* False if the rule's condition does not hold for this row. */
+/* Applies a rule to one row.  False if the rule does not hold for that row. */
 static bool
 apply_rule(Fold *fold, const Rule *rule, Row *row, bool archives)
 {
@@ -277,12 +308,21 @@ apply_rule(Fold *fold, const Rule *rule, Row *row, bool archives)
 	if (unlikely(fold->skips_archived) && evaluator->event->archived && !was_present)
 		return true;
 
-	if (writes || depends_on_row(rule))
-		step_check_out(fold, row);
-	if (depends_on_row(rule) && format->read != NULL)
-		format->read(program, evaluator, rule->where);
-	if (depends_on_row(rule) && !holds(fold, rule->where))
+	if (rule->only_inserts && was_present)
 		return false;
+	if (writes || where_reads_row(rule))
+		step_check_out(fold, row);
+	if (where_reads_row(rule))
+	{
+		if (format->read != NULL)
+			format->read(program, evaluator, rule->where);
+		if (!holds(fold, rule->where))
+			return false;
+	}
+
+	/* An empty rule leaves a table's row unwritten.  A document still gets a new revision. */
+	if (writes && was_present && rule->set == NIL && format->assign == NULL)
+		return true;
 
 	if (writes && format->assign != NULL)
 		writes = format->assign(program, evaluator, rule, !was_present);
@@ -331,7 +371,7 @@ step_apply(Fold *fold, const Event *event, Match *match)
 		{
 			if (applied)
 				break;
-			match_rows(fold, rule->key, rows_enter, match);
+			match_rule(fold, rule, rows_enter, match);
 			storage_load(fold->rows);
 		}
 		key = rule->key;
@@ -344,7 +384,7 @@ step_apply(Fold *fold, const Event *event, Match *match)
 			if (!apply_rule(fold, rule, match->rows[r], ((const RuleList *) event->tag)->archives))
 				match->rows[waiting++] = match->rows[r];
 		}
-		applied |= waiting < match->nrows || !depends_on_row(rule);
+		applied |= waiting < match->nrows || !rule_depends_on_row(rule);
 		match->nrows = waiting;
 	}
 }
@@ -361,9 +401,8 @@ step_list_candidates(Fold *fold, const Event *event, Row *(*get_row)(RowSet *, c
 
 		if (is_ruled_out(fold, rule))
 			continue;
-		match_rows(fold, rule->key, get_row, &match);
-
-		if (!depends_on_row(rule))
+		match_rule(fold, rule, get_row, &match);
+		if (!rule_depends_on_row(rule))
 			break;
 	}
 }

@@ -45,7 +45,6 @@ typedef struct Fold
 	bool must_write;  /* for a program that skips writes */
 
 	List *archived; /* the events that are to archive their streams, as SeqRanges */
-
 } Fold;
 
 extern void step_match(Fold *fold, const Event *event, Match *match);

@@ -129,7 +129,7 @@ build_sql(const Program *program, Operation operation)
 	return sql.data;
 }
 
-/* NULL unless the target's policy needs it. */
+/* The row's tenant if the target's policy needs it, and otherwise NULL. */
 static char *
 tenant_of(const Program *program, const Row *row)
 {
@@ -182,7 +182,10 @@ pack_rows(const Program *program, Operation operation, List *rows, int *next)
 													TYPALIGN_DOUBLE)));
 }
 
-/* Each result row begins with its row's number in the statement's array. */
+/*
+ * Copies what a load has found into the rows.  Each result begins with its row's number in the
+ * statement's array.
+ */
 static void
 take_loaded(RowSet *set, List *rows, int first, SqlResult *found)
 {

@@ -38,7 +38,7 @@ conventions_json_key(JsonCasing casing, const char *pascal)
 	return key.data;
 }
 
-/* Without its schema, and perhaps too long. */
+/* The name of a projection's document table, without its schema, and perhaps too long. */
 char *
 conventions_table_name(const char *projection, int version)
 {
@@ -182,7 +182,10 @@ conventions_lock_stream(const Store *store, Value stream, const char *tenant)
 	return true;
 }
 
-/* One statement, since with archived partitioning the foreign key has is_archived in it. */
+/*
+ * Archives a stream and its events in one statement, since with archived partitioning the
+ * foreign key has is_archived in it.
+ */
 void
 conventions_archive_stream(const Store *store, Value stream, const char *tenant)
 {

@@ -11,6 +11,7 @@
 
 #include "base/changes.h"
 #include "base/memo.h"
+#include "base/names.h"
 #include "rules/compile.h"
 #include "rules/counters.h"
 #include "rules/key.h"
@@ -25,8 +26,9 @@ compile_rule(Program *program, const RuleText *text)
 	rule->label = scope.label = text->label;
 	rule->deletes = text->set == NULL;
 	rule->inserts = text->inserts && !rule->deletes;
+	rule->only_inserts = text->only_inserts;
 	program->deletes |= rule->deletes;
-	if (text->set != NULL)
+	if (text->set != NULL && names_trim(text->set)[0] != '\0')
 		rule->set = parse_assignments(&scope, text->set);
 
 	scope.label = psprintf("\"where\" of %s", text->label);
@@ -106,8 +108,10 @@ compile(Program *program, Relation table)
 														: 0,
 					format->is_keyed_by_id != NULL && format->is_keyed_by_id(projection, table));
 	program->json_column = program->modified_column = -1;
-	program->scope = (Scope){environment, NULL,	   pstrdup(RelationGetRelationName(table)),
-							 columns,	  columns, false};
+	program->scope = (Scope){.environment = environment,
+							 .row_name = pstrdup(RelationGetRelationName(table)),
+							 .readable = columns,
+							 .assignable = columns};
 	program->stream_keyed = program->row_is_stream = program->tenant_keyed = true;
 
 	if (projection->key != NULL || projection->rules == NULL)

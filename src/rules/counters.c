@@ -47,10 +47,9 @@ refuse(const Program *program, const Rule *rule, int index)
 {
 	const Column *column = &program->environment.columns[index];
 	const char *start = suggest_start(column->type) != NULL ? suggest_start(column->type) : "...";
-	bool is_member = index >= program->target.desc->natts;
 	char *remedy;
 
-	if (!is_member)
+	if (!column->is_member)
 		remedy = psprintf("ALTER TABLE %s ALTER %s SET DEFAULT %s;", program->target.name,
 						  quote_identifier(column->name), start);
 	else if (program->projection->shape == NULL)
@@ -60,11 +59,12 @@ refuse(const Program *program, const Rule *rule, int index)
 		remedy = psprintf("Give it a domain with DEFAULT %s in type %s, or write coalesce(%s, %s).",
 						  start, program->projection->shape, quote_identifier(column->name), start);
 	if (getBaseType(column->type) == JSONBOID)
-		remedy = psprintf(
-			is_member ? "%s For an object, write '{}'." : "%s -- or '{}' for an object", remedy);
+		remedy = psprintf(column->is_member ? "%s For an object, write '{}'."
+											: "%s -- or '{}' for an object",
+						  remedy);
 	ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
-			errmsg(is_member ? "member \"%s\" is computed from itself, but has no default"
-							 : "column \"%s\" is computed from itself, but has no default",
+			errmsg(column->is_member ? "member \"%s\" is computed from itself, but has no default"
+									 : "column \"%s\" is computed from itself, but has no default",
 				   column->name),
 			errdetail("It would start as NULL, and stay NULL."), errhint("%s", remedy),
 			errcontext("%s", rule->label));

@@ -30,6 +30,8 @@
 #include "base/compat.h"
 #include "base/json_build.h"
 #include "base/names.h"
+#include "dotnet/dotnet.h"
+#include "dotnet/dotnet_time.h"
 #include "rules/expression.h"
 #include "rules/shortcuts.h"
 #include "store/map.h"
@@ -161,7 +163,7 @@ expression_from_catalog(const Environment *environment, Node *stored, Oid relid)
 	return replace_vars(stored, &context);
 }
 
-/* Functions in C are taken not to read the target. */
+/* Notes a user's function that may read the target.  Functions in C are taken not to. */
 static bool
 note_function(Oid function, void *arg)
 {
@@ -186,7 +188,6 @@ typedef struct UseContext
 {
 	Environment *environment;
 	Expression *expression;
-
 } UseContext;
 
 /* Is the node what expression_event() gives? */
@@ -336,7 +337,10 @@ note_uses(Node *node, UseContext *context)
 	return expression_tree_walker(node, note_uses, context);
 }
 
-/* The rewriter expands views and adds row security; the executor checks rights. */
+/*
+ * Plans an expression as a query.  The rewriter expands views and adds row security; the
+ * executor checks rights.
+ */
 static PlannedStmt *
 plan_with_subquery(Node *node, UseContext *context)
 {
@@ -358,7 +362,7 @@ plan_with_subquery(Node *node, UseContext *context)
 	return plan;
 }
 
-/* The node must have its collations assigned. */
+/* Plans an analyzed expression, which must have its collations assigned, and notes what it uses. */
 Expression *
 expression_plan(Environment *environment, Node *node)
 {
@@ -485,7 +489,7 @@ fetch_param(ParamListInfo params, int id, bool speculative, ParamExternData *par
 	return param;
 }
 
-/* The evaluator lives in the current memory context. */
+/* Makes an evaluator for the environment's expressions, in the current memory context. */
 Evaluator *
 expression_begin(const Environment *environment)
 {
@@ -501,6 +505,7 @@ expression_begin(const Environment *environment)
 	evaluator->nulls = palloc0(environment->ncolumns * sizeof(bool));
 	evaluator->new_values = palloc(environment->ncolumns * sizeof(Datum));
 	evaluator->new_nulls = palloc(environment->ncolumns * sizeof(bool));
+	evaluator->sources = palloc(environment->ncolumns * sizeof(JsonbValue));
 	evaluator->states = palloc0(environment->nexpressions * sizeof(ExprState *));
 	evaluator->context = CreateStandaloneExprContext();
 	evaluator->context->ecxt_param_list_info = params;
@@ -513,7 +518,7 @@ expression_end(Evaluator *evaluator)
 	FreeExprContext(evaluator->context, true);
 }
 
-/* For an expression with a subquery, under the active snapshot. */
+/* Evaluates an expression that has a subquery, under the active snapshot. */
 static Datum
 execute_plan(Evaluator *evaluator, const Expression *expression, bool *isnull)
 {
@@ -543,7 +548,10 @@ execute_plan(Evaluator *evaluator, const Expression *expression, bool *isnull)
 	return value;
 }
 
-/* The result lasts until the evaluator's per-tuple memory is reset. */
+/*
+ * Evaluates an expression for the current event and row.  The result lasts until the per-tuple
+ * memory is reset.
+ */
 Datum
 expression_evaluate(Evaluator *evaluator, const Expression *expression, bool *isnull)
 {
@@ -576,6 +584,21 @@ expression_assign(Evaluator *evaluator, int column, const Expression *expression
 	evaluator->nulls[column] = isnull;
 }
 
+/* Replaces the jsonb that is being assigned to a column with a value of the column's type. */
+static void
+read_json(Evaluator *evaluator, int index, Datum *value, bool *isnull)
+{
+	const Column *column = &evaluator->environment->columns[index];
+	JsonbValue *json = &evaluator->sources[index];
+	NullableDatum read;
+
+	*json = *isnull ? (JsonbValue){.type = jbvNull} : json_root(DatumGetJsonbP(*value));
+	read = dotnet_read(json, column->type, column->typmod);
+	*isnull = read.isnull;
+	*value = read.isnull || column->is_member ? read.value
+											  : dotnet_time_as_parameter(read.value, column->type);
+}
+
 /* Carries out a SET list.  As in UPDATE, every expression sees the row as it was before. */
 void
 expression_assign_all(Evaluator *evaluator, List *assignments)
@@ -589,6 +612,9 @@ expression_assign_all(Evaluator *evaluator, List *assignments)
 		evaluator->column = &evaluator->environment->columns[assignment->column];
 		evaluator->new_values[i] =
 			expression_evaluate(evaluator, assignment->value, &evaluator->new_nulls[i]);
+		if (assignment->from_json)
+			read_json(evaluator, assignment->column, &evaluator->new_values[i],
+					  &evaluator->new_nulls[i]);
 		if (unlikely(assignment->needs_value && evaluator->nulls[assignment->column]))
 			report_wipe(evaluator, true);
 	}

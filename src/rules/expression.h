@@ -7,6 +7,7 @@
 
 #include "nodes/execnodes.h"
 #include "nodes/plannodes.h"
+#include "utils/jsonb.h"
 
 #include "store/store.h"
 
@@ -34,7 +35,7 @@ typedef struct Assignment
 {
 	int column;
 	Expression *value;
-	bool from_json; /* the value is jsonb, and has yet to be read as the column's type */
+	bool from_json; /* the value is jsonb, which is read as the column's type in .NET's format */
 	OwnUse own_use;
 	bool may_clear;	  /* the rule spells out a NULL, or has nullif() */
 	bool needs_value; /* the event fails if the column is NULL beforehand; see counters.c */
@@ -52,6 +53,7 @@ typedef struct Column
 
 	const char *read_only; /* why a rule may not assign it, or NULL */
 	bool is_key;
+	bool is_member;			  /* of a document, and not in the table */
 	bool not_null;			  /* in the table */
 	bool required;			  /* NOT NULL, in the table or among a document's members */
 	bool assigned;			  /* an existing row's value can change */
@@ -89,6 +91,7 @@ typedef struct Evaluator
 	bool *nulls;
 	Datum *new_values; /* those of a SET list, before they are stored */
 	bool *new_nulls;
+	JsonbValue *sources;  /* for each column, what an Assignment from_json has last read */
 	const Column *column; /* being assigned or read, for an error to name */
 
 	ExprContext *context; /* results live in its per-tuple memory */

@@ -21,12 +21,14 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "base/compat.h"
 #include "base/names.h"
 #include "base/settings.h"
 #include "rules/fragment.h"
 
-/* Members that are JSON keys have capitals, which people do not quote. */
+/*
+ * The column with this name, or -1.  Case counts only between candidates, since people do not
+ * quote members.
+ */
 int
 fragment_find_column(const Environment *environment, ColumnRange range, const char *name)
 {
@@ -128,6 +130,8 @@ resolve_name(ParseState *state, ColumnRef *ref, Node *resolved)
 		return NULL;
 	name = strVal(llast(ref->fields));
 	column = fragment_find_column(scope->environment, scope->readable, name);
+	if (column < 0 && scope->id_name != NULL && pg_strcasecmp(name, scope->id_name) == 0)
+		column = scope->id_column;
 
 	if (qualifier != NULL && strcmp(qualifier, "e") == 0)
 		node = resolve_field(state, scope, ref, name);
@@ -169,25 +173,50 @@ find_schema(const char *function)
 	return get_namespace_name(found);
 }
 
-/* The server's input functions refuse a TimeSpan of a day, and take Base64 for the bytes themselves. */
+/* Is the node, which is not analyzed yet, the text of a JSON value? */
+static bool
+is_json_text(Node *node)
+{
+	const char *name = "";
+
+	if (IsA(node, A_Expr) && ((A_Expr *) node)->kind == AEXPR_OP)
+		name = strVal(llast(((A_Expr *) node)->name));
+	else if (IsA(node, FuncCall))
+		name = strVal(llast(((FuncCall *) node)->funcname));
+	else if (IsA(node, CoalesceExpr))
+		return is_json_text(linitial(((CoalesceExpr *) node)->args));
+	else if (IsA(node, A_Expr) && ((A_Expr *) node)->kind == AEXPR_NULLIF)
+		return is_json_text(((A_Expr *) node)->lexpr);
+	return strcmp(name, "->>") == 0 || strcmp(name, "#>>") == 0 ||
+		   strcmp(name, "jsonb_extract_path_text") == 0;
+}
+
+/*
+ * Sends a cast through from_dotnet() where the type's input function would misread .NET's
+ * text: the days of a TimeSpan as a fraction, a DateTime without a zone as local time, and
+ * Base64 as the bytes themselves.  from_dotnet() takes the server's own formats too.  But any
+ * word may pass for Base64, so only a cast to bytea of a JSON value is read in that way.
+ */
 static void
 read_cast_as_dotnet(TypeCast *cast)
 {
 	const char *type = strVal(llast(cast->typeName->names));
-	A_Expr *operation = (A_Expr *) cast->arg;
-	TypeCast *sample = makeNode(TypeCast);
-	A_Const *null = makeNode(A_Const);
+	bool is_time = strcmp(type, "interval") == 0 || strcmp(type, "utc_datetime") == 0;
+	bool may_be_text = !IsA(cast->arg, A_Const) && !IsA(cast->arg, A_Expr);
+	TypeCast *sample;
+	A_Const *null;
 	FuncCall *json;
 
-	if ((strcmp(type, "interval") != 0 && strcmp(type, "bytea") != 0) ||
-		cast->typeName->arrayBounds != NIL || !IsA(operation, A_Expr) ||
-		operation->kind != AEXPR_OP || strcmp(strVal(llast(operation->name)), "->>") != 0)
+	if (cast->typeName->arrayBounds != NIL ||
+		!(is_json_text(cast->arg) ? is_time || strcmp(type, "bytea") == 0 : is_time && may_be_text))
 		return;
+	null = makeNode(A_Const);
 	null->isnull = true;
-	null->location = sample->location = -1;
+	null->location = -1;
+	sample = makeNode(TypeCast);
+	*sample = *cast;
 	sample->arg = (Node *) null;
-	sample->typeName = makeTypeNameFromNameList(cast->typeName->names);
-	json = makeFuncCall(SystemFuncName("to_jsonb"), list_make1(operation), COERCE_EXPLICIT_CALL,
+	json = makeFuncCall(SystemFuncName("to_jsonb"), list_make1(cast->arg), COERCE_EXPLICIT_CALL,
 						cast->location);
 	cast->arg =
 		(Node *) makeFuncCall(list_make2(makeString(EXTENSION_NAME), makeString("from_dotnet")),
@@ -223,7 +252,10 @@ check_keyword_value(const Fragment *fragment, Node *node)
 				parser_errposition(fragment->state, location));
 }
 
-/* Our functions for rules need no schema, and yield to a user's of the same name. */
+/*
+ * Prepares a fragment's raw tree: checks its keywords, adapts its casts, and gives our functions
+ * for rules their schema, unless the user has one of the same name.
+ */
 static bool
 adapt_tree(Node *node, void *fragment)
 {
@@ -244,8 +276,7 @@ adapt_tree(Node *node, void *fragment)
 				list_make2(makeString(find_schema(names[i])), linitial(call->funcname));
 	}
 
-	if (IsA(node, TypeCast) && ((const Fragment *) fragment)->scope->reads_json &&
-		((TypeCast *) node)->typeName->typmods == NIL)
+	if (IsA(node, TypeCast))
 		read_cast_as_dotnet((TypeCast *) node);
 
 	/* The server's walker knows only what a query can hold. */

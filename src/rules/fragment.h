@@ -24,7 +24,8 @@ typedef struct Scope
 	const char *row_name;
 	ColumnRange readable;
 	ColumnRange assignable;
-	bool reads_json; /* JSON that is assigned or cast to another type is read as .NET wrote it */
+	const char *id_name; /* a further name that can be read, or NULL ... */
+	int id_column;		 /* ... and its column */
 } Scope;
 
 typedef struct Fragment

@@ -14,7 +14,7 @@
 #include "rules/key.h"
 #include "rules/rules.h"
 
-/* A key sees the event and nothing of the row. */
+/* Analyzes a key's expressions, which see the event and nothing of the row. */
 static List *
 parse_key(Environment *environment, const char *text, const char *label)
 {
@@ -160,7 +160,7 @@ compile(Program *program, const char *text, const char *label)
 }
 
 /*
- * The text is NULL for the default key.  It may leave out a tenant_id column.
+ * Compiles a key.  The text is NULL for the default one, and may leave out a tenant_id column.
  * Rules with the same text get the same Key, and so are tried in order on each row.
  */
 const Key *

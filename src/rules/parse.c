@@ -8,12 +8,14 @@
 
 #include "catalog/pg_collation_d.h"
 #include "catalog/pg_type_d.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "parser/parse_collate.h"
 #include "parser/parse_expr.h"
+#include "parser/parse_func.h"
 #include "parser/parse_target.h"
 #include "parser/scansup.h"
 #include "utils/builtins.h"
@@ -22,6 +24,7 @@
 
 #include "base/compat.h"
 #include "base/names.h"
+#include "base/settings.h"
 #include "rules/parse.h"
 #include "rules/wipes.h"
 
@@ -96,6 +99,135 @@ find_assignable(const Fragment *fragment, const ResTarget *target)
 	return column;
 }
 
+/* Stands for a jsonb value until the parser knows the type of the part that it is assigned to. */
+typedef struct JsonParam
+{
+	Param param;
+	Node *json;
+} JsonParam;
+
+/* The parser's hook for converting a parameter: reads a JsonParam as that type, in .NET's format. */
+static Node *
+read_json_param(ParseState *state, Param *param, Oid type, int32 typmod, int location)
+{
+	Node *json;
+	Oid types[] = {JSONBOID, ANYELEMENTOID};
+	List *name = list_make2(makeString(EXTENSION_NAME), makeString("from_dotnet"));
+
+	/* Any other is a field or a column in a subscript. */
+	if (param->paramtype != UNKNOWNOID)
+		return NULL;
+	json = ((JsonParam *) param)->json;
+	if (type == JSONBOID)
+		return json;
+	return parse_call(LookupFuncName(name, lengthof(types), types, false), type,
+					  list_make2(json, makeNullConst(type, typmod, get_typcollation(type))));
+}
+
+/* Is the column a dictionary, as a default that is a JSON object shows? */
+static bool
+is_dictionary(const Column *column)
+{
+	Node *initial =
+		column->initial != NULL ? strip_implicit_coercions((Node *) column->initial->expr) : NULL;
+	const Const *value = initial != NULL && IsA(initial, Const) ? (Const *) initial : NULL;
+
+	return value != NULL && value->consttype == JSONBOID && !value->constisnull &&
+		   JB_ROOT_IS_OBJECT(DatumGetJsonbP(value->constvalue));
+}
+
+/* Converts the first subscripts of a path in jsonb to text, which finds an array's element just as well. */
+static void
+make_keys(List *path, int count)
+{
+	for (int i = 0; i < count; i++)
+		lfirst(list_nth_cell(path, i)) = parse_coerce(list_nth(path, i), TEXTOID, -1);
+}
+
+/*
+ * Makes an assignment to a path in jsonb create an object for each key that lacks one.
+ *
+ * Where a level is missing, the server creates an array, padded with nulls, if the subscript
+ * looks like a number.  Only for a path's first subscript does it go by the type.  So each
+ * key begins a path of its own, in a nested assignment.  In a dictionary, an integer is a key too.
+ */
+static void
+nest_json_path(Node *node, bool in_dictionary)
+{
+	SubscriptingRef *ref = (SubscriptingRef *) node;
+	SubscriptingRef *inner;
+	CaseTestExpr *old_value;
+	List *path;
+	int split = 1;
+
+	check_stack_depth();
+	if (IsA(node, CoerceToDomain))
+		nest_json_path((Node *) ((CoerceToDomain *) node)->arg, in_dictionary);
+	else if (IsA(node, FieldStore))
+		nest_json_path(linitial(((FieldStore *) node)->newvals), false);
+	if (!IsA(node, SubscriptingRef) || ref->refassgnexpr == NULL)
+		return;
+	if (ref->refcontainertype != JSONBOID)
+	{
+		nest_json_path((Node *) ref->refassgnexpr, false);
+		return;
+	}
+
+	path = ref->refupperindexpr;
+	if (in_dictionary)
+		make_keys(path, list_length(path));
+	while (split < list_length(path) && exprType(list_nth(path, split)) == INT4OID)
+		split++;
+	if (split == list_length(path))
+		return;
+
+	old_value = makeNode(CaseTestExpr);
+	old_value->typeId = JSONBOID;
+	old_value->typeMod = -1;
+	inner = makeNode(SubscriptingRef);
+	*inner = *ref;
+	inner->refexpr = (Expr *) old_value;
+	inner->refupperindexpr = list_copy_tail(path, split);
+	nest_json_path((Node *) inner, false);
+	ref->refassgnexpr = (Expr *) inner;
+	ref->refupperindexpr = list_truncate(path, split);
+
+	/* The server fetches the old value only by text.  A NULL column must still become an array for an integer. */
+	if (exprType(linitial(path)) == INT4OID && IsA(ref->refexpr, Param))
+	{
+		CoalesceExpr *list = makeNode(CoalesceExpr);
+
+		list->coalescetype = JSONBOID;
+		list->args = list_make2(ref->refexpr, makeConst(JSONBOID, -1, InvalidOid, -1,
+														value_jsonb("[]").datum, false, false));
+		list->location = -1;
+		ref->refexpr = (Expr *) list;
+	}
+	make_keys(path, split);
+}
+
+/* The column's value after an assignment to a field, an element or a key of it. */
+static Node *
+assign_part(ParseState *state, const Column *column, const ResTarget *target, Node *base,
+			Node *source)
+{
+	JsonParam json = {
+		{.xpr.type = T_Param, .paramtype = UNKNOWNOID, .paramtypmod = -1, .location = -1}, source};
+	Node *value;
+
+	state->p_expr_kind = EXPR_KIND_UPDATE_TARGET;
+	state->p_coerce_param_hook = read_json_param;
+	value = transformAssignmentIndirection(state, base, column->name, false, column->type,
+										   column->typmod, column->collation, target->indirection,
+										   list_head(target->indirection),
+										   exprType(source) == JSONBOID ? (Node *) &json : source,
+										   COERCION_ASSIGNMENT, target->location);
+	state->p_coerce_param_hook = NULL;
+	state->p_expr_kind = EXPR_KIND_NONE;
+	nest_json_path(value, is_dictionary(column));
+	return value;
+}
+
 /* "base" is the column's value, with earlier assignments to its parts. */
 static Node *
 analyze_assignment(ParseState *state, const Column *column, const ResTarget *target, Node *base)
@@ -112,18 +244,10 @@ analyze_assignment(ParseState *state, const Column *column, const ResTarget *tar
 		source = transformExpr(state, source, EXPR_KIND_UPDATE_SOURCE);
 
 	if (target->indirection != NIL)
-	{
-		state->p_expr_kind = EXPR_KIND_UPDATE_TARGET;
-		value = transformAssignmentIndirection(state, base, column->name, false, column->type,
-											   column->typmod, column->collation,
-											   target->indirection, list_head(target->indirection),
-											   source, COERCION_ASSIGNMENT, target->location);
-		state->p_expr_kind = EXPR_KIND_NONE;
-		return value;
-	}
+		return assign_part(state, column, target, base, source);
 
-	/* The caller knows it by its type. */
-	if (((const Scope *) state->p_ref_hook_state)->reads_json && exprType(source) == JSONBOID)
+	/* JSON is converted as it is assigned, so that a document can keep its spelling. */
+	if (exprType(source) == JSONBOID)
 		return source;
 
 	value = coerce_to_target_type(state, source, exprType(source), column->type, column->typmod,
@@ -194,8 +318,7 @@ parse_assignments(const Scope *scope, const char *text)
 		assignments =
 			lappend(assignments, wipes_plan_assignment(environment, column, values[column]));
 		((Assignment *) llast(assignments))->from_json =
-			scope->reads_json && exprType(values[column]) == JSONBOID &&
-			environment->columns[column].type != JSONBOID;
+			exprType(values[column]) == JSONBOID && environment->columns[column].type != JSONBOID;
 		environment->columns[column].assigned = true;
 	}
 	fragment_end(&fragment);
@@ -304,32 +427,18 @@ parse_call(Oid function, Oid result_type, List *args)
 								 DEFAULT_COLLATION_OID, COERCE_EXPLICIT_CALL);
 }
 
-/* ROW() of the given nodes, as a composite type.  NULL stands for a dropped attribute. */
-static Node *
-parse_row(List *fields, Oid type)
-{
-	RowExpr *row = makeNode(RowExpr);
-	ListCell *cell;
-
-	foreach(cell, fields)
-		row->args =
-			lappend(row->args,
-					lfirst(cell) != NULL ? lfirst(cell) : makeNullConst(INT4OID, -1, InvalidOid));
-	row->row_typeid = type;
-	row->row_format = COERCE_EXPLICIT_CAST;
-	row->location = -1;
-	return (Node *) row;
-}
-
 /* to_jsonb() of columns that make up a composite type. */
 Node *
 parse_row_as_json(const Environment *environment, ColumnRange range, Oid type)
 {
-	List *fields = NIL;
+	RowExpr *row = makeNode(RowExpr);
 
 	for (int i = range.first; i < range.end; i++)
-		fields =
-			lappend(fields, environment->columns[i].name != NULL ? expression_column(environment, i)
-																 : NULL);
-	return parse_call(F_TO_JSONB, JSONBOID, list_make1(parse_row(fields, type)));
+		row->args = lappend(row->args, environment->columns[i].name != NULL
+										   ? expression_column(environment, i)
+										   : (Node *) makeNullConst(INT4OID, -1, InvalidOid));
+	row->row_typeid = type;
+	row->row_format = COERCE_EXPLICIT_CAST;
+	row->location = -1;
+	return parse_call(F_TO_JSONB, JSONBOID, list_make1(row));
 }

@@ -29,8 +29,17 @@ typedef struct Rule
 	List *set; /* Assignments */
 	bool deletes;
 	bool inserts;
-	bool restarts; /* takes a document from a compacted stream's snapshot */
+	bool only_inserts; /* it does not hold for a row that exists */
+	bool guesses_key;  /* an event for which the key is NULL or fails has no row */
+	bool restarts;	   /* takes a document from a compacted stream's snapshot */
 } Rule;
+
+/* Does it take the row to tell whether the rule holds? */
+static inline bool
+rule_depends_on_row(const Rule *rule)
+{
+	return rule->only_inserts || (rule->where != NULL && rule->where->columns != NULL);
+}
 
 typedef struct RuleList
 {
@@ -115,5 +124,14 @@ typedef struct Program
 	MemoryContext context;
 	uint64 generation;
 } Program;
+
+/* All of its RuleLists, with the one for every other type. */
+static inline List *
+program_all_lists(const Program *program)
+{
+	List *lists = list_copy(program->rule_lists);
+
+	return program->other_types != NULL ? lappend(lists, program->other_types) : lists;
+}
 
 #endif

@@ -14,11 +14,11 @@
 
 #define RULE_HINT                                                                                  \
 	"A rule is a SET list, the word DELETE, or an object with \"set\" or \"delete\" and "          \
-	"optionally \"where\", \"key\" and \"insert\"."
+	"optionally \"where\", \"key\", \"insert\" and \"update\"."
 
 /*
- * jsonb keeps the last of two equal keys, which would silently lose a rule.
- * The json type keeps both.
+ * Raises an error for a repeated key.  jsonb keeps only the last, which would silently
+ * lose a rule, but the json type keeps both.
  */
 static void
 check_unique_keys(const char *json)
@@ -40,7 +40,10 @@ check_unique_keys(const char *json)
 				errhint("Give an event type an array of rules, and a rule one SET list."));
 }
 
-/* JSON forbids raw line ends and tabs in a string, but that is how people lay out SQL. */
+/*
+ * Escapes line ends and tabs within strings.  JSON forbids them, but that is how people lay
+ * out SQL.
+ */
 static char *
 escape_layout(const char *json)
 {
@@ -92,7 +95,10 @@ refuse(const RuleText *rule, const char *problem)
 			errhint(RULE_HINT));
 }
 
-/* The word may be followed by semicolons and comments, but not be a column's name. */
+/*
+ * Is the rule the word DELETE?  Semicolons and comments may follow, but not an assignment to
+ * such a column.
+ */
 static bool
 is_word_delete(const RuleText *rule, const char *text)
 {
@@ -155,14 +161,18 @@ read_object(RuleText *rule, JsonbContainer *object)
 			deletes = boolean_member(rule, name, &value);
 		else if (pg_strcasecmp(name, "insert") == 0)
 			rule->inserts = boolean_member(rule, name, &value);
+		else if (pg_strcasecmp(name, "update") == 0)
+			rule->only_inserts = !boolean_member(rule, name, &value);
 		else
 			refuse(rule, psprintf("has the unknown member \"%s\"", name));
 	}
 	if (deletes == (rule->set != NULL))
 		refuse(rule, "needs either \"set\" or \"delete\": true");
+	if (rule->only_inserts && (deletes || !rule->inserts))
+		refuse(rule, "can never apply, since it has \"update\": false and inserts no row");
 }
 
-/* The number is 0 for a rule that stands alone. */
+/* Reads one rule.  The number is its place in an array, or 0 if it stands alone. */
 static RuleText *
 read_rule(const char *event_type, int number, const JsonbValue *value)
 {
@@ -194,8 +204,9 @@ read_array(const char *event_type, JsonbContainer *array)
 	{
 		RuleText *rule =
 			read_rule(event_type, (int) i + 1, getIthJsonbValueFromContainer(array, i));
+		const RuleText *previous = rules != NIL ? llast(rules) : NULL;
 
-		if (rules != NIL && ((RuleText *) llast(rules))->where == NULL)
+		if (previous != NULL && previous->where == NULL && !previous->only_inserts)
 			ereport(
 				ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("%s can never apply", rule->label),

@@ -21,6 +21,7 @@ typedef struct RuleText
 	const char *where;
 	const char *key;
 	bool inserts;
+	bool only_inserts; /* "update": false */
 } RuleText;
 
 extern char *rules_normalize(const char *json);

@@ -6,6 +6,7 @@
 
 #include "access/nbtree.h"
 #include "access/table.h"
+#include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_trigger.h"
 #include "miscadmin.h"
@@ -49,7 +50,10 @@ check_target(Oid relid, void *rights)
 	relations_check_rights(relid, GetUserId(), *(AclMode *) rights);
 }
 
-/* Rights come before the lock, so that a role without them can block nobody. */
+/*
+ * Opens the target.  Rights are checked before the lock is taken, so that a role without them
+ * can block nobody.
+ */
 Relation
 target_open(const char *name, AclMode rights, LOCKMODE mode)
 {
@@ -118,7 +122,10 @@ describe_columns(Target *target, Environment *environment, Relation table)
 	}
 }
 
-/* Not so for numeric 1.0 and 1.00, or under a case-insensitive collation. */
+/*
+ * Are equal values of this key column the same bytes?  Not so for numeric 1.0 and 1.00, or
+ * under a case-insensitive collation.
+ */
 static bool
 has_one_spelling(Relation index, int part, const Column *column)
 {
@@ -131,7 +138,10 @@ has_one_spelling(Relation index, int part, const Column *column)
 											 ObjectIdGetDatum(index->rd_opcintype[part])));
 }
 
-/* The tests are evaluated in order, until one is false. */
+/*
+ * Returns the target's index expressions with one more, which evaluates these tests until one
+ * is false.
+ */
 static List *
 add_index_test(Target *target, Environment *environment, List *tests)
 {
@@ -141,7 +151,10 @@ add_index_test(Target *target, Environment *environment, List *tests)
 	return lappend(target->index_expressions, expression_plan(environment, test));
 }
 
-/* A computed index, such as Marten's on (data->>'N')::int, is a check in effect. */
+/*
+ * Plans the expressions of computed indexes.  One such as Marten's on (data->>'N')::int can
+ * fail, like a check.
+ */
 static void
 describe_indexes(Target *target, Environment *environment, Relation table)
 {
@@ -219,7 +232,10 @@ describe_key(Target *target, Environment *environment, Relation table, bool by_i
 	index_close(index, AccessShareLock);
 }
 
-/* A statement's trigger sees the rows too, in the table or in a transition table. */
+/*
+ * Has the table a trigger on writes?  Even a statement's sees the rows, in the table or in a
+ * transition table.
+ */
 static bool
 has_triggers(Relation table)
 {
@@ -232,7 +248,7 @@ has_triggers(Relation table)
 	return false;
 }
 
-/* Computed indexes are among them. */
+/* Counts the table's NOT NULL and CHECK constraints and its computed indexes. */
 static int
 count_constraints(Relation table)
 {
@@ -251,6 +267,26 @@ count_constraints(Relation table)
 		index_close(index, AccessShareLock);
 	}
 	return count;
+}
+
+/* Does the partition compute a column in another way than the table does? */
+static bool
+generates_differently(Relation table, Relation part)
+{
+	for (int i = 0; i < RelationGetNumberOfAttributes(part); i++)
+	{
+		Form_pg_attribute own = TupleDescAttr(RelationGetDescr(part), i);
+		AttrNumber number;
+
+		if (own->attisdropped || !own->attgenerated)
+			continue;
+		number = get_attnum(RelationGetRelid(table), NameStr(own->attname));
+		if (!equal(map_partition_varattnos(list_make1(build_column_default(part, i + 1)), 1, table,
+										   part),
+				   list_make1(build_column_default(table, number))))
+			return true;
+	}
+	return false;
 }
 
 /* Adds the columns on which it depends whether a row conflicts with another in this index. */
@@ -299,6 +335,8 @@ inspect_part(Target *target, Relation table, Relation part)
 		target->per_event = "has rewrite rules";
 	else if (part->rd_id != table->rd_id && count_constraints(part) != count_constraints(table))
 		target->per_event = "has a partition with constraints or computed indexes of its own";
+	else if (part->rd_id != table->rd_id && generates_differently(table, part))
+		target->per_event = "has a partition with a generation expression of its own";
 
 	foreach(cell, RelationGetIndexList(part))
 	{
@@ -313,7 +351,7 @@ inspect_part(Target *target, Relation table, Relation part)
 }
 
 /*
- * Also sets up the environment's columns, with room for a document's members.
+ * Describes a fold's table, and sets up the environment's columns, with room for a document's members.
  * With by_id, the key leaves out what partitioning has added to the primary key.
  */
 void

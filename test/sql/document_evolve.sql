@@ -69,7 +69,7 @@ CALL catch_up('Scalar');
 TABLE letters;
 
 -- What is refused leaves no table.
-CREATE TABLE keyed (id uuid PRIMARY KEY, data jsonb, mt_version uuid);
+CREATE TABLE keyed (id uuid PRIMARY KEY, data jsonb, mt_version text);
 CREATE TABLE plain (LIKE es.mt_doc_account INCLUDING ALL);
 CREATE FUNCTION texts(jsonb, event) RETURNS text LANGUAGE sql RETURN '{}';
 SELECT create_document_projection('Bad', 'note') :refused

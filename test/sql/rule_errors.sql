@@ -18,7 +18,6 @@ SELECT create_table_projection('T', 't', '{"a": "n = 1", "a": "n = 2"}') :refuse
 -- The form of a rule.
 SELECT create_table_projection('T', 't', '{"a": 1}') :refused
 SELECT create_table_projection('T', 't', '{"a": null}') :refused
-SELECT create_table_projection('T', 't', '{"a": ""}') :refused
 SELECT create_table_projection('T', 't', '{"a": []}') :refused
 SELECT create_table_projection('T', 't', '{"a": [["n = 1"]]}') :refused
 SELECT create_table_projection('T', 't', '{"a": {"where": "true"}}') :refused

@@ -88,4 +88,24 @@ CALL catch_up('Counts');
 SELECT * FROM counts ORDER BY id;
 TABLE letters;
 
+-- The empty rule makes a row and never writes it again, so a table may have keys alone.
+CREATE TABLE known (id text PRIMARY KEY);
+SELECT create_table_projection('Known', 'known', '{"met": "", "left": "DELETE", "*": {"set": " ", "insert": false}}', paused => true);
+SELECT append('k1', 'met', '{}'), append('k2', 'met', '{}');
+CALL catch_up('Known');
+SELECT append('k1', 'met', '{}'), append('k2', 'left', '{}'), append('k3', 'met', '{}');
+CALL catch_up('Known');
+SELECT ctid, id FROM known ORDER BY id;
+SELECT count(*) FROM verify('Known');
+
+-- "update": false holds only where there is no row, so the next rule gets the others.
+CREATE TABLE firsts (id text PRIMARY KEY, first bigint, later integer DEFAULT 0);
+SELECT create_table_projection('Firsts', 'firsts', $${
+	"met": [{"set": "first = e.version", "update": false}, "later = later + 1"],
+	"left": {"set": "first = -1", "update": false}}$$, paused => true);
+CALL catch_up('Firsts');
+SELECT * FROM firsts ORDER BY id;
+SELECT create_table_projection('Firsts', 'firsts', '{"met": {"set": "first = 1", "update": false, "insert": false}}', replace => true) :refused
+SELECT create_table_projection('Firsts', 'firsts', '{"met": {"delete": true, "update": false}}', replace => true) :refused
+
 \i :top/sql/include/teardown.psql
