@@ -70,11 +70,10 @@ inspect_rules(Scratch *scratch, const RuleList *list)
 		scratch->independent &= conditional == NULL || conditional == rule->key;
 
 		scratch->inputs = add_reads(scratch->inputs, rule->set);
-		if (rule->where != NULL && rule->where->columns != NULL)
-		{
+		if (rule_depends_on_row(rule))
 			conditional = rule->key;
+		if (rule->where != NULL)
 			scratch->inputs = bms_add_members(scratch->inputs, rule->where->columns);
-		}
 	}
 }
 

@@ -155,7 +155,8 @@ compare_stored(Scratch *scratch, Datum *values, bool *nulls, void *arg)
 	if (computed != NULL)
 		computed->stored = true;
 	if (computed == NULL || !computed->present || computed->fault != NULL ||
-		compare_differs(scratch, &stored, computed))
+		(compare_differs(scratch, &stored, computed) &&
+		 compare_list_members(scratch, &stored, computed) != NIL))
 		findings_add_row(&verification->findings, scratch, &stored, computed);
 }
 
