@@ -293,7 +293,7 @@ check_types(List *findings, const Store *store, List *types, List *sample, bool 
 			continue;
 		reported = lappend(reported, type);
 		intended = find_near(type, ignored);
-		if (final_type != type)
+		if (strcmp(final_type, type) != 0)
 			findings = lint_add(
 				findings,
 				(LintFinding){"unmatched_event_type", !names_contain(types, final_type), WARNING,

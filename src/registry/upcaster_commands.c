@@ -18,20 +18,21 @@ is_same(const Upcaster *a, const Upcaster *b)
 											   : strcmp(a->data, b->data) == 0);
 }
 
+/* Raises an error if the upcaster would close a cycle.  One that keeps its type ends its chain. */
 static void
 check_no_cycle(const Store *store, const Upcaster *upcaster)
 {
 	const Upcaster *step = upcaster_table_find(store, upcaster->to_type, strlen(upcaster->to_type));
-	bool returns = strcmp(upcaster->to_type, upcaster->event_type) == 0;
 
-	for (; step != NULL && !returns; step = step->next)
-		returns = strcmp(step->to_type, upcaster->event_type) == 0;
-	if (returns)
-		ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
-				errmsg("events of type \"%s\" would be upcast to that type again",
-					   upcaster->event_type),
-				errdetail("Upcasters must not form a cycle."),
-				errhint("Give the new form a type of its own."));
+	for (; step != NULL; step = step->next)
+	{
+		if (strcmp(step->to_type, upcaster->event_type) == 0)
+			ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+					errmsg("events of type \"%s\" would be upcast to that type again",
+						   upcaster->event_type),
+					errdetail("Upcasters must not form a cycle."),
+					errhint("Give the new form a type of its own."));
+	}
 }
 
 /* Stores an upcaster, or replaces one if that is asked for.  Fills in its owner and settings. */
@@ -50,7 +51,12 @@ upcaster_commands_create(const Store *store, Upcaster *upcaster, bool replace)
 	if (existing == NULL && list_length(store->upcasters) >= MAX_UPCASTERS)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("a store can have at most %d upcasters", MAX_UPCASTERS));
-	check_no_cycle(store, upcaster);
+	if (strcmp(upcaster->to_type, upcaster->event_type) != 0)
+		check_no_cycle(store, upcaster);
+	else if (upcaster->data == NULL)
+		ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+				errmsg("an upcaster that keeps the type \"%s\" needs data", upcaster->event_type),
+				errdetail("It would change nothing."));
 
 	upcaster->owner = store->events.owner;
 	upcaster->settings =

@@ -55,9 +55,24 @@ CALL catch_up('Both');
 SELECT id, cents, data->'N', is_archived FROM counts JOIN es.mt_doc_docs USING (id) JOIN es.mt_streams USING (id) ORDER BY id;
 SELECT drop_composite('Both');
 
+-- One that keeps its type runs once for each event, also at the end of a chain and for each stage of a composite.
+SELECT create_upcaster('paid_v3', 'paid_v3', $$jsonb_build_object('Cents', (e.data->'Cents')::int * 10)$$);
+CREATE TABLE counts_too (LIKE counts INCLUDING ALL);
+SELECT create_table_projection('CountsToo', 'counts_too', $${"paid_v3": "cents = cents + (e.data->'Cents')::int"}$$,
+	key => 'lower(e.stream_id)', paused => true);
+SELECT count(*) FROM health() WHERE code = 'unmatched_event_type';
+SELECT count(append('d', t, '{"Cents": 1}')) FROM (VALUES ('paid_v2'), ('paid_v3')) v(t);
+SELECT drop_projection('Counts');
+TRUNCATE counts;
+SELECT create_table_projection('Counts', 'counts', $${"paid_v3": "cents = cents + (e.data->'Cents')::int"}$$, paused => true);
+SELECT create_composite('Both', '{Counts, CountsToo}');
+CALL catch_up('Both');
+SELECT counts.cents, counts_too.cents FROM counts JOIN counts_too USING (id) WHERE id = 'd';
+SELECT drop_composite('Both'), drop_upcaster('paid_v3');
+
 -- Refusals.
 SELECT create_upcaster('paid_v3', 'paid') :refused
-SELECT create_upcaster('x', 'x', 'e.data') :refused
+SELECT create_upcaster('x', 'x') :refused
 SELECT create_upcaster('x', '') :refused
 SELECT create_upcaster(repeat('x', 501), 'y') :refused
 SELECT create_upcaster('x', 'y', 'e.version') :refused
