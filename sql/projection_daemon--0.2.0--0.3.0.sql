@@ -143,6 +143,31 @@ $$;
 
 ALTER FUNCTION add_tenant RENAME TO create_tenant;
 
+/*
+ * append() gains three arguments.  Applications' BEGIN ATOMIC bodies depend on it, so it
+ * cannot be dropped, and an overload would make every call ambiguous.  So each function
+ * takes the signature of a model in place.  A stored call gets the defaults when it is planned.
+ */
+CREATE FUNCTION append_model(
+	stream text, type text, data jsonb, tenant text DEFAULT NULL, expected_version bigint DEFAULT NULL,
+	stream_type text DEFAULT NULL, store text DEFAULT NULL,
+	headers jsonb DEFAULT NULL, correlation_id text DEFAULT NULL, causation_id text DEFAULT NULL)
+RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pd_append';
+CREATE FUNCTION append_model(
+	stream uuid, type text, data jsonb, tenant text DEFAULT NULL, expected_version bigint DEFAULT NULL,
+	stream_type text DEFAULT NULL, store text DEFAULT NULL,
+	headers jsonb DEFAULT NULL, correlation_id text DEFAULT NULL, causation_id text DEFAULT NULL)
+RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pd_append';
+UPDATE pg_catalog.pg_proc p
+SET (pronargs, pronargdefaults, proargtypes, proargnames, proargdefaults) =
+	(m.pronargs, m.pronargdefaults, m.proargtypes, m.proargnames, m.proargdefaults)
+FROM pg_catalog.pg_proc m
+WHERE m.proname = 'append_model' AND m.pronamespace = 'projection_daemon'::pg_catalog.regnamespace
+	AND p.proname = 'append' AND p.pronamespace = m.pronamespace AND p.proargtypes[0] = m.proargtypes[0];
+DROP FUNCTION
+	append_model(text, text, jsonb, text, bigint, text, text, jsonb, text, text),
+	append_model(uuid, text, jsonb, text, bigint, text, text, jsonb, text, text);
+
 ALTER TABLE projection_definition ADD old_defaults boolean NOT NULL DEFAULT true, ADD former_columns text[];
 ALTER TABLE store_source ADD id_seed uuid NOT NULL DEFAULT pg_catalog.gen_random_uuid();
 

@@ -391,9 +391,12 @@ CREATE FUNCTION append(
 	tenant text DEFAULT NULL,
 	expected_version bigint DEFAULT NULL,
 	stream_type text DEFAULT NULL,
-	store text DEFAULT NULL)
+	store text DEFAULT NULL,
+	headers jsonb DEFAULT NULL,
+	correlation_id text DEFAULT NULL,
+	causation_id text DEFAULT NULL)
 RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pd_append';
-COMMENT ON FUNCTION append(text, text, jsonb, text, bigint, text, text)
+COMMENT ON FUNCTION append(text, text, jsonb, text, bigint, text, text, jsonb, text, text)
 	IS 'append one event and return the stream''s new version';
 
 CREATE FUNCTION append(
@@ -403,9 +406,12 @@ CREATE FUNCTION append(
 	tenant text DEFAULT NULL,
 	expected_version bigint DEFAULT NULL,
 	stream_type text DEFAULT NULL,
-	store text DEFAULT NULL)
+	store text DEFAULT NULL,
+	headers jsonb DEFAULT NULL,
+	correlation_id text DEFAULT NULL,
+	causation_id text DEFAULT NULL)
 RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pd_append';
-COMMENT ON FUNCTION append(uuid, text, jsonb, text, bigint, text, text)
+COMMENT ON FUNCTION append(uuid, text, jsonb, text, bigint, text, text, jsonb, text, text)
 	IS 'append one event and return the stream''s new version';
 
 /* Projections */

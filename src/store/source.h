@@ -18,6 +18,9 @@ typedef struct NewEvent
 	Value type;
 	Value data;
 	Value stream_type;
+	Value headers;
+	Value correlation_id;
+	Value causation_id;
 	int64 expected_version; /* -1: any */
 } NewEvent;
 
