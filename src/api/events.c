@@ -55,6 +55,9 @@ pd_append(PG_FUNCTION_ARGS)
 					  .type = value_text(type),
 					  .data = value_of(JSONBOID, args_required(&args, "data")),
 					  .stream_type = args_value(&args, "stream_type"),
+					  .headers = args_value(&args, "headers"),
+					  .correlation_id = args_value(&args, "correlation_id"),
+					  .causation_id = args_value(&args, "causation_id"),
 					  .expected_version =
 						  args_number(&args, "expected_version", 0, PG_INT64_MAX, -1)};
 

@@ -7,6 +7,7 @@
 #include "commands/sequence.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
+#include "utils/jsonb.h"
 #include "utils/lsyscache.h"
 
 #include "base/names.h"
@@ -54,14 +55,48 @@ claim_version(const Store *store, const NewEvent *event)
 	return version;
 }
 
-/* Runs with the caller's rights, but for the sequence, which is the store's affair. */
+/* The columns and values that an INSERT of an event has beyond those of every store. */
+typedef struct Extras
+{
+	char *columns;
+	char *values;
+} Extras;
+
+static void
+add_extra(Extras *extras, const char *column, const char *value)
+{
+	extras->columns = psprintf("%s, %s", extras->columns, column);
+	extras->values = psprintf("%s, %s", extras->values, value);
+}
+
+/* Adds metadata that the caller has given.  Raises an error if the store has no place for it. */
+static void
+add_metadata(Extras *extras, const Store *store, const char *column, Value value,
+			 const char *parameter)
+{
+	if (value.isnull)
+		return;
+	if (get_attnum(store->events.relid, column) == InvalidAttrNumber)
+		ereport(
+			ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+			errmsg("the events of store \"%s\" have no column %s", store->name, column),
+			errhint(
+				"Enable it in Marten's Events.MetadataConfig or, without Marten, add it to table %s.",
+				store->events.name));
+	add_extra(extras, column, parameter);
+}
+
+/*
+ * Appends an event, and returns its version.  It needs the caller's rights, but draws the
+ * number with the store's owner's.
+ */
 int64
 append_event(const Store *store, const NewEvent *event)
 {
 	char *type = TextDatumGetCString(event->type.datum);
 	Oid sequence = store->sequence;
 	int64 version;
-	bool typed;
+	Extras extras = {"", ""};
 
 	if (pg_mbstrlen(type) > MAX_EVENT_TYPE_LENGTH)
 		ereport(ERROR, errcode(ERRCODE_STRING_DATA_RIGHT_TRUNCATION),
@@ -70,6 +105,21 @@ append_event(const Store *store, const NewEvent *event)
 		ereport(ERROR, errcode(ERRCODE_RESERVED_NAME),
 				errmsg("event type \"%s\" is reserved", type),
 				errdetail("Marten fills holes with such rows, and they are never delivered."));
+
+	/* Marten reads the headers as a dictionary. */
+	if (!event->headers.isnull && !JB_ROOT_IS_OBJECT(DatumGetJsonbP(event->headers.datum)))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("headers must be a JSON object"));
+	add_metadata(&extras, store, "headers", event->headers, "$7");
+	add_metadata(&extras, store, "correlation_id", event->correlation_id, "$8");
+	add_metadata(&extras, store, "causation_id", event->causation_id, "$9");
+
+	/*
+	 * Marten turns to mt_dotnet_type for a type that it does not know.  It takes
+	 * an empty one for an unknown event, which shards skip, but fails on NULL.
+	 */
+	if (get_attnum(store->events.relid, "mt_dotnet_type") != InvalidAttrNumber)
+		add_extra(&extras, "mt_dotnet_type", "''");
 
 	if (pg_class_aclcheck(store->events.relid, GetUserId(), ACL_INSERT) != ACLCHECK_OK)
 		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, EVENTS_TABLE);
@@ -86,19 +136,18 @@ append_event(const Store *store, const NewEvent *event)
 					   event->expected_version),
 				errhint("Read the stream again, then retry."));
 
-	/*
-	 * Marten turns to mt_dotnet_type for a type that it does not know.  It takes
-	 * an empty one for an unknown event, which shards skip, but fails on NULL.
-	 */
-	typed = get_attnum(store->events.relid, "mt_dotnet_type") != InvalidAttrNumber;
-
 	/* Drawn under the stream's lock, so that its numbers follow its versions. */
-	sql_run(SQL_AS_CALLER,
-			psprintf("INSERT INTO %s (seq_id, id, stream_id, version, type, data, \"timestamp\","
-					 " tenant_id%s) VALUES ($1, pg_catalog.gen_random_uuid(), $2, $3, $4, $5,"
-					 " pg_catalog.clock_timestamp(), $6%s)",
-					 store->events.name, typed ? ", mt_dotnet_type" : "", typed ? ", ''" : ""),
-			VALUES(value_int8(nextval_internal(sequence, false)), event->stream,
-				   value_int8(version), event->type, event->data, value_text(event->tenant)));
+	sql_run(
+		SQL_AS_CALLER,
+		psprintf("INSERT INTO %s (seq_id, id, stream_id, version, type, data, \"timestamp\","
+				 " tenant_id%s) VALUES ($1, pg_catalog.gen_random_uuid(), $2, $3, $4, $5,"
+				 " pg_catalog.clock_timestamp(), $6%s)",
+				 store->events.name, extras.columns, extras.values),
+		VALUES(
+			value_int8(nextval_internal(sequence, false)), event->stream, value_int8(version),
+			event->type, event->data, value_text(event->tenant),
+			value_if(!event->headers.isnull, value_of(JSONBOID, event->headers.datum)),
+			value_if(!event->correlation_id.isnull, value_of(TEXTOID, event->correlation_id.datum)),
+			value_if(!event->causation_id.isnull, value_of(TEXTOID, event->causation_id.datum))));
 	return version;
 }

@@ -41,6 +41,15 @@ BEGIN READ ONLY;
 SELECT append(:'one', 'tick', '{}') :refused
 ROLLBACK;
 
+-- Metadata needs its column, as in Marten, unless it is NULL.
+SELECT append(:'one', 'traced', '{}', correlation_id => 'c') :refused
+SELECT append(:'one', 'traced', '{}', headers => NULL, correlation_id => NULL, causation_id => NULL);
+ALTER TABLE es.mt_events ADD headers jsonb, ADD correlation_id varchar, ADD causation_id varchar;
+SELECT append(:'one', 'traced', '{}', causation_id => 'e');
+SELECT append(:'one'::uuid, 'traced', '{}', headers => '{"By": "me"}', correlation_id => 'c', causation_id => 'e');
+SELECT append(:'one', 'traced', '{}', headers => '[]') :refused
+SELECT headers, correlation_id, causation_id FROM es.mt_events WHERE type = 'traced' ORDER BY seq_id;
+
 -- A store of text streams takes a uuid as its text, and tells letter cases apart.
 CALL quick_store('named');
 SELECT append(:'one'::uuid, 'tick', '{}', store => 'named'), append(:'one', 'tick', '{}', store => 'named');
