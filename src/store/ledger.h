@@ -47,6 +47,7 @@ typedef struct Telemetry
 	int node;
 	TimestampTz heartbeat;
 	Failure failure; /* written, but not read back */
+	bool foreign;	 /* only read: another daemon's agent has written it, and has not stopped */
 	bool lazy;		 /* we have set this position without writing our own row */
 } Telemetry;
 
