@@ -11,10 +11,17 @@
  * telemetry as it is.  So a lazy position signs last_updated, which they do set:
  * its last three digits repeat as the microseconds.  A signature that matches by
  * chance hides a rival daemon for one batch.
+ *
+ * Nor can a node number say whose the telemetry is, since both daemons may have the same, or
+ * none.  So our heartbeats are whole milliseconds.  Earlier releases' are not, but those are
+ * older than the server's start.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "executor/executor.h"
+#include "parser/parsetree.h"
+#include "utils/lsyscache.h"
 
 #include "base/clock.h"
 #include "base/hints.h"
@@ -24,6 +31,17 @@
 #include "marten/progression.h"
 
 #define SIGNATURES 1000
+
+/* Holds for a row that another daemon's agent has stamped, unless it has stopped since. */
+#define FOREIGN_STAMP                                                                              \
+	"(agent_status <> '" STATUS_STOPPED "' AND heartbeat > pg_postmaster_start_time()"             \
+	" AND heartbeat <> date_trunc('milliseconds', heartbeat))"
+
+static Value
+signed_heartbeat(const Telemetry *telemetry)
+{
+	return value_time((telemetry->heartbeat + MSECS(1) - 1) / MSECS(1) * MSECS(1));
+}
 
 static const char *
 column_list(const Store *store)
@@ -95,26 +113,28 @@ write_row(const Store *store, const char *sql, const char *name, int64 position,
 	TimestampTz updated = telemetry->lazy ? now - now % SIGNATURES + position % SIGNATURES : now;
 	const Value *args = VALUES(
 		value_text(name), value_int8(position), value_int8(expected), value_text(telemetry->status),
-		value_nonzero(telemetry->node), value_time(telemetry->heartbeat),
-		value_text(failure->message), value_text(categories[failure->kind]),
+		value_nonzero(telemetry->node), signed_heartbeat(telemetry), value_text(failure->message),
+		value_text(categories[failure->kind]),
 		value_if(failure->seq_id != 0, value_int8(failure->seq_id)),
 		value_text(failure->event_type), value_text(failure->tenant), value_time(updated));
 
 	return run_on_row(store, name, sql, args).count > 0;
 }
 
-/* The telemetry may be NULL. */
+/* Returns a row's position, or NO_ENTRY, and fills in its telemetry unless that is NULL. */
 int64
 progression_read(const Store *store, const char *name, Telemetry *telemetry)
 {
 	SqlResult row = run_on_row(
 		store, name,
-		psprintf("SELECT greatest(last_seq_id, 0), last_updated%s, ctid FROM %s WHERE " ROW_HINT
-				 "name = $1",
-				 store->has_telemetry
-					 ? ", agent_status::text, running_on_node::int, heartbeat::timestamptz"
-					 : "",
-				 marten_of(store)->progression.name),
+		psprintf(
+			"SELECT greatest(last_seq_id, 0), last_updated%s, ctid FROM %s WHERE " ROW_HINT
+			"name = $1",
+			store->has_telemetry
+				? ", agent_status::text, running_on_node::int, heartbeat::timestamptz, " FOREIGN_STAMP
+				  " IS TRUE"
+				: "",
+			marten_of(store)->progression.name),
 		VALUES(value_text(name)));
 	bool found = sql_next(&row);
 	int64 position = found ? sql_int8(&row) : NO_ENTRY;
@@ -126,6 +146,7 @@ progression_read(const Store *store, const char *name, Telemetry *telemetry)
 		telemetry->status = found ? sql_text(&row) : NULL;
 		telemetry->node = found ? sql_int4(&row) : 0;
 		telemetry->heartbeat = found ? sql_time(&row) : 0;
+		telemetry->foreign = found && sql_bool(&row);
 	}
 	return position;
 }
@@ -164,7 +185,10 @@ progression_read_floor(const Store *store, const char *projection, const char *t
 	return sql_next(&row) ? sql_int8(&row) : 0;
 }
 
-/* A NULL position would break Marten's readers, so none is written or left. */
+/*
+ * The ledger's write_position.  A NULL position would break Marten's readers, so none is
+ * written or left.
+ */
 bool
 progression_write(const Store *store, const char *name, LedgerWrite how, int64 expected,
 				  int64 position, const Telemetry *telemetry)
@@ -177,10 +201,15 @@ progression_write(const Store *store, const char *name, LedgerWrite how, int64 e
 						 name, position, expected, telemetry);
 
 	if (how != LEDGER_SET)
-		(void) write_row(store,
-						 update_sql(store, "coalesce(last_seq_id, 0)",
-									how == LEDGER_DESCRIBE ? "true" : unless_locked(store)),
-						 name, 0, 0, telemetry);
+	{
+		const char *condition = how == LEDGER_DESCRIBE ? "true" : unless_locked(store);
+
+		/* A rival stamps its row only as it starts, so the stamp stays until a batch has met it. */
+		if (store->has_telemetry && telemetry->failure.kind != FAILURE_CONFLICT)
+			condition = psprintf("%s AND " FOREIGN_STAMP " IS NOT TRUE", condition);
+		(void) write_row(store, update_sql(store, "coalesce(last_seq_id, 0)", condition), name, 0,
+						 0, telemetry);
+	}
 	else if (position == 0)
 		sql_run(marten_of(store)->progression.owner,
 				psprintf("DELETE FROM %s WHERE name = $1", marten_of(store)->progression.name),
@@ -211,7 +240,8 @@ progression_raise_mark(const Store *store, const char *name, int64 mark, bool re
 /*
  * Writes heartbeat and node on many rows, passing over those that are locked.
  * Returns false if it had to.  Marten's health check reads the age of a mark
- * from last_updated.  A shard's row that a batch has just stamped needs none.
+ * from last_updated.  A shard's row that a batch has just stamped needs none, and one
+ * with a rival's stamp keeps that for the next batch to see.
  */
 static bool
 beat_rows(const Store *store, List *names, bool are_marks, const Telemetry *telemetry)
@@ -220,7 +250,8 @@ beat_rows(const Store *store, List *names, bool are_marks, const Telemetry *tele
 	const char *due =
 		are_marks
 			? "name = ANY ($1)"
-			: "name = ANY ($1) AND (heartbeat > $4 AND running_on_node IS NOT DISTINCT FROM $2) IS NOT TRUE";
+			: "name = ANY ($1) AND (heartbeat > $4 AND running_on_node IS NOT DISTINCT FROM $2) IS NOT TRUE"
+			  " AND " FOREIGN_STAMP " IS NOT TRUE";
 	SqlResult row;
 
 	if (names == NIL || (!store->has_telemetry && !are_marks))
@@ -235,8 +266,7 @@ beat_rows(const Store *store, List *names, bool are_marks, const Telemetry *tele
 				 table, are_marks ? "now()" : "last_updated",
 				 store->has_telemetry ? ", running_on_node = $2, heartbeat = $3" : "", table, due,
 				 table, due),
-		VALUES(value_text_list(names), value_nonzero(telemetry->node),
-			   value_time(telemetry->heartbeat),
+		VALUES(value_text_list(names), value_nonzero(telemetry->node), signed_heartbeat(telemetry),
 			   value_time(telemetry->heartbeat - MSECS(settings_heartbeat_interval) / 2)));
 	return sql_next(&row) && sql_bool(&row);
 }
@@ -251,4 +281,38 @@ progression_beat(const Store *store, List *shards, List *tenants, const Telemetr
 		marks = lappend(
 			marks, names_with_tenant(MARK_ROW_NAME, store_is_partitioned(store) ? tenant : NULL));
 	return beat_rows(store, marks, true, telemetry) && complete;
+}
+
+/*
+ * If the UPDATE is the one with which Marten's daemon moves a position, returns the row's name and
+ * sets the table; else returns NULL.  Its parameters are the new position, the name and the old one.
+ */
+const char *
+progression_recognize_swap(const QueryDesc *query, Oid *table)
+{
+	const PlannedStmt *plan = query->plannedstmt;
+	const ParamExternData *params;
+	const char *name;
+
+	if (query->params == NULL || query->params->numParams != 3 ||
+		query->params->paramFetch != NULL || plan->resultRelations == NIL ||
+		(query->estate->es_top_eflags & EXEC_FLAG_EXPLAIN_ONLY) != 0)
+		return NULL;
+	params = query->params->params;
+	if (params[0].ptype != INT8OID || params[1].ptype != VARCHAROID || params[1].isnull ||
+		params[2].ptype != INT8OID)
+		return NULL;
+	*table = rt_fetch(linitial_int(plan->resultRelations), plan->rtable)->relid;
+	name = get_rel_name(*table);
+	return name != NULL && strcmp(name, PROGRESSION_TABLE) == 0
+			   ? TextDatumGetCString(params[1].value)
+			   : NULL;
+}
+
+/* Does the store, which may be of any kind, keep its positions in this table? */
+bool
+progression_is_table(const Store *store, Oid table)
+{
+	return !store_has_own_ledger(store) && store->problem == NULL &&
+		   marten_of(store)->progression.relid == table;
 }

@@ -5,6 +5,8 @@
 #ifndef PD_PROGRESSION_H
 #define PD_PROGRESSION_H
 
+#include "executor/execdesc.h"
+
 #include "store/ledger.h"
 
 extern int64 progression_read(const Store *store, const char *name, Telemetry *telemetry);
@@ -16,5 +18,7 @@ extern void progression_raise_mark(const Store *store, const char *name, int64 m
 								   const Telemetry *telemetry);
 extern bool progression_beat(const Store *store, List *shards, List *tenants,
 							 const Telemetry *telemetry);
+extern const char *progression_recognize_swap(const QueryDesc *query, Oid *table);
+extern bool progression_is_table(const Store *store, Oid table);
 
 #endif
