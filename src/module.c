@@ -13,6 +13,7 @@
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 
+#include "agent/rivals.h"
 #include "base/guard.h"
 #include "base/session.h"
 #include "base/settings.h"
@@ -75,6 +76,7 @@ _PG_init(void)
 	next_shmem_startup = shmem_startup_hook;
 	shmem_startup_hook = start_shmem;
 	wake_install_hooks();
+	rivals_install_hook();
 	utility_install_hook();
 	launcher_register();
 }

@@ -13,6 +13,7 @@
 #include "agent/batch.h"
 #include "agent/claim.h"
 #include "agent/interest.h"
+#include "agent/rivals.h"
 #include "agent/tracker.h"
 #include "base/names.h"
 #include "base/relations.h"
@@ -231,7 +232,8 @@ batch_is_plain(const Batch *batch)
 
 	return (shard->state == SHARD_LIVE || shard->state == SHARD_REBUILDING) &&
 		   shard->valid_until == ALWAYS_VALID &&
-		   (!shard->stored || shard->position == shard->published) && !incidents_may_stop(shard);
+		   (!shard->stored || shard->position == shard->published) && !incidents_may_stop(shard) &&
+		   !rivals_must_stop(shard);
 }
 
 /*
@@ -317,6 +319,7 @@ batch_run(Batch *batch, Projection *projection, Lane *lane, const BatchOptions *
 
 	if (!batch_open(batch, projection, lane, options))
 		return;
+	rivals_check(batch->shard);
 	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	batch_plan(batch, snapshot, options);
 	incidents_check_shard(batch->shard, batch->plan.cursors != NIL);

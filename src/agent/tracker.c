@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "agent/claim.h"
+#include "agent/rivals.h"
 #include "agent/tracker.h"
 #include "applier/blame.h"
 #include "base/attempt.h"
@@ -134,6 +135,9 @@ write_ledger(Shard *shard, LedgerWrite how, int64 position)
 static void
 publish(Shard *shard, LedgerWrite how, int64 position)
 {
+	if (shard->state != SHARD_STOPPED && rivals_left_trace(shard))
+		shard->conflict_at = GetCurrentTimestamp();
+	rivals_forget_trace(shard);
 	stamp_shard(shard);
 	write_ledger(shard, how, position);
 	shard_write(shard);
@@ -194,14 +198,15 @@ follow_move(Shard *shard)
 }
 
 /*
- * When a stopped shard is started, adopts the progress that another daemon has made
- * meanwhile, so that it is not taken for a conflict.
+ * When a shard is started that was stopped, or paused for a rival, adopts the progress that
+ * another daemon has made meanwhile, so that it is not taken for a conflict.
  */
 static void
 accept_progress(Shard *shard)
 {
-	if (shard->state != SHARD_STOPPED || shard_derive_state(shard) == SHARD_STOPPED ||
-		!shard->stored || shard->valid_until != ALWAYS_VALID || shard->position <= shard->published)
+	if ((shard->state != SHARD_STOPPED && shard->failure.kind != FAILURE_CONFLICT) ||
+		shard_derive_state(shard) == SHARD_STOPPED || !shard->stored ||
+		shard->valid_until != ALWAYS_VALID || shard->position <= shard->published)
 		return;
 	shard->published = shard->position;
 	rebuilds_restart(shard->projection, shard->lane->tenant);
@@ -385,6 +390,7 @@ tracker_is_outdated(const Shard *shard)
 	const Telemetry *shown = &shard->telemetry;
 
 	return !shard->stored || !shard->has_entry || shown->node != settings_node_number ||
+		   rivals_left_trace(shard) ||
 		   (shard->lane->store->has_telemetry &&
 			(shown->status == NULL || strcmp(shown->status, shard_status(shard)) != 0));
 }

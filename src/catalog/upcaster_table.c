@@ -66,7 +66,7 @@ link_chain(const Store *store, Upcaster *first)
 		path = lappend(path, step);
 	}
 
-	/* Only a hand-made row can close a cycle. */
+	/* An upcaster that keeps its type runs once.  Only a hand-made row can close a longer cycle. */
 	if (step != NULL && path != NIL && step->final_type == step->event_type)
 		((Upcaster *) llast(path))->next = NULL;
 

@@ -248,6 +248,9 @@ check_failure(const Subject *subject, const ShardReport *state)
 			 strcmp(failure->sqlstate, unpack_sql_state(ERRCODE_PROGRAM_LIMIT_EXCEEDED)) == 0)
 		remedy = psprintf("%s -- once the projection is mended; then resume()",
 						  command(subject, ROWS("retry_dead_letters"), ""));
+	else if (failure->kind == FAILURE_CONFLICT)
+		remedy = psprintf("%s -- once no other daemon runs the projection",
+						  command(subject, SCALAR("resume"), ""));
 	else if (failure->seq_id != 0 &&
 			 (failure->kind == FAILURE_EVENT || failure->kind == FAILURE_EXIT))
 		remedy =
@@ -315,7 +318,9 @@ check_shard(const ShardReport *state, void *arg)
 						state->parked.keys, state->parked.waiting),
 			   command(&subject, ROWS("retry_dead_letters"), ""));
 	if (state->has_rival && !stopped)
-		report_rival(&subject, "another writer, probably a .NET daemon, has moved the position");
+		report_rival(
+			&subject,
+			"another writer, probably a .NET daemon, has moved the position or stamped its row");
 }
 
 /* Compiles a projection, and compares it with recent events.  It runs in a subtransaction that is rolled back. */

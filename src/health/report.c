@@ -14,6 +14,7 @@
 
 #include "agent/claim.h"
 #include "agent/high_water.h"
+#include "agent/rivals.h"
 #include "base/attempt.h"
 #include "base/clock.h"
 #include "base/locks.h"
@@ -279,6 +280,7 @@ report_shard(Projection *projection, const LaneReport *lane)
 	report->has_rival =
 		shard->conflict_at != 0 && GetCurrentTimestamp() - shard->conflict_at < RIVAL_MEMORY;
 	report->problem = lane->problem != NULL ? lane->problem : guarded(inspect_shard, report);
+	report->has_rival |= rivals_left_trace(shard);
 
 	report->status = shard_status(shard);
 	if (projection->store->restored)
