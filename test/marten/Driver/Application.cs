@@ -47,6 +47,11 @@ public sealed class Application(IHost host, Settings settings) : IAsyncDisposabl
     private static void AddStores(IServiceCollection services, Settings settings)
     {
 #if !OLD_MARTEN
+        if (settings.Daemon == "Wolverine")
+        {
+            Guide.AddWolverine(services, settings);
+            return;
+        }
         switch (settings.Tutorial)
         {
             case "one store":

@@ -47,6 +47,11 @@ public static class Commands
             "write_bugs" => await Done(BugCommands.Write(store, request.Load!.Seed, request.Load.Saves!.Value, request.Revives)),
             "read_bugs" => await BugCommands.Read(session),
 
+            "fetch_savers" => await SaverCommands.FetchAtTheirVersions(session),
+            "pause_agent" => await Done(Guide.PauseAgent(application.Host, request.Name)),
+            "restart_agent" => await Done(Guide.RestartAgent(application.Host, request.Name)),
+            "agents" => Guide.RunningAgents(application.Host),
+
             "open_accounts" => await Done(Tutorial.OpenAccounts(session)),
             "append_and_load" => await ApplicationTests.AppendAndLoad(store, session),
             "reset_with_marten" => await Done(ApplicationTests.ResetWithMarten(application.Host)),

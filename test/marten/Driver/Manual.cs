@@ -1,4 +1,4 @@
-// The C# of docs/tutorial.md and docs/application-tests.md. Tests check that each region is a code block of its page.
+// The C# of docs/tutorial.md, docs/marten.md and docs/application-tests.md. Tests check that each region is a code block of its page.
 
 using Bank;
 using JasperFx.Events.Daemon;
@@ -9,6 +9,10 @@ using Microsoft.Extensions.DependencyInjection;
 using Microsoft.Extensions.Hosting;
 using Npgsql;
 using Respawn;
+using Wolverine;
+using Wolverine.Marten;
+using Wolverine.Runtime;
+using Wolverine.Runtime.Agents;
 
 namespace Driver;
 
@@ -60,6 +64,53 @@ public static class Tutorial
         session.Events.StartStream<Account>(rent,
             new AccountOpened(" Rent "), new Deposited(50, "south"));
         await session.SaveChangesAsync();
+        #endregion
+    }
+}
+
+public static class Guide
+{
+    /// <summary>One store, whose projections Wolverine distributes among the nodes.</summary>
+    public static void AddWolverine(IServiceCollection services, Settings settings)
+    {
+        services.AddMarten(options => settings.Configure(options, settings.Runs))
+            .IntegrateWithWolverine(integration => integration.UseWolverineManagedEventSubscriptionDistribution = true);
+        services.AddWolverine(ExtensionDiscovery.ManualOnly, options =>
+        {
+            var soon = TimeSpan.FromMilliseconds(250);
+
+            options.Discovery.DisableConventionalDiscovery();
+            options.CodeGeneration.TypeLoadMode = JasperFx.CodeGeneration.TypeLoadMode.Static;
+            options.Durability.FirstHealthCheckExecution = options.Durability.HealthCheckPollingTime = soon;
+            options.Durability.CheckAssignmentPeriod = soon;
+        });
+    }
+
+    public static IEnumerable<string> RunningAgents(IHost host) =>
+        host.Services.GetRequiredService<IWolverineRuntime>().Agents.AllRunningAgentUris()
+            .Where(uri => uri.Scheme == "event-subscriptions").Select(uri => uri.Segments[^2].TrimEnd('/'));
+
+    public static async Task PauseAgent(IHost host, string shard)
+    {
+        #region marten: pause an agent
+        var family = host.Services.GetRequiredService<IEventSubscriptionAgentFamily>();
+        var agent = await family.FindAgentUriAsync(shard, tenantId: null); // "Account:All"
+        var restrictions = new AgentRestrictions([]);
+
+        restrictions.PauseAgent(agent!);
+        await host.Services.GetRequiredService<IWolverineRuntime>().Agents.ApplyRestrictionsAsync(restrictions, default);
+        #endregion
+    }
+
+    public static async Task RestartAgent(IHost host, string shard)
+    {
+        var agent = await host.Services.GetRequiredService<IEventSubscriptionAgentFamily>().FindAgentUriAsync(shard, tenantId: null);
+        var restrictions = new AgentRestrictions([]);
+
+        #region marten: restart an agent
+        restrictions.PauseAgent(agent!); // RestartAgent lifts only a pause that this object has
+        restrictions.RestartAgent(agent!);
+        await host.Services.GetRequiredService<IWolverineRuntime>().Agents.ApplyRestrictionsAsync(restrictions, default);
         #endregion
     }
 }

@@ -34,7 +34,9 @@ public record Settings(string Connection)
     /// <summary>A set-up of docs/tutorial.md, which then stands in for all the other settings.</summary>
     public string? Tutorial { get; init; }
 
+    /// <summary>A DaemonMode, or "Wolverine" for its managed distribution.</summary>
     public string Daemon { get; init; } = "Solo";
+
     public double StaleMarkSeconds { get; init; } = 30;
 
     public void Configure(StoreOptions options, IEnumerable<string> projections)
@@ -165,6 +167,12 @@ public record Settings(string Connection)
                 break;
             case "Account from first run":
                 projections.Add(new AccountProjection(), lifecycle, start => start.SubscribeFromFirstRun());
+                break;
+            case "Savers":
+                projections.Add(new SaverProjection(), lifecycle);
+                projections.Add(new TellerProjection(), lifecycle);
+                projections.Add(new Receipts(), lifecycle);
+                options.Schema.For<Receipt>();
                 break;
             case "Bug":
                 projections.Add(new Bugs.BugProjection(), lifecycle, run => run.BatchSize = 1);

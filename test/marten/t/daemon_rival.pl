@@ -81,14 +81,31 @@ for my $tenancy (qw(single partitioned))
 	$rebuilt->stop;
 }
 
-# The limit that the guide states: Marten takes the rows of a queued command for those of its guard.
+# Marten takes the rows of a queued command for those of its guard, and by default it writes no stamp.
 my $app = MartenTest->new;
-$app->prepare('Outbox');
-$app->deploy(runs => ['Outbox']);
-$app->start_stream(undef, deposited(1));
+$app->prepare(qw(LargeDeposits Outbox));
+$app->deploy(runs => [qw(LargeDeposits Outbox)]);
+$app->start_stream(undef, deposited(90));
 $app->call('wait');
-$app->sql(q{UPDATE mt_event_progression SET last_seq_id = 2 WHERE name = 'Outbox:All'});
-$app->start_stream(undef, deposited(2));
-$app->eventually('SELECT max(seq_id) FROM outbox', '2', 'with QueueSqlCommand, Marten commits although its row was moved');
+$app->register($_, q{start_from => 'existing'}) for qw(LargeDeposits Outbox);
+
+# A trigger holds Marten's statement until the workers have moved both rows, so they win.
+$app->sql(q{
+	CREATE FUNCTION hold_marten() RETURNS trigger LANGUAGE plpgsql AS $$
+	BEGIN
+		WHILE (SELECT backend_type = 'client backend' FROM pg_stat_activity WHERE pid = pg_backend_pid())
+			AND current_query() ~ 'last_seq_id = .3' AND EXISTS (SELECT FROM public.mt_event_progression WHERE name ~ ':All' AND last_seq_id < 2) LOOP
+			PERFORM pg_sleep(0.01);
+		END LOOP;
+		RETURN NULL;
+	END $$;
+	CREATE TRIGGER hold_marten BEFORE UPDATE ON mt_event_progression EXECUTE FUNCTION hold_marten()});
+$app->start_stream(undef, deposited(91));
+$app->eventually($rival, "Bank.LargeDeposits\nOutbox", 'a rival that loses without a stamp is reported');
+is($app->sql('SELECT (SELECT count(*) FROM large_deposits), (SELECT count(*) FROM outbox)'),
+	'2|2', 'and its queued commands roll back');
+$app->start_stream(undef, deposited(92));
+$app->eventually(q{SELECT projection FROM projection_daemon.health() WHERE code = 'shard_paused' AND detail ~ 'another daemon'},
+	'Outbox', 'the subscription stops');
 
 done_testing();
