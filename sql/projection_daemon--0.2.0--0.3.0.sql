@@ -118,55 +118,153 @@ CREATE FUNCTION erase_stream(stream uuid, tenant text DEFAULT NULL, store text D
 RETURNS TABLE (projection text, outcome text) LANGUAGE c AS 'MODULE_PATHNAME', 'pd_erase_stream';
 COMMENT ON FUNCTION erase_stream(uuid, text, text) IS 'delete a stream with its dead letters and its own rows';
 
+/* append, rebuild and verify get further arguments, so new functions take their names. */
+
+ALTER FUNCTION append(text, text, jsonb, text, bigint, text, text) RENAME TO former_append;
+ALTER FUNCTION append(uuid, text, jsonb, text, bigint, text, text) RENAME TO former_append;
+ALTER FUNCTION rebuild(text, text, text, integer, text, boolean, boolean) RENAME TO former_rebuild;
+ALTER FUNCTION rebuild(text, uuid, text, integer, text, boolean, boolean) RENAME TO former_rebuild;
+ALTER FUNCTION verify(text, text, text, text, integer, integer, text) RENAME TO former_verify;
+ALTER FUNCTION verify(text, uuid, text, text, integer, integer, text) RENAME TO former_verify;
+ALTER FUNCTION verify(text, jsonb, text, text, integer, integer, text) RENAME TO former_verify;
+
+CREATE FUNCTION append(
+	stream text,
+	type text,
+	data jsonb,
+	tenant text DEFAULT NULL,
+	expected_version bigint DEFAULT NULL,
+	stream_type text DEFAULT NULL,
+	store text DEFAULT NULL,
+	headers jsonb DEFAULT NULL,
+	correlation_id text DEFAULT NULL,
+	causation_id text DEFAULT NULL)
+RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pd_append';
+COMMENT ON FUNCTION append(text, text, jsonb, text, bigint, text, text, jsonb, text, text)
+	IS 'append one event and return the stream''s new version';
+
+CREATE FUNCTION append(
+	stream uuid,
+	type text,
+	data jsonb,
+	tenant text DEFAULT NULL,
+	expected_version bigint DEFAULT NULL,
+	stream_type text DEFAULT NULL,
+	store text DEFAULT NULL,
+	headers jsonb DEFAULT NULL,
+	correlation_id text DEFAULT NULL,
+	causation_id text DEFAULT NULL)
+RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pd_append';
+COMMENT ON FUNCTION append(uuid, text, jsonb, text, bigint, text, text, jsonb, text, text)
+	IS 'append one event and return the stream''s new version';
+
+CREATE FUNCTION rebuild(
+	name text,
+	tenant text DEFAULT NULL,
+	stream text DEFAULT NULL,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL,
+	online boolean DEFAULT false,
+	force boolean DEFAULT false,
+	rows text DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_rebuild';
+COMMENT ON FUNCTION rebuild IS 'clear a projection''s rows and compute them again';
+
+CREATE FUNCTION rebuild(
+	name text,
+	stream uuid,
+	tenant text DEFAULT NULL,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL,
+	online boolean DEFAULT false,
+	force boolean DEFAULT false,
+	rows text DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_rebuild';
+COMMENT ON FUNCTION rebuild(text, uuid, text, integer, text, boolean, boolean, text) IS 'compute one stream''s row again';
+
+CREATE FUNCTION verify(
+	name text,
+	tenant text DEFAULT NULL,
+	stream text DEFAULT NULL,
+	rules text DEFAULT NULL,
+	max_rows integer DEFAULT 100,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL,
+	rows text DEFAULT NULL)
+RETURNS TABLE (tenant_id text, key text, difference text, members text[], stored jsonb, computed jsonb)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pd_verify';
+COMMENT ON FUNCTION verify(text, text, text, text, integer, integer, text, text)
+	IS 'where the stored rows differ from what the events give; writes nothing';
+
+CREATE FUNCTION verify(
+	name text,
+	stream uuid,
+	tenant text DEFAULT NULL,
+	rules text DEFAULT NULL,
+	max_rows integer DEFAULT 100,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL,
+	rows text DEFAULT NULL)
+RETURNS TABLE (tenant_id text, key text, difference text, members text[], stored jsonb, computed jsonb)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pd_verify';
+COMMENT ON FUNCTION verify(text, uuid, text, text, integer, integer, text, text)
+	IS 'where one stream''s row differs from what its events give; writes nothing';
+
+CREATE FUNCTION verify(
+	name text,
+	rules jsonb,
+	tenant text DEFAULT NULL,
+	stream text DEFAULT NULL,
+	max_rows integer DEFAULT 100,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL,
+	rows text DEFAULT NULL)
+RETURNS TABLE (tenant_id text, key text, difference text, members text[], stored jsonb, computed jsonb)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pd_verify';
+COMMENT ON FUNCTION verify(text, jsonb, text, text, integer, integer, text, text)
+	IS 'what other rules would make of the rows; writes nothing';
+
 /*
- * rebuild and verify get a further argument.  They are changed in place: dropping them would lose their
- * privileges, and fail where an application's view or function calls them.
+ * Each gets its predecessor's privileges.  That is then dropped or, if an application's
+ * view or BEGIN ATOMIC body calls it, handed over to the database.
  */
 DO $$
 DECLARE
-	existing oid;
+	pair record;
+	item record;
 BEGIN
-	FOR existing IN
-		SELECT oid FROM pg_proc JOIN pg_depend ON (classid, objid, deptype) = ('pg_proc'::regclass, oid, 'e')
-		WHERE pronamespace = 'projection_daemon'::regnamespace AND proname IN ('rebuild', 'verify')
+	FOR pair IN
+		SELECT f.oid::regprocedure AS former, f.proacl, n.oid::regprocedure AS successor
+		FROM pg_proc f JOIN pg_proc n ON (n.pronamespace, 'former_' || n.proname) = (f.pronamespace, f.proname)
+			AND (n.proargtypes[0], n.proargtypes[1]) = (f.proargtypes[0], f.proargtypes[1])
+		WHERE f.pronamespace = 'projection_daemon'::regnamespace
 	LOOP
-		EXECUTE format('CREATE FUNCTION extended(%s, rows text DEFAULT NULL) RETURNS %s LANGUAGE plpgsql AS %L',
-			pg_get_function_arguments(existing), pg_get_function_result(existing), 'BEGIN END');
-		UPDATE pg_proc f
-		SET (pronargs, pronargdefaults, proargtypes, proallargtypes, proargmodes, proargnames, proargdefaults) =
-			(e.pronargs, e.pronargdefaults, e.proargtypes, e.proallargtypes, e.proargmodes, e.proargnames, e.proargdefaults)
-		FROM pg_proc e WHERE f.oid = existing AND e.oid = to_regproc('projection_daemon.extended');
-		DROP FUNCTION extended;
+		IF pair.proacl IS NOT NULL THEN
+			EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', pair.successor);
+			FOR item IN SELECT * FROM aclexplode(pair.proacl) LOOP
+				EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s %s', pair.successor,
+					coalesce(nullif(item.grantee, 0)::regrole::text, 'PUBLIC'),
+					CASE WHEN item.is_grantable THEN 'WITH GRANT OPTION' END);
+			END LOOP;
+
+			-- The server has recorded these as the extension's own, which pg_dump would leave out.
+			DELETE FROM pg_init_privs WHERE (classoid, objoid) = ('pg_proc'::regclass, pair.successor);
+			DELETE FROM pg_shdepend WHERE (classid, objid, deptype) = ('pg_proc'::regclass, pair.successor, 'i')
+				AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database());
+		END IF;
+
+		EXECUTE format('ALTER EXTENSION projection_daemon DROP FUNCTION %s', pair.former);
+		BEGIN
+			EXECUTE format('DROP FUNCTION %s', pair.former);
+		EXCEPTION WHEN dependent_objects_still_exist THEN
+			RAISE WARNING 'function % stays, because other objects depend on it', pair.former
+			USING HINT = 'They go on working. To be rid of it, create them again, and drop it.';
+		END;
 	END LOOP;
 END
 $$;
 
 ALTER FUNCTION add_tenant RENAME TO create_tenant;
-
-/*
- * append() gains three arguments.  Applications' BEGIN ATOMIC bodies depend on it, so it
- * cannot be dropped, and an overload would make every call ambiguous.  So each function
- * takes the signature of a model in place.  A stored call gets the defaults when it is planned.
- */
-CREATE FUNCTION append_model(
-	stream text, type text, data jsonb, tenant text DEFAULT NULL, expected_version bigint DEFAULT NULL,
-	stream_type text DEFAULT NULL, store text DEFAULT NULL,
-	headers jsonb DEFAULT NULL, correlation_id text DEFAULT NULL, causation_id text DEFAULT NULL)
-RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pd_append';
-CREATE FUNCTION append_model(
-	stream uuid, type text, data jsonb, tenant text DEFAULT NULL, expected_version bigint DEFAULT NULL,
-	stream_type text DEFAULT NULL, store text DEFAULT NULL,
-	headers jsonb DEFAULT NULL, correlation_id text DEFAULT NULL, causation_id text DEFAULT NULL)
-RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pd_append';
-UPDATE pg_catalog.pg_proc p
-SET (pronargs, pronargdefaults, proargtypes, proargnames, proargdefaults) =
-	(m.pronargs, m.pronargdefaults, m.proargtypes, m.proargnames, m.proargdefaults)
-FROM pg_catalog.pg_proc m
-WHERE m.proname = 'append_model' AND m.pronamespace = 'projection_daemon'::pg_catalog.regnamespace
-	AND p.proname = 'append' AND p.pronamespace = m.pronamespace AND p.proargtypes[0] = m.proargtypes[0];
-DROP FUNCTION
-	append_model(text, text, jsonb, text, bigint, text, text, jsonb, text, text),
-	append_model(uuid, text, jsonb, text, bigint, text, text, jsonb, text, text);
 
 ALTER TABLE projection_definition ADD old_defaults boolean NOT NULL DEFAULT true, ADD former_columns text[];
 ALTER TABLE store_source ADD id_seed uuid NOT NULL DEFAULT pg_catalog.gen_random_uuid();

@@ -29,6 +29,8 @@ my $CONF = qq{
 my $PRIVILEGES = q{
 	REVOKE EXECUTE ON FUNCTION drop_projection, create_subscription FROM PUBLIC;
 	GRANT EXECUTE ON FUNCTION drop_projection, create_subscription TO app;
+	SELECT format('REVOKE EXECUTE ON FUNCTION %1$s FROM PUBLIC; GRANT EXECUTE ON FUNCTION %1$s TO app', oid::regprocedure)
+	FROM pg_proc WHERE proname = 'rebuild' \gexec
 	REVOKE SELECT ON dead_letters FROM PUBLIC;
 	GRANT SELECT ON shards, dead_letters TO app, watcher};
 
@@ -250,10 +252,13 @@ sub equals_fresh_install
 	my ($db) = @_;
 	my $dumped = dumped_privileges($db);
 
-	is_empty([ differences(fresh => catalog_facts($node, 'fresh'), $db => catalog_facts($node, $db)) ],
+	# The application's function keeps the former append(), which is no longer the extension's.
+	is_empty(
+		[ grep { !/function projection_daemon[.]former_append[(]uuid[^)]*[)]: (?!is a member)/ }
+			  differences(fresh => catalog_facts($node, 'fresh'), $db => catalog_facts($node, $db)) ],
 		'the catalogs equal those of a fresh install with the same changes of privileges');
 	is_empty([ differences(fresh => dumped_privileges('fresh'), $db => $dumped) ], 'so do the privileges in a dump');
-	for my $object (qw(drop_projection create_subscription dead_letters))
+	for my $object (qw(drop_projection create_subscription dead_letters rebuild))
 	{
 		like(join("\n", @{$dumped}), qr/^REVOKE .*\.$object\b.* FROM PUBLIC;\nGRANT .*\.$object\b.* TO app;$/m,
 			"a dump has the changes to $object");
