@@ -20,10 +20,8 @@
 #include "utils/syscache.h"
 
 #include "base/settings.h"
-#include "catalog/cache.h"
 #include "daemon/utility.h"
 #include "daemon/wake.h"
-#include "failures/unapplied.h"
 #include "store/holders.h"
 #include "store/watch.h"
 
@@ -77,32 +75,13 @@ vacate_database(const char *name)
 		wake_block_database(oid);
 }
 
-/* Sends the workers out of this database, if the name is this extension's and the current user owns it. */
-static bool
+static void
 vacate_extension(const char *name)
 {
 	Oid oid = strcmp(name, EXTENSION_NAME) == 0 ? get_extension_oid(name, true) : InvalidOid;
 
-	if (!OidIsValid(oid) || !compat_owns_extension(oid, GetUserId()))
-		return false;
-	wake_block_database(MyDatabaseId);
-	return true;
-}
-
-/* Positions in Marten's table outlast the extension, but what a shard has passed and not applied does not. */
-static void
-check_droppable(void)
-{
-	char *other_version;
-	Catalog *catalog = cache_try_get(&other_version);
-
-	if (catalog == NULL)
-		return;
-	foreach_ptr(Projection, projection, catalog->projections)
-	{
-		if (projection->store->problem == NULL && !store_has_own_ledger(projection->store))
-			unapplied_check_keepable(projection, "drop the extension");
-	}
+	if (OidIsValid(oid) && compat_owns_extension(oid, GetUserId()))
+		wake_block_database(MyDatabaseId);
 }
 
 /* Sends the workers away from a database that the command needs for itself. */
@@ -133,16 +112,13 @@ vacate_for(Node *command)
 			wake_launcher();
 			break;
 		case T_AlterExtensionStmt:
-			(void) vacate_extension(((AlterExtensionStmt *) command)->extname);
+			vacate_extension(((AlterExtensionStmt *) command)->extname);
 			break;
 		case T_DropStmt:
 			if (((DropStmt *) command)->removeType != OBJECT_EXTENSION)
 				break;
 			foreach(cell, ((DropStmt *) command)->objects)
-			{
-				if (vacate_extension(strVal(lfirst(cell))))
-					check_droppable();
-			}
+				vacate_extension(strVal(lfirst(cell)));
 			break;
 		default:
 			break;

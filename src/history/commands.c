@@ -16,6 +16,7 @@
 #include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
+#include "commands/extension.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
@@ -26,10 +27,12 @@
 
 #include "base/names.h"
 #include "base/relations.h"
+#include "base/settings.h"
 #include "catalog/cache.h"
 #include "catalog/losses.h"
 #include "catalog/marks.h"
 #include "catalog/rebuilds.h"
+#include "failures/unapplied.h"
 #include "history/commands.h"
 #include "history/guarded.h"
 #include "history/sightings.h"
@@ -338,6 +341,43 @@ note_emptied(List *relids)
 	}
 }
 
+/* Would the command drop this extension, by its name or with its schema? */
+static bool
+drops_extension(const DropStmt *command)
+{
+	ListCell *cell;
+
+	if (command->removeType != OBJECT_EXTENSION &&
+		(command->removeType != OBJECT_SCHEMA || command->behavior != DROP_CASCADE))
+		return false;
+	foreach(cell, command->objects)
+	{
+		Oid oid = strcmp(strVal(lfirst(cell)), EXTENSION_NAME) == 0
+					  ? get_extension_oid(EXTENSION_NAME, true)
+					  : InvalidOid;
+
+		if (OidIsValid(oid))
+			return compat_owns_extension(oid, GetUserId());
+	}
+	return false;
+}
+
+/* Positions in Marten's table outlast the extension, but what a shard has passed and not applied does not. */
+static void
+guard_extension(void)
+{
+	char *other_version;
+	Catalog *catalog = cache_try_get(&other_version);
+
+	if (catalog == NULL)
+		return;
+	foreach_ptr(Projection, projection, catalog->projections)
+	{
+		if (projection->store->problem == NULL && !store_has_own_ledger(projection->store))
+			unapplied_check_keepable(projection, "drop the extension");
+	}
+}
+
 /* The ProcessUtility hook.  What it needs afterwards it works out first, since a command may free its own statement. */
 static void
 process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
@@ -356,6 +396,8 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 	QueryCompletion own_completion = {0};
 	List *emptied = NIL;
 
+	if (IsA(command, DropStmt) && !XactReadOnly && drops_extension((DropStmt *) command))
+		guard_extension();
 	if (is_guarded && IsA(command, TruncateStmt))
 		emptied = guard_truncate((TruncateStmt *) command);
 	else if (is_guarded && IsA(command, DropStmt))

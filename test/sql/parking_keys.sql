@@ -138,4 +138,5 @@ TABLE held;
 
 -- Marten's progression row would outlast the extension, and the events that wait would be lost.
 DROP EXTENSION projection_daemon CASCADE :refused
+DROP SCHEMA projection_daemon CASCADE :refused
 \i :top/sql/include/teardown.psql
