@@ -75,6 +75,7 @@ mark_walk(const Lane *lane, const LaneState *state, int64 *position, int64 upto,
 	LaneScan *scan = scan_open(lane, ForwardScanDirection, InvalidSnapshot);
 	int steps = 0;
 
+	scan_want_only_numbers(scan);
 	scan_seek(scan, *position, upto);
 	while (scan->row != NULL && scan->row->seq_id - *position <= state->sequence.increment &&
 		   ++steps < max_steps)

@@ -7,11 +7,14 @@
  */
 #include "postgres.h"
 
+#include "access/itup.h"
 #include "access/table.h"
 #include "access/tableam.h"
+#include "access/visibilitymap.h"
 #include "catalog/partition.h"
 #include "catalog/pg_am_d.h"
 #include "miscadmin.h"
+#include "storage/bufmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
@@ -190,6 +193,8 @@ scan_open(const Lane *lane, ScanDirection direction, Snapshot snapshot)
 static void
 close_leaf(LeafScan *leaf)
 {
+	if (BufferIsValid(leaf->visibility_map))
+		ReleaseBuffer(leaf->visibility_map);
 	index_endscan(leaf->scan);
 	ExecDropSingleTupleTableSlot(leaf->slot);
 	index_close(leaf->index, AccessShareLock);
@@ -229,6 +234,38 @@ scan_text_equals(Datum value, const char *string)
 	return strlen(string) == length && memcmp(VARDATA_ANY(detoasted), string, length) == 0;
 }
 
+/* For a caller that reads only seq_id, before the first seek: makes it an index-only scan where that can be. */
+void
+scan_want_only_numbers(LaneScan *scan)
+{
+	for (int i = 0; i < scan->nleaves; i++)
+		scan->leaves[i].scan->xs_want_itup = scan->lane->tenant == NULL;
+}
+
+/* Advances such a scan.  The table is read only where the visibility map does not vouch for the row. */
+static void
+advance_in_index(LaneScan *scan, LeafScan *leaf)
+{
+	ItemPointer place;
+	Datum number;
+	bool isnull;
+
+	do
+	{
+		CHECK_FOR_INTERRUPTS();
+		place = index_getnext_tid(leaf->scan, scan->direction);
+	} while (place != NULL &&
+			 !VM_ALL_VISIBLE(leaf->heap, ItemPointerGetBlockNumber(place), &leaf->visibility_map) &&
+			 !index_fetch_heap(leaf->scan, leaf->slot));
+	leaf->has_row = place != NULL;
+	if (place == NULL)
+		return;
+	number = index_getattr(leaf->scan->xs_itup, 1, leaf->scan->xs_itupdesc, &isnull);
+	leaf->seq_id = leaf->numbers.type == INT8OID   ? DatumGetInt64(number)
+				   : leaf->numbers.type == INT4OID ? DatumGetInt32(number)
+												   : DatumGetInt16(number);
+}
+
 /*
  * Moves a leaf to its next row of the lane's tenant.  A leaf can hold other tenants' rows,
  * even under the same numbers.
@@ -239,6 +276,11 @@ advance_leaf(LaneScan *scan, LeafScan *leaf)
 	const char *tenant = scan->lane->tenant;
 	bool isnull;
 
+	if (leaf->scan->xs_want_itup)
+	{
+		advance_in_index(scan, leaf);
+		return;
+	}
 	while ((leaf->has_row = index_getnext_slot(leaf->scan, scan->direction, leaf->slot)))
 	{
 		Datum value =

@@ -29,6 +29,7 @@ typedef struct LeafScan
 	bool has_row;
 	int64 seq_id;
 	NumberColumn numbers;
+	Buffer visibility_map; /* see scan_want_only_numbers() */
 
 	/* The row's values: those of the slot or, for a mapped table, those worked out from it. */
 	const Datum *values;
@@ -55,6 +56,7 @@ typedef struct LaneScan
 
 extern LaneScan *scan_open(const Lane *lane, ScanDirection direction, Snapshot snapshot);
 extern void scan_keep_leaves(LaneScan *scan, List *relids);
+extern void scan_want_only_numbers(LaneScan *scan);
 extern void scan_seek(LaneScan *scan, int64 after, int64 upto);
 extern void scan_advance(LaneScan *scan);
 extern void scan_close(LaneScan *scan);
