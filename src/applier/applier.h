@@ -26,6 +26,15 @@ typedef struct KeyVisitor
 	void *arg;
 } KeyVisitor;
 
+/* For an applier that reads the rows itself: all of the lane's in some ranges, whatever their type. */
+typedef struct RangeChunk
+{
+	List *ranges;  /* SeqRanges */
+	int count;	   /* of the rows in them */
+	List *tenants; /* those whose rows count; NIL for all */
+	Snapshot snapshot;
+} RangeChunk;
+
 /*
  * An attempt is begin, apply for each chunk, and finish, all as the projection's
  * owner and in one memory context that outlives it.  After an error, the next
@@ -38,6 +47,9 @@ struct Applier
 	void (*flush)(Applier *self); /* writes what it has buffered */
 	void (*finish)(Applier *self);
 	void (*close)(Applier *self);
+
+	/* If set, it is called instead of "apply". */
+	void (*apply_ranges)(Applier *self, const RangeChunk *chunk);
 
 	/* If set, "apply" runs the upcasters and then this; see rules/conversion.c. */
 	void (*apply_upcast)(Applier *self, Event *events, int count);

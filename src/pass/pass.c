@@ -35,6 +35,10 @@
 /* Chunks grow until one takes this long, so that a pass can stop on time. */
 #define CHUNK_DURATION MSECS(5)
 
+/* The same for ranges.  Each call has a cost for every row that it writes, so they grow fast. */
+#define RANGE_DURATION MSECS(500)
+#define RANGE_GROWTH 32
+
 typedef struct Attempt
 {
 	Pass *pass;
@@ -49,6 +53,12 @@ typedef struct Attempt
 	int64 first_seq_id;
 } Attempt;
 
+static int
+most_events(const Applier *applier)
+{
+	return applier->max_events > 0 ? applier->max_events : MAX_ATTEMPT_EVENTS;
+}
+
 /* A pass for an open applier, with its projection's timeout and batch size. */
 Pass
 pass_make(Applier *applier)
@@ -61,7 +71,7 @@ pass_make(Applier *applier)
 				  .chunk = applier->first_chunk,
 				  .chunk_scale = 1,
 				  .started = GetCurrentTimestamp(),
-				  .attempt_limit = MAX_ATTEMPT_EVENTS};
+				  .attempt_limit = most_events(applier)};
 }
 
 /* Do the keys of the events matter? */
@@ -103,6 +113,8 @@ open_reader(const Pass *pass)
 		stage->selector = select_for(pass, reader, stage);
 	reader->gap_step = pass->gap_step;
 	reader->gaps_after = pass->gaps_after;
+	if (pass->applier->apply_ranges != NULL)
+		scan_want_only_numbers(reader->scan);
 	reader_seek_within(reader, pass->position, pass->upto, pass->only);
 	return reader;
 }
@@ -215,6 +227,73 @@ adapt_chunk(Pass *pass, int count, int64 took)
 		pass->chunk = Max(count / 2, 1);
 }
 
+/* Reads and applies the next chunk of events. */
+static void
+take_events(Attempt *attempt, int limit)
+{
+	TimestampTz started = GetCurrentTimestamp();
+	Event *events;
+	int count = reader_read(attempt->reader, limit, &events);
+
+	if (count > 0)
+		apply_chunk(attempt, events, count);
+	adapt_chunk(attempt->pass, count, GetCurrentTimestamp() - started);
+}
+
+/* Those of the ranges, which are of one event each, that need not wait.  No key of theirs is known. */
+static List *
+sift_ranges(Pass *pass, List *ranges)
+{
+	Event *events = palloc0(list_length(ranges) * sizeof(Event));
+	List *kept = NIL;
+	int count = 0;
+
+	foreach_ptr(SeqRange, range, ranges)
+	{
+		memset(events[count].nulls, true, sizeof(events[count].nulls));
+		events[count].nulls[EVENT_SEQ_ID] = false;
+		events[count++].values[EVENT_SEQ_ID] = Int64GetDatum(range->first);
+	}
+	count = sift(pass, &events, count);
+	for (int i = 0; i < count; i++)
+		kept = ranges_append(kept, event_seq_id(&events[i]), event_seq_id(&events[i]));
+	return kept;
+}
+
+/* The same for an applier that reads the rows itself.  The next chunk's size follows from this one's rate. */
+static void
+take_ranges(Attempt *attempt, int limit)
+{
+	Pass *pass = attempt->pass;
+	TimestampTz started = GetCurrentTimestamp();
+	RangeChunk chunk = {.tenants = pass->tenants, .snapshot = attempt->reader->scan->snapshot};
+	int count = chunk.count = reader_skim(attempt->reader, limit, needs_keys(pass), &chunk.ranges);
+	int64 duration = pass->timeout > 0 ? Min(RANGE_DURATION, pass->timeout / 8) : RANGE_DURATION;
+	int64 next;
+
+	Assert(pass->on_keys == NULL);
+	if (count == 0)
+		return;
+	if (attempt->count == 0)
+		attempt->first_seq_id = ((SeqRange *) linitial(chunk.ranges))->first;
+	attempt->count += count;
+	if (needs_keys(pass))
+	{
+		chunk.ranges = sift_ranges(pass, chunk.ranges);
+		chunk.count = (int) ranges_count(chunk.ranges);
+		attempt->parked += count - chunk.count;
+	}
+	pass->applier->apply_ranges(pass->applier, &chunk);
+	if (count < pass->chunk)
+		return;
+
+	/* A rest that is not much more is taken at once, which may allow a sequential scan. */
+	next = count * duration / Max(GetCurrentTimestamp() - started, 1) + 1;
+	if (pass->upto - attempt->reader->position <= 2 * next)
+		next *= 2;
+	pass->chunk = (int) Min(Min(next, (int64) count * RANGE_GROWTH), most_events(pass->applier));
+}
+
 static void
 clear_event_in_hand(Applier *applier)
 {
@@ -240,15 +319,12 @@ run_attempt(void *arg)
 		applier->begin(applier);
 	while (reader->position < pass->upto && attempt->count < attempt->limit && !attempt->over)
 	{
-		TimestampTz started = GetCurrentTimestamp();
-		Event *events;
-		int count = reader_read(
-			reader, (int) Min(is_single ? 1 : pass->chunk, attempt->limit - attempt->count),
-			&events);
+		int limit = (int) Min(is_single ? 1 : pass->chunk, attempt->limit - attempt->count);
 
-		if (count > 0)
-			apply_chunk(attempt, events, count);
-		adapt_chunk(pass, count, GetCurrentTimestamp() - started);
+		if (applier->apply_ranges != NULL)
+			take_ranges(attempt, limit);
+		else
+			take_events(attempt, limit);
 		attempt->over = reader->position < pass->upto && is_over(pass, reader->bytes_read);
 	}
 	if (attempt->count > 1)
@@ -460,7 +536,7 @@ narrow_down(Pass *pass, Attempt *attempt, ErrorData *error)
 static int64
 count_events_left(const Pass *pass)
 {
-	int most = pass->applier->max_events > 0 ? pass->applier->max_events : MAX_ATTEMPT_EVENTS;
+	int most = most_events(pass->applier);
 
 	return (pass->batch_size > 0 ? Min(pass->batch_size, most) : most) - pass->events;
 }
@@ -491,8 +567,9 @@ try_attempt(Pass *pass, MemoryContext scratch)
 		pass->bytes += attempt.reader->bytes_read;
 		pass->subtransactions++;
 		pass->suspects = Max(pass->suspects - attempt.count, 0);
-		pass->attempt_limit = pass->suspects > 0 ? Max(pass->suspects / 2, 1)
-												 : Min(pass->attempt_limit * 2, MAX_ATTEMPT_EVENTS);
+		pass->attempt_limit = pass->suspects > 0
+								  ? Max(pass->suspects / 2, 1)
+								  : Min(pass->attempt_limit * 2, most_events(pass->applier));
 	}
 	else if (passed || pass->stopped)
 		advance(pass, &attempt, attempt.first_seq_id - (passed ? 0 : 1));

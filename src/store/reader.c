@@ -380,6 +380,52 @@ reader_read(Reader *reader, int max_events, Event **events)
 }
 
 /*
+ * Goes over the next rows without making events of them, and returns how many the first selection
+ * does not exclude.  *ranges gets SeqRanges that hold just those, or "singly" one for each.  They
+ * last until the next call.
+ */
+int
+reader_skim(Reader *reader, int max_rows, bool singly, List **ranges)
+{
+	LaneScan *scan = reader->scan;
+	Selector *selector = linitial(reader->selectors);
+	SeqRange *open = NULL;
+	int count = 0;
+
+	MemoryContextReset(reader->chunk_context);
+	*ranges = NIL;
+	while (scan->row != NULL && count < max_rows)
+	{
+		int64 seq_id = scan->row->seq_id;
+		bool excluded = selector->selection.excluded != NIL && selection_excludes(selector, seq_id);
+
+		if (!excluded && open == NULL)
+		{
+			MemoryContext caller = MemoryContextSwitchTo(reader->chunk_context);
+
+			*ranges = lappend(*ranges, open = event_range(seq_id, seq_id));
+			MemoryContextSwitchTo(caller);
+		}
+		if (!excluded)
+			open->last = seq_id;
+		count += !excluded;
+		note_gap(reader, seq_id - 1);
+		reader->position = seq_id;
+		scan_advance(scan);
+		if (excluded || singly || scan->row == NULL)
+			open = NULL;
+		if (unlikely(scan->row == NULL))
+			seek_next_range(reader, reader->position);
+	}
+	if (scan->row == NULL)
+	{
+		note_gap(reader, reader->upto);
+		reader->position = reader->upto;
+	}
+	return count;
+}
+
+/*
  * After an error in a read: the number of the row that the table's map failed
  * on, or 0.  *preceding gets how many events that read had taken before it.
  */
