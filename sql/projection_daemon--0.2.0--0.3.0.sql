@@ -266,7 +266,30 @@ $$;
 
 ALTER FUNCTION add_tenant RENAME TO create_tenant;
 
+CREATE FUNCTION create_query_projection(
+	name text, target text, query text,
+	version integer DEFAULT 1, batch_size integer DEFAULT NULL, timeout interval DEFAULT '30s',
+	paused boolean DEFAULT false, after text[] DEFAULT NULL, replace boolean DEFAULT false,
+	store text DEFAULT NULL, on_error text DEFAULT 'dead_letter')
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_query_projection';
+COMMENT ON FUNCTION create_query_projection IS 'keep the result of a SELECT over the events current';
+
+ALTER FUNCTION list_projections RENAME TO former_list_projections;
+CREATE FUNCTION list_projections()
+RETURNS TABLE (
+	store text, name text, version integer, kind text, owner regrole, handler text, tables text[],
+	rules jsonb, key text, shape text, columns text, dotnet_type text, tenant_key text,
+	event_types text[], stream_type text, include_archived boolean, batch_size integer,
+	timeout interval, after text[], on_error text, start_from text, start_sequence bigint,
+	start_time timestamptz, settings text[], paused boolean, composite text, stage integer,
+	members text, id_member text, version_member text, delete_on text[], query text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pd_list_projections';
+COMMENT ON FUNCTION list_projections IS 'private: rows of the projections view';
+CREATE OR REPLACE VIEW projections AS SELECT * FROM list_projections();
+DROP FUNCTION former_list_projections;
+
 ALTER TABLE projection_definition ADD old_defaults boolean NOT NULL DEFAULT true, ADD former_columns text[];
+ALTER TABLE projection_definition ADD query text, ADD read_columns text[], ADD secret text;
 ALTER TABLE store_source ADD id_seed uuid NOT NULL DEFAULT pg_catalog.gen_random_uuid();
 
 /*

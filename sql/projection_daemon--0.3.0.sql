@@ -105,6 +105,9 @@ CREATE TABLE projection_definition (
 	delete_on text[],
 	old_defaults boolean NOT NULL DEFAULT true, -- the library writes false, and an older dump nothing
 	former_columns text[],
+	query text,
+	read_columns text[],
+	secret text, -- seals a query's aggregate states
 	PRIMARY KEY (store, name, version)
 );
 COMMENT ON TABLE projection_definition IS 'private: registered projections';
@@ -517,6 +520,14 @@ COMMENT ON FUNCTION create_document_projection(
 	interval, boolean, text[], boolean, boolean, text, text, text, bigint, timestamptz, text, text, text, text[])
 	IS 'keep Marten documents current through rules';
 
+CREATE FUNCTION create_query_projection(
+	name text, target text, query text,
+	version integer DEFAULT 1, batch_size integer DEFAULT NULL, timeout interval DEFAULT '30s',
+	paused boolean DEFAULT false, after text[] DEFAULT NULL, replace boolean DEFAULT false,
+	store text DEFAULT NULL, on_error text DEFAULT 'dead_letter')
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_query_projection';
+COMMENT ON FUNCTION create_query_projection IS 'keep the result of a SELECT over the events current';
+
 CREATE FUNCTION drop_projection(
 	name text,
 	version integer DEFAULT NULL,
@@ -865,7 +876,7 @@ RETURNS TABLE (
 	event_types text[], stream_type text, include_archived boolean, batch_size integer,
 	timeout interval, after text[], on_error text, start_from text, start_sequence bigint,
 	start_time timestamptz, settings text[], paused boolean, composite text, stage integer,
-	members text, id_member text, version_member text, delete_on text[])
+	members text, id_member text, version_member text, delete_on text[], query text)
 LANGUAGE c AS 'MODULE_PATHNAME', 'pd_list_projections';
 COMMENT ON FUNCTION list_projections IS 'private: rows of the projections view';
 

@@ -7,7 +7,6 @@
 #include "utils/lsyscache.h"
 
 #include "api/resolve.h"
-#include "base/clock.h"
 #include "base/locks.h"
 #include "base/names.h"
 #include "base/role.h"
@@ -19,8 +18,6 @@
 #include "mapped/kinds.h"
 #include "registry/attach.h"
 #include "replica/arrival_trigger.h"
-
-#define DEFAULT_GAP_GRACE SECS(3)
 
 PG_FUNCTION_INFO_V1(pd_warn_unless_preloaded);
 PG_FUNCTION_INFO_V1(pd_attach_store);

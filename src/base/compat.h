@@ -12,6 +12,7 @@
 #include "catalog/pg_proc.h"
 #include "executor/executor.h"
 #include "mb/pg_wchar.h"
+#include "optimizer/optimizer.h"
 #include "rewrite/rewriteHandler.h"
 #include "storage/lock.h"
 #include "storage/proc.h"
@@ -43,6 +44,8 @@
 #define compat_owns_extension(oid, role) object_ownercheck(ExtensionRelationId, oid, role)
 #define compat_parse_name(text) stringToQualifiedNameList(text, NULL)
 #define compat_local_backend(index) pgstat_get_local_beentry_by_index(index)
+#define compat_check_as_user(query, role)                                                          \
+	(linitial_node(RTEPermissionInfo, (query)->rteperminfos)->checkAsUser = (role))
 #define CompatUpdateIndexes TU_UpdateIndexes
 #define compat_selected_columns(result, state)                                                     \
 	getRTEPermissionInfo((state)->es_rteperminfos,                                                 \
@@ -55,6 +58,8 @@
 #define compat_owns_extension(oid, role) pg_extension_ownercheck(oid, role)
 #define compat_parse_name(text) stringToQualifiedNameList(text)
 #define compat_local_backend(index) pgstat_fetch_stat_local_beentry(index)
+#define compat_check_as_user(query, role)                                                          \
+	(linitial_node(RangeTblEntry, (query)->rtable)->checkAsUser = (role))
 #define CompatUpdateIndexes bool
 #define compat_selected_columns(result, state)                                                     \
 	exec_rt_fetch((result)->ri_RangeTableIndex, state)->selectedCols
@@ -89,6 +94,21 @@
 #define compat_has_returning(update) ((update)->returningList != NIL)
 #define compat_primary_key_index(table) RelationGetPrimaryKeyIndex(table)
 #endif
+
+/* Since 18, a parsed query reads its group keys from an entry of its range table.  This undoes that. */
+static inline void
+compat_flatten_groups(Query *query)
+{
+#if PG_VERSION_NUM >= 180000
+	if (!query->hasGroupRTE)
+		return;
+	query->targetList = (List *) flatten_group_exprs(NULL, query, (Node *) query->targetList);
+	query->havingQual = flatten_group_exprs(NULL, query, query->havingQual);
+	Assert(llast_node(RangeTblEntry, query->rtable)->rtekind == RTE_GROUP);
+	query->rtable = list_delete_last(query->rtable);
+	query->hasGroupRTE = false;
+#endif
+}
 
 /* As in PostgreSQL 17: a loop over a list of pointers, which declares its variable. */
 #if PG_VERSION_NUM < 170000

@@ -87,6 +87,9 @@ static const Field fields[] = {
 	OPTION(delete_on, AS_LIST),
 	STATE(old_defaults, AS_BOOL),
 	STATE(former_columns, AS_LIST),
+	OPTION(query, AS_TEXT),
+	STATE(read_columns, AS_LIST),
+	STATE(secret, AS_TEXT),
 };
 /* clang-format on */
 

@@ -15,6 +15,7 @@ typedef enum ProjectionKind
 	KIND_PROJECTION,
 	KIND_TABLE,
 	KIND_DOCUMENT,
+	KIND_QUERY,
 	KIND_COMPOSITE
 } ProjectionKind;
 
@@ -64,6 +65,9 @@ typedef struct Projection
 	const char *id_member;
 	const char *version_member; /* empty: the document has none */
 	List *delete_on;
+	const char *query;	/* its tables are then the target and the state table */
+	List *read_columns; /* those of the events table that the query uses */
+	const char *secret; /* see query/seal.c */
 
 	List *event_types;
 	const char *stream_type;

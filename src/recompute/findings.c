@@ -94,6 +94,26 @@ add_difference(Findings *findings, Kind kind, const Scratch *scratch, const Row 
 	return difference;
 }
 
+/* Adds a copy of a difference.  Its kind follows from which of the two rows it has. */
+void
+findings_add(Findings *findings, const Difference *found)
+{
+	Difference *difference = add_difference(findings,
+											found->stored == 0	   ? MISSING
+											: found->computed == 0 ? EXTRA
+																   : CHANGED,
+											NULL, NULL, found->members);
+
+	if (difference == NULL)
+		return;
+	if (found->tenant != NULL)
+		difference->tenant = MemoryContextStrdup(findings->context, found->tenant);
+	if (found->key != NULL)
+		difference->key = MemoryContextStrdup(findings->context, found->key);
+	difference->stored = keep_json(findings, found->stored);
+	difference->computed = keep_json(findings, found->computed);
+}
+
 static bool
 is_uuid(const char *text)
 {

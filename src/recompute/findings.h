@@ -28,6 +28,7 @@ typedef struct Findings
 	int64 unapplied; /* dead letters */
 } Findings;
 
+extern void findings_add(Findings *findings, const Difference *found);
 extern void findings_add_row(Findings *findings, const Scratch *scratch, const Row *stored,
 							 const Row *computed);
 extern void findings_add_fault(Findings *findings, Scratch *scratch, RowSet *kept,

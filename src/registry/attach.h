@@ -5,7 +5,10 @@
 #ifndef PD_ATTACH_H
 #define PD_ATTACH_H
 
+#include "base/clock.h"
 #include "store/source.h"
+
+#define DEFAULT_GAP_GRACE SECS(3)
 
 /* The caller holds LOCK_DEFINITIONS. */
 extern void attach_store(Store *store);
