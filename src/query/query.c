@@ -1,0 +1,267 @@
+/*
+ * query.c
+ *		The applier that keeps the result of a SELECT current.
+ *
+ * It takes ranges of numbers rather than events, and has the executor read them.  Each call
+ * runs the statements of steps.c, and leaves both tables written.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "applier/blame.h"
+#include "base/relations.h"
+#include "query/layout.h"
+#include "query/query.h"
+#include "query/seal.h"
+#include "query/steps.h"
+
+#define FIRST_CHUNK_EVENTS 2048
+
+/* An executor's memory does not grow with the rows, so only time limits a batch. */
+#define MAX_BATCH_EVENTS 100000000
+
+/* From so many events on, a range is worth a plan of its own. */
+#define PLANNED_EVENTS 20000
+
+typedef struct QueryApplier
+{
+	Applier base;
+	Model *model;
+	bool writes_target;
+} QueryApplier;
+
+/* The sets of rows that steps.c names, for the length of one call. */
+typedef struct Workspace
+{
+	Execution execution;
+	MemoryContext caller;
+	EphemeralNamedRelation inputs, fresh, delta, loaded, merged, results;
+} Workspace;
+
+/* Switches to a memory context that close_workspace() deletes. */
+static Workspace
+open_workspace(Model *model)
+{
+	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(
+		CurrentMemoryContext, "projection_daemon query step", ALLOCSET_DEFAULT_SIZES));
+	QueryEnvironment *environment = create_queryEnv();
+	TupleDesc slots = layout_describe_slots(model, true);
+
+	return (Workspace){{.model = model, .environment = environment},
+					   caller,
+					   statement_add_rows(environment, "inputs", slots),
+					   statement_add_rows(environment, "fresh", slots),
+					   statement_add_rows(environment, "delta", slots),
+					   statement_add_rows(environment, "loaded", slots),
+					   statement_add_rows(environment, "merged", slots),
+					   statement_add_rows(environment, "results", steps_describe_results(model))};
+}
+
+static void
+close_workspace(const Workspace *work)
+{
+	EphemeralNamedRelation sets[] = {work->inputs, work->fresh,	 work->delta,
+									 work->loaded, work->merged, work->results};
+
+	for (size_t i = 0; i < lengthof(sets); i++)
+		tuplestore_end(sets[i]->reldata);
+	MemoryContextDelete(MemoryContextSwitchTo(work->caller));
+}
+
+/* Runs a step that reads no events. */
+static void
+run_step(const Workspace *work, Drafter step, const Measure *measure, EphemeralNamedRelation into,
+		 RowHook hook)
+{
+	Execution execution = work->execution;
+
+	execution.into = into;
+	execution.hook = hook;
+	statement_run(&execution, step, measure, InvalidOid);
+}
+
+/* A Drafter for the rows of a range: their groups or, given a measure, its inputs. */
+static void
+draft_scan(Draft *draft, const Model *model, const Measure *measure)
+{
+	const char *number = quote_identifier(model->number_column);
+
+	(measure != NULL ? steps_scan_inputs : steps_scan_groups)(draft, model, measure);
+	draft->condition =
+		psprintf("%s OPERATOR(pg_catalog.>=) $1 AND %s OPERATOR(pg_catalog.<=) $2", number, number);
+	if (model->tenant_column != NULL)
+		draft->condition =
+			psprintf("%s AND ($3 IS NULL OR %s::pg_catalog.text OPERATOR(pg_catalog.=) ANY ($3))",
+					 draft->condition, quote_identifier(model->tenant_column));
+}
+
+static void
+scan(const Execution *execution, const Measure *measure, Oid relid, bool is_large)
+{
+	Draft draft = {.relid = relid};
+
+	if (!is_large)
+	{
+		statement_run(execution, draft_scan, measure, relid);
+		return;
+	}
+	draft_scan(&draft, execution->model, measure);
+	statement_run_once(execution, &draft, false);
+}
+
+/* Adds what the events of one range give to "delta", and stores the inputs that are kept. */
+static void
+read_range(const Workspace *work, const Lane *lane, const RangeChunk *chunk, const SeqRange *range)
+{
+	Value params[STATEMENT_PARAMS] = {
+		value_int8(range->first), value_int8(range->last),
+		value_text_list(lane->tenant != NULL ? list_make1(pstrdup(lane->tenant)) : chunk->tenants)};
+	bool is_large = Min(chunk->count, range->last - range->first) >= PLANNED_EVENTS;
+	Execution execution = work->execution;
+
+	execution.snapshot = chunk->snapshot;
+	execution.params = makeParamList(STATEMENT_PARAMS);
+	for (int i = 0; i < STATEMENT_PARAMS; i++)
+		execution.params->params[i] =
+			(ParamExternData){params[i].datum, params[i].isnull, PARAM_FLAG_CONST, params[i].type};
+	execution.into = work->delta;
+	scan(&execution, NULL, lane->relid, is_large);
+
+	execution.into = work->inputs;
+	foreach_ptr(Measure, measure, execution.model->measures)
+	{
+		if (measure->part == 0)
+			continue;
+		scan(&execution, measure, lane->relid, is_large);
+		run_step(work, steps_store_inputs, measure, measure->state != NULL ? work->fresh : NULL,
+				 NULL);
+		if (tuplestore_tuple_count(work->fresh->reldata) > 0)
+			run_step(work, steps_aggregate_inputs, measure, work->delta, NULL);
+		tuplestore_clear(work->inputs->reldata);
+		tuplestore_clear(work->fresh->reldata);
+	}
+}
+
+/* Gives the target the rows of the groups in "merged". */
+static void
+write_target(void *arg)
+{
+	const Workspace *work = arg;
+	const Model *model = work->execution.model;
+
+	run_step(work, steps_finalize, NULL, work->results, NULL);
+	if (model->having != NULL || model->nkeys == 0)
+		run_step(work, steps_delete_rows, NULL, NULL, NULL);
+	run_step(work, steps_write_rows, NULL, NULL, NULL);
+}
+
+static void
+apply_ranges(Applier *applier, const RangeChunk *chunk)
+{
+	const QueryApplier *query = (QueryApplier *) applier;
+	Workspace work = open_workspace(query->model);
+
+	/* Only a key with the tenant lets a tenant be rebuilt. */
+	Assert(chunk->tenants == NIL || query->model->tenant_keyed);
+	foreach_ptr(SeqRange, range, chunk->ranges)
+		read_range(&work, applier->lane, chunk, range);
+	if (tuplestore_tuple_count(work.delta->reldata) > 0)
+	{
+		run_step(&work, steps_load, NULL, work.loaded, seal_check);
+		run_step(&work, steps_combine, NULL, work.merged, seal_set);
+		run_step(&work, steps_store_groups, NULL, NULL, NULL);
+		if (query->writes_target)
+			write_target(&work);
+	}
+	close_workspace(&work);
+}
+
+static void
+begin(Applier *applier)
+{
+	const QueryApplier *query = (QueryApplier *) applier;
+
+	if (query->writes_target)
+		layout_check_target(query->model);
+}
+
+static void
+finish(Applier *applier)
+{
+}
+
+/* The query itself says which rows count. */
+static const void *
+classify(const Applier *applier, const char *type, size_t length, bool listed)
+{
+	return applier;
+}
+
+/* The caller is the projection's owner.  The lane is NULL if no event will be applied. */
+Applier *
+query_open(const Projection *projection, const Lane *lane)
+{
+	QueryApplier *query = palloc0(sizeof(QueryApplier));
+
+	/* The locks come first, so that no column changes under the model. */
+	if (lane != NULL)
+		(void) lane_lock_leaves(lane);
+	foreach_ptr(char, name, projection->tables)
+		(void) relations_lock(name, lane != NULL ? RowExclusiveLock : AccessShareLock, NULL, NULL);
+	query->model = model_get(projection);
+	query->writes_target = true;
+	query->base = (Applier){.begin = begin,
+							.apply_ranges = apply_ranges,
+							.finish = finish,
+							.classify = classify,
+							.first_chunk = FIRST_CHUNK_EVENTS,
+							.max_events = MAX_BATCH_EVENTS,
+							.buffers = true,
+							.shared_keys = store_is_partitioned(projection->store) &&
+										   !query->model->tenant_keyed};
+	layout_check_state(query->model);
+	if (lane == NULL)
+		begin(&query->base);
+	return &query->base;
+}
+
+/* Makes the applier write only states, by a model of the caller's, for query_fill_target() to finish. */
+void
+query_divert(Applier *applier, Model *model)
+{
+	QueryApplier *query = (QueryApplier *) applier;
+
+	query->model = model;
+	query->writes_target = false;
+}
+
+/* Writes the rows of all groups, which the target must lack.  The caller is the projection's owner. */
+void
+query_fill_target(Model *model)
+{
+	Workspace work = open_workspace(model);
+	Execution execution = work.execution;
+	Draft draft = {0};
+
+	layout_check_state(model);
+	layout_check_target(model);
+	execution.into = work.merged;
+	execution.hook = seal_check;
+	steps_load_all(&draft, model, NULL);
+	statement_run_once(&execution, &draft, false);
+
+	/* A total over no rows may have no value, as when it divides by their count. */
+	if (tuplestore_tuple_count(work.merged->reldata) == 0)
+		(void) blame_attempt(write_target, &work);
+	else
+		write_target(&work);
+	close_workspace(&work);
+}
+
+Model *
+query_model(const Applier *applier)
+{
+	return ((const QueryApplier *) applier)->model;
+}

@@ -1,0 +1,206 @@
+/*
+ * query_rebuild.c
+ *		Creates a query projection's tables, and computes them again without showing readers a gap.
+ *
+ * An online rebuild, and a replace with another query, take one transaction, since the events are
+ * read about as fast as by the query itself.  A pass makes new states from the events that the
+ * shards have passed.  Only then is the target touched, and readers see its old rows until the
+ * commit.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/snapmgr.h"
+
+#include "agent/tracker.h"
+#include "base/names.h"
+#include "catalog/losses.h"
+#include "failures/skips.h"
+#include "failures/unapplied.h"
+#include "pass/user_code.h"
+#include "query/layout.h"
+#include "query/query.h"
+#include "query/steps.h"
+#include "recompute/baseline.h"
+#include "recompute/bystanders.h"
+#include "recompute/query_rebuild.h"
+
+/* Creates both tables of a new projection.  A total has its row from the start. */
+void
+query_rebuild_create(const Projection *projection)
+{
+	Applier owner = {.projection = projection};
+	Model *model;
+
+	user_code_enter(&owner);
+	model = model_build(projection);
+	layout_create_target(model);
+	layout_create_state(model);
+	query_fill_target(model);
+	user_code_leave(&owner);
+}
+
+/* For a rebuild in place that has just emptied the tables: gives a total its row back. */
+void
+query_rebuild_cleared(const Projection *projection)
+{
+	Applier owner = {.projection = projection, .replay_until = PG_INT64_MAX};
+
+	user_code_enter(&owner);
+	query_fill_target(model_build(projection));
+	user_code_leave(&owner);
+}
+
+/* Raises an error unless each row is one tenant's. */
+void
+query_rebuild_check_tenant(const Projection *projection)
+{
+	Applier *applier = user_code_open(projection, NULL);
+
+	if (!query_model(applier)->tenant_keyed)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot tell one tenant's rows of \"%s\" from another's", projection->name),
+				errdetail("The query does not group by the tenant's column, as tenant_id."),
+				errhint("Rebuild or verify the whole projection."));
+	user_code_close(applier);
+}
+
+/* The extent's rows as a condition over the target's key, or NULL for all. */
+const char *
+query_rebuild_write_extent(const Extent *extent)
+{
+	return extent->tenant != NULL ? psprintf("tenant_id::pg_catalog.text OPERATOR(pg_catalog.=) %s",
+											 quote_literal_cstr(extent->tenant))
+								  : NULL;
+}
+
+/* A model that writes only the extent's groups.  The caller is the projection's owner. */
+static Model *
+build_model(const Extent *extent)
+{
+	Model *model = model_build(extent->projection);
+
+	model->only = query_rebuild_write_extent(extent);
+	return model;
+}
+
+/* For the pass.  Where a batch would pause, the whole call fails. */
+static bool
+make_letter(Pass *pass, const Fault *fault)
+{
+	const Lane *lane = pass->applier->lane;
+
+	if (!pass_may_go_past(pass, fault, false))
+	{
+		fault->error->message =
+			psprintf("event " INT64_FORMAT " fails: %s", fault->seq_id, fault->error->message);
+		ReThrowError(fault->error);
+	}
+	ledger_write_letter(lane->store,
+						dead_letters_make(lane, fault->projection, fault->seq_id, fault->error),
+						false);
+	return true;
+}
+
+/* Takes the events that a shard has passed into the states, and gives it the letters that come of that. */
+static void
+replay_lane(const Extent *extent, const Baseline *baseline, Snapshot snapshot)
+{
+	Shard *shard = baseline->shard;
+	const char *tenant = shard->lane->tenant == NULL ? extent->tenant : NULL;
+	Applier *applier;
+	Pass pass;
+
+	unapplied_begin_replay(shard, baseline->letters, tenant);
+	(void) dead_letters_delete(shard->lane->store,
+							   dead_letters_filter(baseline->letters, ranges_above(0), tenant));
+	if (baseline->upto <= baseline->floor)
+		return;
+
+	applier = user_code_open(extent->projection, shard->lane);
+	query_divert(applier, build_model(extent));
+	pass = pass_make(applier);
+	pass.snapshot = snapshot;
+	pass.batch_size = 0;
+	pass.position = baseline->floor;
+	pass.upto = baseline->upto;
+	pass.excluded = baseline->left_out;
+	pass.tenants = tenant != NULL ? list_make1(pstrdup(tenant)) : NIL;
+	pass.on_fault = make_letter;
+	pass_run(&pass);
+	user_code_close(applier);
+
+	skips_restore_letters(shard, baseline->floor, baseline->upto);
+	tracker_change_shard(shard, &(Transition){.kind = ON_MERGE});
+}
+
+/* Leaves the extent without states.  A new state table also follows any change of their types. */
+static void
+clear_states(const Extent *extent, const Projection *former)
+{
+	Applier owner = {.projection = extent->projection, .replay_until = PG_INT64_MAX};
+	Model *model;
+
+	if (query_rebuild_write_extent(extent) == NULL)
+		layout_drop_state(former);
+	user_code_enter(&owner);
+	model = build_model(extent);
+	if (strcmp(model->target, linitial(former->tables)) != 0 ||
+		!OidIsValid(names_find_relation(model->target, true)))
+		layout_create_target(model);
+	if (model->only == NULL)
+		layout_create_state(model);
+	else
+		(void) sql_run_once(
+			SQL_AS_CALLER,
+			psprintf("DELETE FROM %s d WHERE %s", model->state_table, steps_write_only(model)),
+			NULL);
+	user_code_leave(&owner);
+}
+
+static void
+replace_rows(const Extent *extent, bool force)
+{
+	Applier owner = {.projection = extent->projection, .replay_until = PG_INT64_MAX};
+	List *bystanders;
+	Model *model;
+
+	user_code_enter(&owner);
+	model = build_model(extent);
+	bystanders = force ? NIL : bystanders_note(extent->projection);
+	(void) sql_run_once(SQL_AS_CALLER,
+						psprintf("DELETE FROM %s WHERE %s", model->target,
+								 model->only != NULL ? model->only : "true"),
+						NULL);
+	bystanders_check(extent->projection, bystanders);
+	if (model->only == NULL)
+		layout_adapt_target(model);
+	query_fill_target(model);
+	user_code_leave(&owner);
+}
+
+/*
+ * Computes the extent's rows again.  "former" is the stored definition, which the extent's may
+ * be about to replace.  The caller has claimed the shards.
+ */
+void
+query_rebuild_run(const Extent *extent, const Projection *former, bool force)
+{
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	List *baselines = baseline_read(extent, snapshot, false);
+
+	baseline_check_settled(baselines);
+	if (extent->tenant != NULL)
+		query_rebuild_check_tenant(extent->projection);
+	clear_states(extent, former);
+	foreach_ptr(Baseline, baseline, baselines)
+	{
+		CHECK_FOR_INTERRUPTS();
+		replay_lane(extent, baseline, snapshot);
+	}
+	UnregisterSnapshot(snapshot);
+	replace_rows(extent, force);
+	if (query_rebuild_write_extent(extent) == NULL)
+		losses_forget(extent->projection);
+	losses_watch(extent->projection, false);
+}
