@@ -12,6 +12,7 @@
 #include "applier/function.h"
 #include "base/names.h"
 #include "base/role.h"
+#include "query/layout.h"
 #include "rules/rules.h"
 #include "store/ledger.h"
 
@@ -124,7 +125,8 @@ read_common(const Args *args, Projection *projection)
 
 	if (!args_value(args, "stream_type").isnull)
 		projection->stream_type = args_required_text(args, "stream_type");
-	projection->include_archived = args_flag(args, "include_archived");
+	projection->include_archived =
+		projection->kind == KIND_QUERY || args_flag(args, "include_archived");
 	projection->batch_size = (int) args_number(args, "batch_size", 1, MAX_BATCH_SIZE, 0);
 	projection->timeout = args_duration(args, "timeout");
 	projection->on_error = args_word(args, "on_error", projection_on_error_words);
@@ -243,6 +245,16 @@ read_document(const Args *args, Projection *projection)
 	projection->dotnet_type = args_text(args, "dotnet_type");
 }
 
+/* Order does not matter to a query, so no event has to wait behind a letter. */
+static void
+read_query(const Args *args, Projection *projection)
+{
+	projection->query = read_sql(args, "query");
+	projection->tables = layout_name_tables(args_required_text(args, "target"));
+	if (projection->on_error == ON_ERROR_PARK)
+		projection->on_error = ON_ERROR_DEAD_LETTER;
+}
+
 /*
  * Reads the name, and derives the identity.  If the name exists in another case, that
  * spelling is kept, since the progression rows have it.
@@ -276,7 +288,9 @@ options_read(const Args *args, Store *store, ProjectionKind kind)
 	read_common(args, projection);
 	projection->key = read_sql(args, "key");
 
-	if (!projection_is_fold(projection))
+	if (kind == KIND_QUERY)
+		read_query(args, projection);
+	else if (!projection_is_fold(projection))
 		projection->handler = read_function(args, "handler", FUNCTION_HANDLER);
 	if (kind == KIND_PROJECTION)
 		projection->tables = read_tables(args);

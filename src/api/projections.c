@@ -13,6 +13,7 @@
 #include "pass/user_code.h"
 #include "registry/drop.h"
 #include "registry/membership.h"
+#include "registry/queries.h"
 #include "registry/register.h"
 #include "store/source.h"
 
@@ -20,6 +21,7 @@ PG_FUNCTION_INFO_V1(pd_create_subscription);
 PG_FUNCTION_INFO_V1(pd_create_projection);
 PG_FUNCTION_INFO_V1(pd_create_table_projection);
 PG_FUNCTION_INFO_V1(pd_create_document_projection);
+PG_FUNCTION_INFO_V1(pd_create_query_projection);
 PG_FUNCTION_INFO_V1(pd_drop_projection);
 PG_FUNCTION_INFO_V1(pd_create_composite);
 PG_FUNCTION_INFO_V1(pd_drop_composite);
@@ -72,6 +74,20 @@ Datum
 pd_create_document_projection(PG_FUNCTION_ARGS)
 {
 	return create(fcinfo, KIND_DOCUMENT);
+}
+
+/* The query says which store it is of. */
+Datum
+pd_create_query_projection(PG_FUNCTION_ARGS)
+{
+	Args args = args_of_command(fcinfo);
+	Store *store =
+		queries_provide_store(args_required_text(&args, "query"), args_text(&args, "store"));
+
+	lane_recheck(store, true);
+	register_projection(options_read(&args, store, KIND_QUERY),
+						&(Registration){.replace = args_flag(&args, "replace")});
+	PG_RETURN_VOID();
 }
 
 /*

@@ -17,6 +17,7 @@
 #include "daemon/wake.h"
 #include "recompute/in_place.h"
 #include "recompute/online_step.h"
+#include "recompute/query_rebuild.h"
 
 /*
  * Warns if the target has a BEFORE trigger for rows, since the scratch rows never pass
@@ -60,6 +61,11 @@ online_start(Choice *choice, bool force)
 {
 	Extent extent = in_place_extent(choice, NULL);
 
+	if (extent.projection->kind == KIND_QUERY)
+	{
+		query_rebuild_run(&extent, extent.projection, force);
+		return;
+	}
 	check_possible(&extent);
 	foreach_ptr(Rebuild, other, rebuilds_list(extent.projection))
 	{

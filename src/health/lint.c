@@ -435,7 +435,7 @@ bool
 lint_applies(const Projection *projection)
 {
 	return projection_is_fold(projection) || projection->event_types != NIL ||
-		   projection->stream_type != NULL;
+		   projection->stream_type != NULL || projection->kind == KIND_QUERY;
 }
 
 /* Returns LintFindings.  With "guess", also for types that only look wrong. */

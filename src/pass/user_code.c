@@ -18,6 +18,7 @@
 #include "documents/format.h"
 #include "fold/fold.h"
 #include "pass/user_code.h"
+#include "query/query.h"
 #include "rules/conversion.h"
 
 /* The appliers whose owners we have become: one, or a composite and its stage. */
@@ -126,6 +127,8 @@ user_code_open(const Projection *projection, Lane *lane)
 	else if (projection_is_fold(projection))
 		applier = fold_open(projection,
 							projection->kind == KIND_DOCUMENT ? &format_of_documents : &columns);
+	else if (projection->kind == KIND_QUERY)
+		applier = query_open(projection, lane);
 	else
 		applier = handler_open(projection);
 	applier->projection = projection;
@@ -137,7 +140,7 @@ user_code_open(const Projection *projection, Lane *lane)
 	applier->selection.stream_type = projection->stream_type;
 	applier->selection.include_archived = projection->include_archived;
 	applier->selection.not_before = projection->not_before;
-	if (projection->kind != KIND_COMPOSITE)
+	if (projection->kind != KIND_COMPOSITE && projection->kind != KIND_QUERY)
 		conversion_attach(applier);
 	active[depth - 1].applier = applier;
 	return applier;

@@ -31,6 +31,7 @@
 #include "recompute/bystanders.h"
 #include "recompute/history.h"
 #include "recompute/in_place.h"
+#include "recompute/query_rebuild.h"
 #include "recompute/row_filter.h"
 #include "store/reader.h"
 #include "store/source.h"
@@ -211,6 +212,8 @@ rebuild_tenant(Projection *projection, Lane *lane, const char *tenant, bool forc
 	{
 		Applier *applier;
 
+		if (part->kind == KIND_QUERY)
+			query_rebuild_check_tenant(part);
 		if (!projection_is_fold(part))
 			continue;
 		applier = user_code_open(part, NULL);
@@ -416,6 +419,8 @@ in_place_start(Choice *choice, const char *stream, bool force)
 	}
 
 	clear_parts(projection, NIL, force);
+	if (projection->kind == KIND_QUERY)
+		query_rebuild_cleared(projection);
 	rebuilds_forget(projection, NULL);
 	losses_forget(projection);
 	incidents_forget(projection, NULL, NULL, DT_NOEND);

@@ -24,6 +24,7 @@
 #include "recompute/findings.h"
 #include "recompute/in_place.h"
 #include "recompute/memory_rows.h"
+#include "recompute/query_verify.h"
 #include "recompute/row_filter.h"
 #include "recompute/verify.h"
 #include "rules/rules.h"
@@ -228,8 +229,14 @@ run(void *arg)
 {
 	Verification *verification = arg;
 	const Extent *extent = &verification->extent;
-	Scratch *scratch = verification->scratch = memory_rows_open(&verification->rows, extent);
+	Scratch *scratch;
 
+	if (extent->projection->kind == KIND_QUERY)
+	{
+		query_verify(extent, &verification->findings);
+		return;
+	}
+	scratch = verification->scratch = memory_rows_open(&verification->rows, extent);
 	scratch_check_recomputable(scratch);
 	verification->filter = row_filter_for_scratch(scratch, extent->rows);
 	verification->rows.kept->filter = scratch->fold->filter;
@@ -258,7 +265,8 @@ check_rights(const Projection *projection, bool has_code)
 {
 	Oid relid;
 
-	if (has_privs_of_role(GetUserId(), projection->owner) || !projection_is_fold(projection))
+	if (has_privs_of_role(GetUserId(), projection->owner) ||
+		!(projection_is_fold(projection) || projection->kind == KIND_QUERY))
 		return;
 	relid = target_find(linitial(projection->tables));
 	if (has_code || check_enable_rls(relid, InvalidOid, true) == RLS_ENABLED)
@@ -276,6 +284,10 @@ with_rules(const Projection *projection, const char *rules)
 {
 	Projection *changed = memcpy(palloc(sizeof(Projection)), projection, sizeof(Projection));
 
+	if (projection->kind == KIND_QUERY)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("projection \"%s\" has a query, not rules", projection->name),
+				errhint("Run the other query, and compare its rows with the target's."));
 	if (projection_is_fold(projection) && projection->rules == NULL)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("projection \"%s\" has a function, not rules", projection->name),

@@ -17,6 +17,7 @@
 #include "catalog/rebuilds.h"
 #include "failures/dead_letters.h"
 #include "failures/unapplied.h"
+#include "query/layout.h"
 #include "registry/drop.h"
 #include "registry/membership.h"
 
@@ -91,6 +92,12 @@ drop_projection(Projection *projection, bool keep_progress)
 	bool unfinished;
 
 	Assert(locks_hold(LOCK_DEFINITIONS, 0, ExclusiveLock));
+	if (projection->kind == KIND_QUERY)
+	{
+		/* Nobody can go on from its position without the states. */
+		keep_progress = false;
+		layout_drop_state(projection);
+	}
 	if (keep_progress)
 		unapplied_check_keepable(projection, "keep the progress");
 	if (keep_progress && projection->kind == KIND_COMPOSITE && projection->store->problem == NULL)

@@ -50,6 +50,12 @@ gather_members(Projection *composite)
 			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 					errmsg("\"%s\" is a composite, or a member of one", member->name),
 					errhint("Call drop_composite('%s') first.", projection_runner(member)->name));
+		if (member->kind == KIND_QUERY)
+			ereport(
+				ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("query projection \"%s\" cannot be a member of a composite", member->name),
+				errdetail("It takes many events at a time."),
+				errhint("Let the others run after it, with the option \"after\"."));
 		claim_for_control(member->id, NULL);
 	}
 	foreach_ptr(char, identity, composite->stages)

@@ -26,6 +26,7 @@
 #include "marten/conventions.h"
 #include "marten/ddl.h"
 #include "recompute/history.h"
+#include "registry/queries.h"
 #include "registry/register.h"
 #include "registry/validate.h"
 #include "rules/key.h"
@@ -113,9 +114,13 @@ add(Projection *projection, bool keep_rows, bool has_new_table)
 						  projection->start_time == NO_START_TIME;
 	bool started;
 
+	if (projection->kind == KIND_QUERY)
+		queries_add(projection);
 	validate_definition(projection);
 	started = position_seed(projection);
-	if (!started && from_beginning && !keep_rows)
+	if (projection->kind == KIND_QUERY)
+		queries_check_start(started, projection);
+	else if (!started && from_beginning && !keep_rows)
 		validate_tables_are_empty(projection);
 	if (started && has_new_table &&
 		(projection->adopted || projection->start_from == START_INLINE_TO_ASYNC))
@@ -175,6 +180,8 @@ replace(Projection *projection)
 	projection->stopped = existing->stopped;
 	projection->owner = choose_owner(existing);
 	projection->former_columns = validate_list_set_columns(existing);
+	if (projection->kind == KIND_QUERY || existing->kind == KIND_QUERY)
+		queries_replace(projection, existing);
 
 	validate_definition(projection);
 	definitions_save_projection(projection);
