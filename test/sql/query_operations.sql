@@ -1,0 +1,122 @@
+-- A query projection's dead letters, verify, rebuilds, replace, tenants and rights.
+\i test/sql/include/setup.psql
+
+CREATE TABLE sales (id bigserial PRIMARY KEY, shop text, amount text);
+SELECT attach_table('sales', 'seq_id = id'), attach_store('sales', append_mode => 'quick');
+CREATE FUNCTION parse(amount text) RETURNS numeric IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN amount::numeric; END';
+\set totals 'SELECT shop, count(*) AS n, avg(parse(amount))::numeric(9, 2) AS mean, array_agg(id ORDER BY id) FILTER (WHERE id % 1000 < 4) AS ids FROM sales GROUP BY 1'
+SELECT create_query_projection('Totals', 'totals', :'totals', paused => true);
+CREATE VIEW shown AS SELECT shop, n FROM totals ORDER BY 1;
+
+-- Rows that raise an error become letters, and their groups go on.
+INSERT INTO sales (shop, amount)
+SELECT 'shop' || n % 2, CASE WHEN n IN (1, 3001, 3002) THEN 'ten' ELSE '4' END FROM generate_series(1, 4003) n;
+CALL catch_up();
+SELECT * FROM totals ORDER BY 1;
+TABLE letters;
+SELECT last_seq_id, events_total, errors_total, parked FROM shards;
+SELECT * FROM verify('Totals');
+
+-- A rebuild makes the same letters, and a retry puts a row in its place.
+SELECT rebuild('Totals', online => true);
+SELECT seq_id FROM letters;
+SELECT outcome FROM retry_dead_letters('Totals');
+CREATE OR REPLACE FUNCTION parse(amount text) RETURNS numeric IMMUTABLE LANGUAGE plpgsql
+	AS $$BEGIN RETURN replace(amount, 'ten', '1000')::numeric; END$$;
+SELECT outcome FROM retry_dead_letters('Totals', id => (SELECT id FROM dead_letters WHERE seq_id = 3001));
+SELECT outcome FROM retry_dead_letters('Totals');
+SELECT * FROM totals ORDER BY 1;
+TABLE totals EXCEPT :totals;
+
+-- verify() finds each kind of difference, and either rebuild mends them.
+UPDATE totals SET n = 0 WHERE shop = 'shop0';
+UPDATE totals SET shop = NULL WHERE shop = 'shop1';
+SELECT key, difference, members, stored->'n', computed->'n' FROM verify('Totals');
+SELECT rebuild('Totals', online => true), wait_for_rebuild('Totals');
+TABLE shown;
+SELECT rebuild('Totals');
+TABLE shown;
+CALL catch_up();
+TABLE totals EXCEPT :totals;
+SELECT * FROM verify('Totals', rules => '{}');
+
+-- A state that the projection has not written is never deserialized.
+UPDATE totals__state SET state2 = state2 || '\x00'::bytea WHERE part = 0;
+INSERT INTO sales (shop, amount) VALUES ('shop0', '4');
+CALL catch_up();
+SELECT rebuild('Totals', online => true);
+ALTER TABLE totals ADD note text;
+SELECT code, detail FROM health() WHERE projection = 'Totals' AND detail ~ 'columns';
+SELECT rebuild('Totals', online => true);
+CALL catch_up();
+TABLE shown;
+
+-- Another query takes effect at once, in the same table, unless a view is in the way.
+SELECT create_query_projection('Totals', 'totals', 'SELECT shop, count(*) AS n FROM sales GROUP BY 1', paused => true);
+SELECT create_query_projection('Totals', 'totals', 'SELECT shop, count(*) AS n, amount FROM sales GROUP BY 1, 3', replace => true);
+SELECT * FROM totals ORDER BY 1, 3;
+SELECT create_query_projection('Totals', 'totals', 'SELECT count(*) AS n FROM sales', replace => true);
+SELECT create_query_projection('Totals', 'total', 'SELECT count(*) AS n FROM sales', replace => true);
+TABLE total;
+SELECT create_subscription('Totals', 'note', replace => true);
+SELECT drop_projection('Totals');
+SELECT relname FROM pg_class WHERE relname ~ '^total' AND relkind = 'r' ORDER BY 1;
+
+-- With on_error => 'pause', the shard stops before the row until it is skipped.
+SELECT create_query_projection('Strict', 'strict', 'SELECT sum(amount::int) FROM sales', on_error => 'pause', paused => true);
+CALL catch_up();
+SELECT skip_event('Strict', 1);
+CALL catch_up();
+SELECT sum, last_seq_id, failed_seq_id FROM strict, shards;
+SELECT detach_store('sales');
+
+-- A row that lands in a hole is counted when it comes.
+CREATE TABLE loose (id bigserial PRIMARY KEY);
+SELECT attach_table('loose', 'seq_id = id'), attach_store('loose', gap_grace => '0');
+SELECT create_query_projection('Loose', 'loose_ids', 'SELECT array_agg(id) FROM loose', paused => true);
+SELECT setval('loose_id_seq', 3);
+INSERT INTO loose VALUES (1), (3);
+CALL catch_up();
+TABLE loose_ids;
+INSERT INTO loose VALUES (2);
+CALL catch_up();
+TABLE loose_ids;
+SELECT detach_store('loose');
+
+-- Tenants, as partitions and in one table: rows of their own, and rows that they share.
+CALL quick_store('parted', 'partitioned');
+CALL quick_store('joined', 'conjoined');
+SELECT create_tenant(tenant, 'parted') FROM unnest('{a,b}'::text[]) tenant;
+CREATE ROLE regress_daemon_reader;
+GRANT USAGE, CREATE ON SCHEMA test, parted, joined TO regress_daemon_reader;
+SET ROLE regress_daemon_reader;
+SELECT create_query_projection('Own', 'parted.own', 'SELECT count(*) FROM parted.mt_events');
+RESET ROLE;
+GRANT SELECT ON parted.mt_events, joined.mt_events TO regress_daemon_reader;
+SET ROLE regress_daemon_reader;
+SELECT create_query_projection('Own', s || '.own', format('SELECT tenant_id, count(*), avg(version) FROM %s.mt_events GROUP BY 1', s), paused => true),
+	create_query_projection('Shared', s || '.shared', format('SELECT type, count(*), count(DISTINCT version) AS versions FROM %s.mt_events GROUP BY 1', s), paused => true)
+FROM unnest('{parted,joined}'::text[]) s;
+RESET ROLE;
+SELECT count(append('s', 'tick', '{}', tenant, store => store))
+FROM unnest('{a,a,a,b,b}'::text[]) tenant, unnest('{parted,joined}'::text[]) store;
+CALL catch_up();
+CREATE VIEW counted AS
+	SELECT (SELECT array_agg(count ORDER BY tenant_id) FROM parted.own) AS parted, (SELECT array_agg(count ORDER BY tenant_id) FROM joined.own) AS joined;
+TABLE counted;
+TABLE parted.shared UNION ALL TABLE joined.shared;
+UPDATE parted.own SET count = 0;
+UPDATE joined.own SET count = 0;
+SELECT s, tenant_id, difference FROM unnest('{parted,joined}'::text[]) s, verify('Own', tenant => 'a', store => s);
+SELECT rebuild('Own', tenant => 'a', store => s) FROM unnest('{parted,joined}'::text[]) s;
+CALL catch_up();
+TABLE counted;
+SELECT rebuild('Own', tenant => 'b', store => s, online => true) FROM unnest('{parted,joined}'::text[]) s;
+TABLE counted;
+SELECT count(*) FROM unnest('{parted,joined}'::text[]) s, unnest('{Own,Shared}'::text[]) n, verify(n, store => s);
+SELECT rebuild('Shared', tenant => 'a', store => 'parted');
+SELECT * FROM verify('Shared', stream => 's', tenant => 'a', store => 'joined');
+SELECT rebuild('Shared', stream => 's', tenant => 'a', store => 'joined');
+SELECT DISTINCT relowner::regrole FROM pg_class WHERE relname ~ '^(own|shared)(__state)?$';
+
+\i test/sql/include/teardown.psql
