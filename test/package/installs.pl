@@ -52,7 +52,7 @@ sub runs_the_example
 	ok(run(['test/bin/with-server', '--preload', @psql], '<', \$example, '>', \$out, '2>', \$err),
 		'the example runs')
 	  or diag($err);
-	like($out, qr/^[-0-9a-f]{36}\|[^|]*\|25$/m, 'a worker has applied the deposit');
+	like($out, qr{^/\|2\|40\|1$}m, 'a worker has counted the page views');
 }
 
 # Leaves the compiled files in "objects", and nothing else of the source.

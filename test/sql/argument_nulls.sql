@@ -15,7 +15,7 @@ CREATE TABLE sound (argument name, value text);
 INSERT INTO sound VALUES ('store', 'es'), ('tenant', 'a'), ('stream', '00000000-0000-0000-0000-000000000001'),
 	('type', 'tick'), ('data', '{}'), ('handler', 'note'), ('tables', '{spare}'), ('target', 'spare'),
 	('rules', '{"tick": "n = 1"}'), ('evolve', 'same'), ('shape', 'spare'), ('seq_id', '1'), ('name', 'Counts'),
-	('projections', '{Counts}'),
+	('projections', '{Counts}'), ('query', 'SELECT count(*) FROM es.mt_events'),
 	('event_type', 'old'), ('to_type', 'tick'),
 	('events', 'spare'), ('columns', 'seq_id = n');
 
