@@ -331,10 +331,13 @@ compare_versions(Verdict *verdict, const Version *old, const Version *new)
 
 		if (!stake->terms.keeps_state || (!took && !takes))
 			continue;
-		if (took != takes || (differing & FIELD(EVENT_TYPE)) ||
-			old->columns[index] != new->columns[index] ||
-			(old->stream_type != new->stream_type && stake->projection->stream_type != NULL) ||
-			(differing != 0 && (differing & terms_find_fields(stake->projection))))
+		if (stake->terms.takes_all_rows
+				? old->columns[index] != new->columns[index]
+				: took != takes || (differing & FIELD(EVENT_TYPE)) ||
+					  old->columns[index] != new->columns[index] ||
+					  (old->stream_type != new->stream_type &&
+					   stake->projection->stream_type != NULL) ||
+					  (differing != 0 && (differing & terms_find_fields(stake->projection))))
 			verdict_add_changed(verdict, stake, &old->sighting, &new->sighting);
 	}
 }

@@ -23,6 +23,13 @@ typedef struct Reads
 Terms
 terms_of(const Projection *projection)
 {
+	if (projection->kind == KIND_QUERY)
+		return (Terms){
+			.keeps_state = true,
+			.takes_all_rows = true,
+			.columns = projection->read_columns,
+			.refusal =
+				"Call pause(), make the change, and call rebuild() and resume(), with force => true after a DELETE. To keep the totals, use trim_store() instead."};
 	return (Terms){.keeps_state = projection->tables != NIL};
 }
 

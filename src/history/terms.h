@@ -10,7 +10,8 @@
 /* Whatever its terms, a projection with shards keeps the events that it has yet to read. */
 typedef struct Terms
 {
-	bool keeps_state; /* otherwise it does not care what becomes of the rows that it has read */
+	bool keeps_state;	 /* otherwise it does not care what becomes of the rows that it has read */
+	bool takes_all_rows; /* also those that are no events, and whatever their type */
 	List *columns; /* the names of the table's columns that it reads, besides fields of the event */
 
 	/*

@@ -118,8 +118,9 @@ verdict_hold_off_rebuilds(const Store *store)
 bool
 verdict_takes(const Stake *stake, const Sighting *event)
 {
-	return event->is_event &&
-		   (event->type == NULL || interest_takes(stake->projection, event->type));
+	return stake->terms.takes_all_rows ||
+		   (event->is_event &&
+			(event->type == NULL || interest_takes(stake->projection, event->type)));
 }
 
 /* Makes a span cover an event. */

@@ -21,6 +21,7 @@
 #include "catalog/incidents.h"
 #include "recompute/history.h"
 #include "recompute/key_range.h"
+#include "recompute/query_rebuild.h"
 #include "recompute/row_filter.h"
 #include "store/reader.h"
 #include "store/source.h"
@@ -434,7 +435,8 @@ survey_history(void *arg)
 	{
 		foreach_ptr(Loss, loss, survey->losses)
 		{
-			if (survey->cause == NULL && may_have_fed(survey, loss, NULL, NULL))
+			if (survey->cause == NULL && may_have_fed(survey, loss, NULL, NULL) &&
+				(extent->rows == NULL || query_rebuild_reaches(extent, loss->incident->span.last)))
 				survey->cause = MemoryContextStrdup(survey->context, describe_loss(loss->incident));
 		}
 		return;

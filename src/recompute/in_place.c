@@ -466,9 +466,8 @@ void
 in_place_check_rows(Choice *choice, const char *rows, bool force)
 {
 	Extent extent = in_place_extent(choice, NULL);
-	Scratch *scratch;
 
-	if (!projection_is_fold(choice->projection))
+	if (!projection_is_fold(choice->projection) && choice->projection->kind != KIND_QUERY)
 		ereport(
 			ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 			errmsg("cannot rebuild only some rows of \"%s\"", choice->projection->name),
@@ -477,9 +476,13 @@ in_place_check_rows(Choice *choice, const char *rows, bool force)
 			errhint("Leave out rows."));
 	hold_off_removals(choice);
 	extent.rows = rows;
-	scratch = scratch_open(&extent, NULL);
-	(void) row_filter_for_scratch(scratch, rows);
-	scratch_close(scratch);
+	if (projection_is_fold(choice->projection))
+	{
+		Scratch *scratch = scratch_open(&extent, NULL);
+
+		(void) row_filter_for_scratch(scratch, rows);
+		scratch_close(scratch);
+	}
 	history_check(&extent, HISTORY_WARN | (force ? 0 : HISTORY_REFUSE));
 }
 
@@ -538,6 +541,12 @@ in_place_rebuild_rows(Choice *choice, const char *rows, bool force)
 	baseline_check_mergeable(baselines);
 	if (baselines == NIL)
 		return;
+	if (projection->kind == KIND_QUERY)
+	{
+		extent.rows = rows;
+		query_rebuild_run(&extent, projection, force);
+		return;
+	}
 	applier = user_code_open(projection, linitial(extent.lanes));
 	if (applier->shared_keys)
 		claim_keys_for_control(projection->id);

@@ -14,6 +14,7 @@
 
 #include "agent/tracker.h"
 #include "base/names.h"
+#include "catalog/incidents.h"
 #include "catalog/losses.h"
 #include "failures/skips.h"
 #include "failures/unapplied.h"
@@ -24,6 +25,7 @@
 #include "recompute/baseline.h"
 #include "recompute/bystanders.h"
 #include "recompute/query_rebuild.h"
+#include "recompute/row_filter.h"
 
 /* Creates both tables of a new projection.  A total has its row from the start. */
 void
@@ -65,13 +67,19 @@ query_rebuild_check_tenant(const Projection *projection)
 	user_code_close(applier);
 }
 
-/* The extent's rows as a condition over the target's key, or NULL for all. */
+/* The extent's rows as a condition over the target's key, or NULL for all.  The caller is the projection's owner. */
 const char *
-query_rebuild_write_extent(const Extent *extent)
+query_rebuild_write_extent(const Extent *extent, const Model *model)
 {
-	return extent->tenant != NULL ? psprintf("tenant_id::pg_catalog.text OPERATOR(pg_catalog.=) %s",
-											 quote_literal_cstr(extent->tenant))
-								  : NULL;
+	const char *rows = NULL;
+
+	if (extent->rows != NULL)
+		(void) row_filter_parse(names_find_relation(model->target, false),
+								model_list_key_columns(model), extent->rows, &rows);
+	if (extent->tenant == NULL)
+		return rows;
+	return psprintf("tenant_id::pg_catalog.text OPERATOR(pg_catalog.=) %s AND (%s)",
+					quote_literal_cstr(extent->tenant), rows != NULL ? rows : "true");
 }
 
 /* A model that writes only the extent's groups.  The caller is the projection's owner. */
@@ -80,8 +88,24 @@ build_model(const Extent *extent)
 {
 	Model *model = model_build(extent->projection);
 
-	model->only = query_rebuild_write_extent(extent);
+	model->only = query_rebuild_write_extent(extent, model);
 	return model;
+}
+
+/* May one of the extent's rows rest on an event with this number, or a lower one? */
+bool
+query_rebuild_reaches(const Extent *extent, int64 number)
+{
+	Applier *applier = user_code_open(extent->projection, NULL);
+	const Model *model = build_model(extent);
+	SqlResult found = sql_run_once(
+		SQL_AS_CALLER,
+		psprintf("SELECT FROM %s d WHERE %s OPERATOR(pg_catalog.<=) $1 AND %s LIMIT 1",
+				 model->state_table, model->first_number->name, steps_write_only(model)),
+		VALUES(value_int8(number)));
+
+	user_code_close(applier);
+	return found.count > 0;
 }
 
 /* For the pass.  Where a batch would pause, the whole call fails. */
@@ -111,9 +135,13 @@ replay_lane(const Extent *extent, const Baseline *baseline, Snapshot snapshot)
 	Applier *applier;
 	Pass pass;
 
-	unapplied_begin_replay(shard, baseline->letters, tenant);
-	(void) dead_letters_delete(shard->lane->store,
-							   dead_letters_filter(baseline->letters, ranges_above(0), tenant));
+	/* A letter is of no one row, so a rebuild of some rows leaves the letters as they are. */
+	if (extent->rows == NULL)
+	{
+		unapplied_begin_replay(shard, baseline->letters, tenant);
+		(void) dead_letters_delete(shard->lane->store,
+								   dead_letters_filter(baseline->letters, ranges_above(0), tenant));
+	}
 	if (baseline->upto <= baseline->floor)
 		return;
 
@@ -124,9 +152,9 @@ replay_lane(const Extent *extent, const Baseline *baseline, Snapshot snapshot)
 	pass.batch_size = 0;
 	pass.position = baseline->floor;
 	pass.upto = baseline->upto;
-	pass.excluded = baseline->left_out;
+	pass.excluded = extent->rows != NULL ? baseline->unapplied : baseline->left_out;
 	pass.tenants = tenant != NULL ? list_make1(pstrdup(tenant)) : NIL;
-	pass.on_fault = make_letter;
+	pass.on_fault = extent->rows != NULL ? NULL : make_letter;
 	pass_run(&pass);
 	user_code_close(applier);
 
@@ -141,7 +169,7 @@ clear_states(const Extent *extent, const Projection *former)
 	Applier owner = {.projection = extent->projection, .replay_until = PG_INT64_MAX};
 	Model *model;
 
-	if (query_rebuild_write_extent(extent) == NULL)
+	if (extent->tenant == NULL && extent->rows == NULL)
 		layout_drop_state(former);
 	user_code_enter(&owner);
 	model = build_model(extent);
@@ -200,7 +228,9 @@ query_rebuild_run(const Extent *extent, const Projection *former, bool force)
 	}
 	UnregisterSnapshot(snapshot);
 	replace_rows(extent, force);
-	if (query_rebuild_write_extent(extent) == NULL)
+	if (extent->tenant == NULL && extent->rows == NULL)
 		losses_forget(extent->projection);
+	if (extent->rows == NULL)
+		incidents_forget(extent->projection, extent->tenant, NULL, DT_NOEND);
 	losses_watch(extent->projection, false);
 }

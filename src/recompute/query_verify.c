@@ -78,7 +78,7 @@ write_pairs(const Extent *extent, const Model *model)
 {
 	List *keys = model_list_key_columns(model);
 	List *numbers = NIL;
-	const char *only = query_rebuild_write_extent(extent);
+	const char *only = query_rebuild_write_extent(extent, model);
 	char *selected = psprintf("%s%s", keys != NIL ? ", " : "", layout_list_names(keys, "r."));
 
 	for (int i = 0; i < list_length(keys); i++)

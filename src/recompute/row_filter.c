@@ -15,6 +15,7 @@
 #include "parser/parse_collate.h"
 #include "parser/parse_relation.h"
 #include "parser/parser.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
 
@@ -54,26 +55,49 @@ parse_alone(const char *condition)
 
 /* Raises an error unless the condition gives one answer for each key. */
 static void
-check_condition(const Program *program, const ParseState *state, Node *condition)
+check_condition(Relation table, List *keys, const ParseState *state, Node *condition)
 {
 	Bitmapset *read = NULL;
-	List *names = NIL;
 
 	if (state->p_hasSubLinks || contain_volatile_functions(condition))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("rows cannot have a subquery or a volatile function"));
 	pull_varattnos(condition, 1, &read);
-	for (int i = 0; i < program->target.nkeys; i++)
-	{
-		int column = program->target.keys[i].column;
-
-		read = bms_del_member(read, column + 1 - FirstLowInvalidHeapAttributeNumber);
-		names = lappend(names, pstrdup(program->environment.columns[column].name));
-	}
+	foreach_ptr(char, name, keys)
+		read = bms_del_member(read, get_attnum(RelationGetRelid(table), name) -
+										FirstLowInvalidHeapAttributeNumber);
 	if (!bms_is_empty(read))
 		ereport(ERROR, errcode(ERRCODE_INVALID_COLUMN_REFERENCE),
-				errmsg("rows can read only the key of table %s", program->target.name),
-				errdetail("That is: %s.", names_join(names)));
+				errmsg("rows can read only the key of table %s",
+					   names_of_relation(RelationGetRelid(table))),
+				errdetail("That is: %s.", names_join(keys)));
+}
+
+/* Parses a condition over these columns of a table.  *sql gets it as the server spells it. */
+Node *
+row_filter_parse(Oid relid, List *keys, const char *condition, const char **sql)
+{
+	ErrorContextCallback callback = {error_context_stack, report_position,
+									 unconstify(char *, condition)};
+	Relation table = table_open(relid, AccessShareLock);
+	ParseState *state = make_parsestate(NULL);
+	Node *node;
+
+	error_context_stack = &callback;
+	state->p_sourcetext = condition;
+	addNSItemToQuery(
+		state, addRangeTableEntryForRelation(state, table, AccessShareLock, NULL, false, true),
+		false, true, true);
+	node = transformWhereClause(state, parse_alone(condition), EXPR_KIND_WHERE, "rows");
+	assign_expr_collations(state, node);
+	check_condition(table, keys, state, node);
+	error_context_stack = callback.previous;
+
+	*sql = deparse_expression(node, deparse_context_for(RelationGetRelationName(table), relid),
+							  false, false);
+	free_parsestate(state);
+	table_close(table, NoLock);
+	return node;
 }
 
 static bool
@@ -96,33 +120,21 @@ passes(const KeyFilter *base, const Datum *key)
 RowFilter *
 row_filter_open(const Program *program, const char *condition)
 {
-	ErrorContextCallback callback = {error_context_stack, report_position,
-									 unconstify(char *, condition)};
 	Relation table = table_open(program->target.relid, AccessShareLock);
-	ParseState *state = make_parsestate(NULL);
 	RowFilter *filter = palloc0(sizeof(RowFilter));
+	List *keys = NIL;
 	Node *node;
 
-	error_context_stack = &callback;
-	state->p_sourcetext = condition;
-	addNSItemToQuery(
-		state, addRangeTableEntryForRelation(state, table, AccessShareLock, NULL, false, true),
-		false, true, true);
-	node = transformWhereClause(state, parse_alone(condition), EXPR_KIND_WHERE, "rows");
-	assign_expr_collations(state, node);
-	check_condition(program, state, node);
-	error_context_stack = callback.previous;
-
+	for (int i = 0; i < program->target.nkeys; i++)
+		keys = lappend(keys,
+					   pstrdup(program->environment.columns[program->target.keys[i].column].name));
+	node = row_filter_parse(program->target.relid, keys, condition, &filter->sql);
 	filter->base.passes = passes;
-	filter->sql = deparse_expression(
-		node, deparse_context_for(RelationGetRelationName(table), program->target.relid), false,
-		false);
 	filter->target = &program->target;
 	filter->state = ExecInitQual(list_make1(expression_planner((Expr *) node)), NULL);
 	filter->context = CreateStandaloneExprContext();
 	filter->context->ecxt_scantuple = ExecStoreAllNullTuple(
 		MakeSingleTupleTableSlot(CreateTupleDescCopy(table->rd_att), &TTSOpsVirtual));
-	free_parsestate(state);
 	table_close(table, NoLock);
 	return filter;
 }

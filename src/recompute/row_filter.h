@@ -18,6 +18,7 @@ typedef struct RowFilter
 	ExprContext *context;
 } RowFilter;
 
+extern Node *row_filter_parse(Oid relid, List *keys, const char *condition, const char **sql);
 extern RowFilter *row_filter_open(const Program *program, const char *condition);
 extern RowFilter *row_filter_for_scratch(Scratch *scratch, const char *condition);
 

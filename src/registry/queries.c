@@ -158,6 +158,7 @@ queries_replace(Projection *projection, Projection *existing)
 		return;
 	}
 	projection->read_columns = analysis_parse(projection->query)->read;
+	locks_take(LOCK_HISTORY, lane_id(existing->store, ""), ShareLock);
 	history_check(&extent, HISTORY_REFUSE);
 	extent.projection = projection;
 	query_rebuild_run(&extent, existing, false);
