@@ -118,7 +118,7 @@ CREATE FUNCTION erase_stream(stream uuid, tenant text DEFAULT NULL, store text D
 RETURNS TABLE (projection text, outcome text) LANGUAGE c AS 'MODULE_PATHNAME', 'pd_erase_stream';
 COMMENT ON FUNCTION erase_stream(uuid, text, text) IS 'delete a stream with its dead letters and its own rows';
 
-/* append, rebuild and verify get further arguments, so new functions take their names. */
+/* append, rebuild and verify get further arguments, and list_projections a column, so new functions take their names. */
 
 ALTER FUNCTION append(text, text, jsonb, text, bigint, text, text) RENAME TO former_append;
 ALTER FUNCTION append(uuid, text, jsonb, text, bigint, text, text) RENAME TO former_append;
@@ -224,6 +224,19 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'pd_verify';
 COMMENT ON FUNCTION verify(text, jsonb, text, text, integer, integer, text, text)
 	IS 'what other rules would make of the rows; writes nothing';
 
+ALTER FUNCTION list_projections RENAME TO former_list_projections;
+CREATE FUNCTION list_projections()
+RETURNS TABLE (
+	store text, name text, version integer, kind text, owner regrole, handler text, tables text[],
+	rules jsonb, key text, shape text, columns text, dotnet_type text, tenant_key text,
+	event_types text[], stream_type text, include_archived boolean, batch_size integer,
+	timeout interval, after text[], on_error text, start_from text, start_sequence bigint,
+	start_time timestamptz, settings text[], paused boolean, composite text, stage integer,
+	members text, id_member text, version_member text, delete_on text[], query text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pd_list_projections';
+COMMENT ON FUNCTION list_projections IS 'private: rows of the projections view';
+CREATE OR REPLACE VIEW projections AS SELECT * FROM list_projections();
+
 /*
  * Each gets its predecessor's privileges.  That is then dropped or, if an application's
  * view or BEGIN ATOMIC body calls it, handed over to the database.
@@ -236,7 +249,7 @@ BEGIN
 	FOR pair IN
 		SELECT f.oid::regprocedure AS former, f.proacl, n.oid::regprocedure AS successor
 		FROM pg_proc f JOIN pg_proc n ON (n.pronamespace, 'former_' || n.proname) = (f.pronamespace, f.proname)
-			AND (n.proargtypes[0], n.proargtypes[1]) = (f.proargtypes[0], f.proargtypes[1])
+			AND (n.proargtypes[0], n.proargtypes[1]) IS NOT DISTINCT FROM (f.proargtypes[0], f.proargtypes[1])
 		WHERE f.pronamespace = 'projection_daemon'::regnamespace
 	LOOP
 		IF pair.proacl IS NOT NULL THEN
@@ -273,20 +286,6 @@ CREATE FUNCTION create_query_projection(
 	store text DEFAULT NULL, on_error text DEFAULT 'dead_letter')
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_query_projection';
 COMMENT ON FUNCTION create_query_projection IS 'keep the result of a SELECT over the events current';
-
-ALTER FUNCTION list_projections RENAME TO former_list_projections;
-CREATE FUNCTION list_projections()
-RETURNS TABLE (
-	store text, name text, version integer, kind text, owner regrole, handler text, tables text[],
-	rules jsonb, key text, shape text, columns text, dotnet_type text, tenant_key text,
-	event_types text[], stream_type text, include_archived boolean, batch_size integer,
-	timeout interval, after text[], on_error text, start_from text, start_sequence bigint,
-	start_time timestamptz, settings text[], paused boolean, composite text, stage integer,
-	members text, id_member text, version_member text, delete_on text[], query text)
-LANGUAGE c AS 'MODULE_PATHNAME', 'pd_list_projections';
-COMMENT ON FUNCTION list_projections IS 'private: rows of the projections view';
-CREATE OR REPLACE VIEW projections AS SELECT * FROM list_projections();
-DROP FUNCTION former_list_projections;
 
 ALTER TABLE projection_definition ADD old_defaults boolean NOT NULL DEFAULT true, ADD former_columns text[];
 ALTER TABLE projection_definition ADD query text, ADD read_columns text[], ADD secret text;
