@@ -5,7 +5,7 @@
  * The publisher's locks cannot be seen from here, so a hole in its numbers can
  * never be passed.  But transactions arrive whole and in commit order.  A column
  * that only the subscriber has, which a trigger fills from a local sequence (see
- * arrival_trigger.c), therefore keeps each stream's order, and the mark works on
+ * intake/trigger.c), therefore keeps each stream's order, and the mark works on
  * it as on any other: whoever applies a transaction holds the sequence's lock.
  *
  * An initial copy comes in heap order, and each partition's at its own time.  Its
@@ -16,10 +16,15 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "access/xact.h"
+#include "catalog/dependency.h"
 #include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_subscription.h"
 #include "catalog/pg_subscription_rel.h"
+#include "catalog/pg_trigger.h"
 #include "commands/defrem.h"
+#include "commands/extension.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
@@ -29,8 +34,13 @@
 
 #include "base/guard.h"
 #include "base/relations.h"
+#include "base/settings.h"
 #include "replica/arrival.h"
 #include "store/scan.h"
+
+#define UPDATE_TRIGGER "projection_daemon_update"
+#define BEFORE_TRUNCATE_TRIGGER "projection_daemon_before_truncate"
+#define AFTER_TRUNCATE_TRIGGER "projection_daemon_after_truncate"
 
 /* What pg_subscription_rel has. */
 typedef struct Subscribed
@@ -95,6 +105,61 @@ arrival_list_subscriptions(Oid relid)
 	return found;
 }
 
+/* The store's table that this one is, or is a partition of: the nearest whose column owns a sequence. */
+Oid
+arrival_find_root(Oid relid)
+{
+	ListCell *cell;
+
+	foreach(cell, with_ancestors(relid))
+	{
+		AttrNumber column = get_attnum(lfirst_oid(cell), ARRIVAL_COLUMN);
+
+		if (column > 0 && OidIsValid(sequence_owned_by(lfirst_oid(cell), column)))
+			return lfirst_oid(cell);
+	}
+	return InvalidOid;
+}
+
+static bool
+may_prepare_transactions(Oid relid)
+{
+	ListCell *cell;
+
+	foreach(cell, arrival_list_subscriptions(relid))
+	{
+		Subscription *subscription = GetSubscription(lfirst_oid(cell), true);
+
+		if (subscription != NULL &&
+			subscription->twophasestate != LOGICALREP_TWOPHASE_STATE_DISABLED)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * A transaction that a subscription has prepared keeps its locks until that subscription
+ * ends it.  If we queued behind it, the subscription's next write would queue behind us, and
+ * the server would see no deadlock.  So there we wait for the holders outside the queue.
+ */
+static void
+await_lock(Oid relid, LOCKMODE mode)
+{
+	LOCKTAG tag;
+
+	if (!may_prepare_transactions(relid))
+	{
+		LockRelationOid(relid, mode);
+		return;
+	}
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
+	while (!ConditionalLockRelationOid(relid, mode))
+	{
+		CHECK_FOR_INTERRUPTS();
+		WaitForLockers(tag, mode, false);
+	}
+}
+
 /*
  * Replication locks a table and its partitions in any order.  So as not to
  * deadlock with it, this waits for one lock only while it holds no other.
@@ -109,7 +174,7 @@ lock_together(List *tables, LOCKMODE mode)
 		int next = 0;
 
 		CHECK_FOR_INTERRUPTS();
-		LockRelationOid(list_nth_oid(tables, awaited), mode);
+		await_lock(list_nth_oid(tables, awaited), mode);
 		while (next < list_length(tables) &&
 			   (next == awaited || ConditionalLockRelationOid(list_nth_oid(tables, next), mode)))
 			next++;
@@ -130,15 +195,110 @@ run_ddl(const Store *store, const char *sql)
 	sql_run_once(store->events.owner, sql, NULL);
 }
 
+static bool
+has_trigger(Oid relid, const char *name)
+{
+	return OidIsValid(get_trigger_oid(relid, name, true));
+}
+
+/* The trigger goes with the extension, even from a detached partition. */
+static void
+add_trigger(Oid relid, const char *name, const char *event, const char *level)
+{
+	StoreTable table = store_describe_table(relid);
+	ObjectAddress trigger;
+	ObjectAddress extension;
+
+	if (!OidIsValid(table.relid) || has_trigger(relid, name))
+		return;
+	sql_run_once(table.owner,
+				 psprintf("CREATE TRIGGER %s %s ON %s FOR EACH %s"
+						  " EXECUTE FUNCTION projection_daemon.number_arrival()",
+						  name, event, table.name, level),
+				 NULL);
+	sql_run_once(table.owner, psprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s", table.name, name),
+				 NULL);
+	ObjectAddressSet(trigger, TriggerRelationId, get_trigger_oid(relid, name, false));
+	ObjectAddressSet(extension, ExtensionRelationId, get_extension_oid(EXTENSION_NAME, false));
+	recordDependencyOn(&trigger, &extension, DEPENDENCY_AUTO_EXTENSION);
+	CommandCounterIncrement();
+}
+
+static void
+drop_trigger(Oid relid, const char *name)
+{
+	StoreTable table = store_describe_table(relid);
+
+	if (has_trigger(relid, name))
+		sql_run_once(table.owner, psprintf("DROP TRIGGER %s ON %s", name, table.name), NULL);
+}
+
+/* Those of a table and its partitions that are subscribed, and lack the triggers on TRUNCATE. */
+static List *
+list_unguarded(Oid relid, const Subscribed *all)
+{
+	List *tables = NIL;
+	ListCell *cell;
+
+	foreach(cell, find_all_inheritors(relid, NoLock, NULL))
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (list_member_oid(all->tables, lfirst_oid(cell)) &&
+			!has_trigger(lfirst_oid(cell), AFTER_TRUNCATE_TRIGGER))
+			tables = lappend_oid(tables, lfirst_oid(cell));
+	}
+	return tables;
+}
+
+/*
+ * Adds the triggers that a replica's table lacks, because it is new, has a newly subscribed
+ * partition or was attached by an earlier release.  Partitions do not inherit triggers on
+ * TRUNCATE, so those also tell that a partition is or has been subscribed.  To begin with,
+ * one that has rows counts as such.
+ */
+void
+arrival_add_triggers(Oid root)
+{
+	Subscribed all = read_subscribed();
+	List *tables = list_unguarded(root, &all);
+	bool is_first = !has_trigger(root, UPDATE_TRIGGER);
+	ListCell *cell;
+
+	lock_together(is_first ? find_all_inheritors(root, NoLock, NULL) : tables,
+				  ShareRowExclusiveLock);
+	if (is_first)
+	{
+		add_trigger(root, UPDATE_TRIGGER, "BEFORE UPDATE", "ROW");
+		tables = lappend_oid(tables, root);
+		foreach(cell, relations_list_leaves(root))
+		{
+			if (relations_has_rows(lfirst_oid(cell), NULL, NULL))
+				tables = lappend_oid(tables, lfirst_oid(cell));
+		}
+	}
+	foreach(cell, tables)
+	{
+		add_trigger(lfirst_oid(cell), BEFORE_TRUNCATE_TRIGGER, "BEFORE TRUNCATE", "STATEMENT");
+		add_trigger(lfirst_oid(cell), AFTER_TRUNCATE_TRIGGER, "AFTER TRUNCATE", "STATEMENT");
+	}
+}
+
 /* Takes away whichever parts of the numbering the table has.  The column takes its own along. */
 void
 arrival_remove(const Store *store)
 {
 	const char *table = store->events.name;
+	List *tables = find_all_inheritors(store->events.relid, NoLock, NULL);
+	ListCell *cell;
 
-	lock_together(find_all_inheritors(store->events.relid, NoLock, NULL), AccessExclusiveLock);
-	if (OidIsValid(get_trigger_oid(store->events.relid, ARRIVAL_TRIGGER, true)))
-		run_ddl(store, psprintf("DROP TRIGGER " ARRIVAL_TRIGGER " ON %s", table));
+	lock_together(tables, AccessExclusiveLock);
+	drop_trigger(store->events.relid, ARRIVAL_TRIGGER);
+	drop_trigger(store->events.relid, UPDATE_TRIGGER);
+	foreach(cell, tables)
+	{
+		drop_trigger(lfirst_oid(cell), BEFORE_TRUNCATE_TRIGGER);
+		drop_trigger(lfirst_oid(cell), AFTER_TRUNCATE_TRIGGER);
+	}
 	if (get_attnum(store->events.relid, ARRIVAL_COLUMN) != InvalidAttrNumber)
 		run_ddl(store, psprintf("ALTER TABLE %s DROP " ARRIVAL_COLUMN, table));
 }
@@ -149,7 +309,7 @@ trigger_argument(const char *column)
 	return quote_literal_cstr(column != NULL ? column : "");
 }
 
-/* Adds the column, with its sequence, index and trigger.  The rows so far have no number. */
+/* Adds the column, with its sequence, index and triggers.  The rows so far have no number. */
 void
 arrival_install(const Store *store)
 {
@@ -170,6 +330,7 @@ arrival_install(const Store *store)
 					 trigger_argument(store->published_tenant),
 					 trigger_argument(store->columns.is_archived)));
 	run_ddl(store, psprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER " ARRIVAL_TRIGGER, table));
+	arrival_add_triggers(store->events.relid);
 }
 
 /* Puts the local numbers in place of the publisher's, in a store that its source has described. */
@@ -190,10 +351,14 @@ arrival_describe(Store *store)
 								  store->events.name);
 }
 
-/* Changes to such a partition are dropped until a refresh of the subscription copies it. */
-static bool
-has_unsubscribed_leaf(const Lane *lane, const Subscribed *all)
+/*
+ * The changes to a new partition are dropped until a refresh of the subscription copies it.
+ * A retired one has been subscribed, and is kept here although the publisher has let it go.
+ */
+static List *
+list_unsubscribed(const Lane *lane, const Subscribed *all, bool retired)
 {
+	List *leaves = NIL;
 	ListCell *leaf;
 
 	foreach(leaf, relations_list_leaves(lane->relid))
@@ -204,12 +369,13 @@ has_unsubscribed_leaf(const Lane *lane, const Subscribed *all)
 		CHECK_FOR_INTERRUPTS();
 		for (int i = 0; i < list_length(ancestors) && !found; i++)
 			found = list_member_oid(all->tables, list_nth_oid(ancestors, i));
-
-		/* Without any subscription, the replica has become a store in its own right. */
-		if (!found)
-			return arrival_list_subscriptions(lane->store->events.relid) != NIL;
+		if (!found && has_trigger(lfirst_oid(leaf), AFTER_TRUNCATE_TRIGGER) == retired)
+			leaves = lappend_oid(leaves, lfirst_oid(leaf));
 	}
-	return false;
+
+	/* Without any subscription, the replica has become a store in its own right. */
+	return leaves != NIL && arrival_list_subscriptions(lane->store->events.relid) != NIL ? leaves
+																						 : NIL;
 }
 
 /* The catalog is read first: a copy commits its rows before its table counts as ready. */
@@ -230,9 +396,21 @@ arrival_state(const Lane *lane)
 			overlap(lfirst_oid(cell), lane->store->streams.relid))
 			return ARRIVAL_COPYING;
 	}
-	if (has_unsubscribed_leaf(lane, &all))
+	if (!has_trigger(lane->store->events.relid, UPDATE_TRIGGER) ||
+		list_unguarded(lane->relid, &all) != NIL)
+		return ARRIVAL_UNGUARDED;
+	if (list_unsubscribed(lane, &all, false) != NIL)
 		return ARRIVAL_UNSUBSCRIBED;
 	return scan_has_unnumbered(lane) ? ARRIVAL_UNNUMBERED : ARRIVAL_ORDERED;
+}
+
+/* The lane's partitions that are not subscribed: those that have been, or the others. */
+List *
+arrival_list_unsubscribed(const Lane *lane, bool retired)
+{
+	Subscribed all = read_subscribed();
+
+	return list_unsubscribed(lane, &all, retired);
 }
 
 /* Why the mark stands still, or NULL. */
@@ -241,6 +419,7 @@ arrival_explain(ArrivalState state)
 {
 	static const char *const reasons[] = {
 		[ARRIVAL_UNNUMBERED] = "the rows of the initial copy are not in order yet",
+		[ARRIVAL_UNGUARDED] = "the table does not have all of its triggers yet",
 		[ARRIVAL_COPYING] = "the subscription's initial copy is not complete",
 		[ARRIVAL_UNSUBSCRIBED] = "a partition is not in the subscription"};
 
@@ -281,7 +460,8 @@ arrival_number(const Lane *lane, int64 after)
 				 psprintf(GUARD_PREFIX
 						  "WITH numbered AS MATERIALIZED (SELECT *, nextval($1) AS number FROM"
 						  "  (SELECT tableoid AS leaf, ctid AS place FROM %1$s"
-						  "   WHERE coalesce(" ARRIVAL_COLUMN " > $2, true) %3$s ORDER BY %2$s) s)"
+						  "   WHERE coalesce(" ARRIVAL_COLUMN " > $2, true) %3$s "
+						  "   ORDER BY %2$s, " ARRIVAL_COLUMN ") s)"
 						  " UPDATE %1$s e SET " ARRIVAL_COLUMN " = n.number FROM numbered n"
 						  " WHERE e.tableoid = n.leaf AND e.ctid = n.place %3$s",
 						  store->events.name, quote_identifier(store->published_number),

@@ -1,28 +1,23 @@
 /*
  * subscription.c
- *		Attaching a subscribed table, and what can be wrong with its subscription.
+ *		Attaching a subscribed table, and following the commands on its subscription.
  */
 #include "postgres.h"
 
 #include "access/table.h"
 #include "access/xact.h"
-#include "access/xlog.h"
+#include "catalog/pg_subscription.h"
+#include "catalog/pg_trigger.h"
+#include "commands/extension.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
-#include "base/attempt.h"
 #include "base/names.h"
-#include "base/problem.h"
 #include "base/relations.h"
+#include "base/settings.h"
 #include "replica/arrival.h"
 #include "replica/subscription.h"
 #include "store/scan.h"
-
-typedef struct Findings
-{
-	Store *store;
-	List *problems;
-} Findings;
 
 /* A wait, and a row that has moved, are looked up by the publisher's number. */
 static void
@@ -62,17 +57,28 @@ check_key(const Store *store)
 	}
 }
 
+/*
+ * Refuses a replica whose events can arrive before their streams.  Only within one
+ * subscription do the publisher's transactions arrive whole.
+ */
+void
+subscription_check_streams(const Store *store)
+{
+	if (store->replica && store->streams.relid != store->events.relid &&
+		list_difference_oid(arrival_list_subscriptions(store->events.relid),
+							arrival_list_subscriptions(store->streams.relid)) != NIL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("table %s is subscribed, and %s is not in the same subscription",
+					   store->events.name, store->streams.name),
+				errdetail("An event could arrive without its stream, and so have no stream type."),
+				errhint("Let one subscription have both tables."));
+}
+
 /* Gives a replica's table, which the caller owns, the column for its local numbers. */
 void
 subscription_prepare_table(const Store *store)
 {
-	if (arrival_list_subscriptions(store->streams.relid) == NIL &&
-		arrival_list_subscriptions(store->events.relid) != NIL)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("table %s is subscribed, and %s is not", store->events.name,
-					   store->streams.name),
-				errdetail("Without it, the events would have no stream type."),
-				errhint("Add it to the publication, and refresh the subscription."));
+	subscription_check_streams(store);
 	check_index(store);
 	check_key(store);
 	arrival_install(store);
@@ -89,97 +95,96 @@ subscription_number_rows(Store *store)
 			arrival_number(lane, 0);
 }
 
-static void
-report(Findings *findings, const char *tenant, const char *severity, const char *code,
-	   const char *detail, const char *remedy)
-{
-	Problem *problem = palloc(sizeof(Problem));
-
-	*problem = (Problem){severity, code, findings->store->name, NULL, tenant, detail, remedy};
-	findings->problems = lappend(findings->problems, problem);
-}
-
-/* Returns its name, quoted.  A worker that fails is gone until it is started again. */
-static const char *
-check_subscription(Findings *findings, Oid subscription)
+/*
+ * The statements that replace a subscription which has no tables by one that has, and goes on
+ * from the same slot.  NULL if there is none such.  "name" may be NULL, for any.
+ */
+const char *
+subscription_remedy_for_empty(const char *name)
 {
 	SqlResult row = sql_run_once(
 		GetUserId(),
-		"SELECT quote_ident(s.subname), s.subenabled, EXISTS (SELECT FROM pg_stat_subscription w"
-		"  WHERE w.subid = s.oid AND w.relid IS NULL AND w.received_lsn IS NOT NULL),"
-		" e.apply_error_count, e.sync_error_count"
-		" FROM pg_subscription s LEFT JOIN pg_stat_subscription_stats e ON e.subid = s.oid"
-		" WHERE s.oid = $1",
-		VALUES(value_of(OIDOID, subscription)));
-	char *name;
+		"SELECT format('ALTER SUBSCRIPTION %1$I DISABLE; ALTER SUBSCRIPTION %1$I SET (slot_name = NONE);"
+		" DROP SUBSCRIPTION %1$I; CREATE SUBSCRIPTION %1$I CONNECTION ''...'' PUBLICATION %2$s"
+		" WITH (slot_name = %3$L, create_slot = false, copy_data = false, streaming = off);', subname,"
+		"  (SELECT string_agg(quote_ident(p), ', ') FROM unnest(subpublications) p),"
+		"  coalesce(subslotname, subname))"
+		" FROM pg_subscription s WHERE subdbid = $1 AND coalesce(subname = $2, true)"
+		"  AND NOT EXISTS (SELECT FROM pg_subscription_rel r WHERE r.srsubid = s.oid) ORDER BY subname",
+		VALUES(value_of(OIDOID, MyDatabaseId), value_text(name)));
 
-	if (!sql_next(&row))
-		return NULL;
-	name = sql_text(&row);
-	if (!sql_bool(&row))
-		report(findings, NULL, "error", "subscription_disabled",
-			   psprintf("subscription %s is disabled, so no event arrives", name),
-			   psprintf("ALTER SUBSCRIPTION %s ENABLE;", name));
-	else if (!sql_bool(&row) && !RecoveryInProgress())
-	{
-		int64 errors = sql_int8(&row);
-
-		errors += sql_int8(&row);
-		report(findings, NULL, "error", "subscription_failing",
-			   psprintf("subscription %s is not receiving; errors so far: " INT64_FORMAT, name,
-						errors),
-			   psprintf("ALTER SUBSCRIPTION %s REFRESH PUBLICATION; -- once you have created any "
-						"table, partition or column that the server's log misses; else mend the "
-						"connection or its role's rights",
-						name));
-	}
-	return name;
+	return sql_next(&row) ? sql_text(&row) : NULL;
 }
 
-static void
-check_replica(void *arg)
+/* The tables that are attached as replicas.  They are found by their trigger, which works before an update of the extension too. */
+static List *
+list_replicas(void)
 {
-	Findings *findings = arg;
-	Store *store = findings->store;
-	List *subscriptions = arrival_list_subscriptions(store->events.relid);
-	const char *name = NULL;
+	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+	List *tables = NIL;
+	HeapTuple tuple;
+
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		Form_pg_trigger trigger = (Form_pg_trigger) GETSTRUCT(tuple);
+
+		CHECK_FOR_INTERRUPTS();
+		if (strcmp(NameStr(trigger->tgname), ARRIVAL_TRIGGER) == 0 &&
+			!OidIsValid(trigger->tgparentid) &&
+			arrival_find_root(trigger->tgrelid) == trigger->tgrelid)
+			tables = lappend_oid(tables, trigger->tgrelid);
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return tables;
+}
+
+/*
+ * pg_upgrade from 15 or 16, and a restore, bring a subscription back without its tables.  A
+ * refresh needs it enabled, and by then its worker has thrown away what the slot had kept.
+ */
+static void
+check_not_empty(const char *name)
+{
+	Oid subscription = get_subscription_oid(name, true);
+	const char *remedy = NULL;
 	ListCell *cell;
 
-	if (!store->replica && subscriptions != NIL)
-		report(findings, NULL, "error", "not_attached_as_replica",
-			   "the table was not subscribed when it was attached, so the mark stops at a hole",
-			   psprintf("SELECT projection_daemon.detach_store(%s); -- then attach it, and create "
-						"its projections, again",
-						quote_literal_cstr(store->name)));
-	if (!store->replica)
+	if (!OidIsValid(subscription) || !GetSubscription(subscription, false)->enabled)
 		return;
-	if (subscriptions == NIL)
-		report(findings, NULL, "warning", "subscription_missing",
-			   psprintf("no subscription writes to table %s", store->events.name),
-			   "Subscribe again, unless the application now writes to this server.");
-	foreach(cell, subscriptions)
-		name = check_subscription(findings, lfirst_oid(cell));
-
-	foreach_ptr(Lane, lane, lane_list(store))
+	foreach(cell, list_replicas())
 	{
-		ArrivalState state = lane->problem == NULL ? arrival_state(lane) : ARRIVAL_ORDERED;
-
-		if (state == ARRIVAL_UNSUBSCRIBED)
-			report(findings, lane->tenant, "error", "not_subscribed", arrival_explain(state),
-				   psprintf("ALTER SUBSCRIPTION %s REFRESH PUBLICATION;", name));
-		else if (state != ARRIVAL_ORDERED)
-			report(findings, lane->tenant, "warning", "not_copied", arrival_explain(state),
-				   "SELECT * FROM pg_stat_subscription_stats; -- if errors add up, see the log");
+		if (arrival_list_subscriptions(lfirst_oid(cell)) == NIL &&
+			(remedy = subscription_remedy_for_empty(name)) != NULL)
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot enable subscription \"%s\", which has no tables", name),
+				errdetail("It would discard the events that the publisher has kept for table %s.",
+						  names_of_relation(lfirst_oid(cell))),
+				errhint("Create it again on its slot: %s", remedy));
 	}
 }
 
-/* The Problems of a store with its subscription.  Those of its tables are for others to report. */
-List *
-subscription_list_problems(Store *store)
+/* Follows CREATE or ALTER SUBSCRIPTION, in its transaction and so before replication acts on it. */
+void
+subscription_after_command(const Node *command)
 {
-	Findings findings = {store, NIL};
+	const AlterSubscriptionStmt *alter =
+		IsA(command, AlterSubscriptionStmt) ? (const AlterSubscriptionStmt *) command : NULL;
+	ListCell *cell;
 
-	if (store->problem == NULL)
-		(void) attempt_run(check_replica, &findings);
-	return findings.problems;
+	if (IsBinaryUpgrade || !OidIsValid(get_extension_oid(EXTENSION_NAME, true)))
+		return;
+	CommandCounterIncrement();
+	if (alter != NULL && alter->kind == ALTER_SUBSCRIPTION_ENABLED)
+	{
+		check_not_empty(alter->subname);
+		return;
+	}
+	foreach(cell, list_replicas())
+	{
+		if (arrival_list_subscriptions(lfirst_oid(cell)) != NIL)
+			arrival_add_triggers(lfirst_oid(cell));
+	}
 }
