@@ -27,6 +27,37 @@ CREATE TABLE shard_unseen (
 COMMENT ON TABLE shard_unseen IS 'private: events of the past that a shard has never applied, and so are no replays';
 SELECT pg_catalog.pg_extension_config_dump('shard_unseen', '');
 
+CREATE TABLE replica_known (
+	store text COLLATE "C",
+	tenant text COLLATE "C",
+	block bigint,
+	events bigint[] NOT NULL,
+	PRIMARY KEY (store, tenant, block)
+);
+COMMENT ON TABLE replica_known IS 'private: the events that a replica has had, by the publisher''s numbers';
+
+CREATE TABLE replica_kept (
+	store text COLLATE "C",
+	leaf regclass,
+	published bigint,
+	key_hash bigint,
+	PRIMARY KEY (store, leaf, published, key_hash)
+);
+COMMENT ON TABLE replica_kept IS 'private: rows that a replica''s publisher has deleted, and that a shard still needs';
+
+CREATE TABLE replica_missed (
+	store text COLLATE "C",
+	tenant text COLLATE "C",
+	projection text COLLATE "C",
+	ranges bigint[] NOT NULL,
+	PRIMARY KEY (store, tenant, projection)
+);
+COMMENT ON TABLE replica_missed IS 'private: numbers whose rows may have been gone when a replica''s shard went over them';
+
+SELECT pg_catalog.pg_extension_config_dump('replica_known', '');
+SELECT pg_catalog.pg_extension_config_dump('replica_kept', '');
+SELECT pg_catalog.pg_extension_config_dump('replica_missed', '');
+
 -- A backlog that was being worked off in slices has written nothing, and is left to its shard.
 DELETE FROM rebuild_state WHERE fill_upto > 0;
 ALTER TABLE rebuild_state ALTER fill_upto DROP NOT NULL;

@@ -283,6 +283,37 @@ SELECT pg_catalog.pg_extension_config_dump('store_source', '');
 SELECT pg_catalog.pg_extension_config_dump('ledger_position', '');
 SELECT pg_catalog.pg_extension_config_dump('ledger_letter', '');
 
+CREATE TABLE replica_known (
+	store text COLLATE "C",
+	tenant text COLLATE "C",
+	block bigint,
+	events bigint[] NOT NULL,
+	PRIMARY KEY (store, tenant, block)
+);
+COMMENT ON TABLE replica_known IS 'private: the events that a replica has had, by the publisher''s numbers';
+
+CREATE TABLE replica_kept (
+	store text COLLATE "C",
+	leaf regclass,
+	published bigint,
+	key_hash bigint,
+	PRIMARY KEY (store, leaf, published, key_hash)
+);
+COMMENT ON TABLE replica_kept IS 'private: rows that a replica''s publisher has deleted, and that a shard still needs';
+
+CREATE TABLE replica_missed (
+	store text COLLATE "C",
+	tenant text COLLATE "C",
+	projection text COLLATE "C",
+	ranges bigint[] NOT NULL,
+	PRIMARY KEY (store, tenant, projection)
+);
+COMMENT ON TABLE replica_missed IS 'private: numbers whose rows may have been gone when a replica''s shard went over them';
+
+SELECT pg_catalog.pg_extension_config_dump('replica_known', '');
+SELECT pg_catalog.pg_extension_config_dump('replica_kept', '');
+SELECT pg_catalog.pg_extension_config_dump('replica_missed', '');
+
 CREATE TABLE rebuild_state (
 	store text COLLATE "C",
 	projection text COLLATE "C",

@@ -23,6 +23,7 @@
 #include "daemon/utility.h"
 #include "daemon/wake.h"
 #include "history/commands.h"
+#include "history/replicated.h"
 #include "history/statements.h"
 #include "store/holders.h"
 #include "store/watch.h"
@@ -66,6 +67,7 @@ _PG_init(void)
 	{
 		statements_install_hooks();
 		commands_install_hook();
+		replicated_install_hook();
 	}
 	if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)
 		return;

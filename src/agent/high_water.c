@@ -16,6 +16,9 @@
 #include "catalog/cache.h"
 #include "catalog/incidents.h"
 #include "catalog/marks.h"
+#include "intake/admission.h"
+#include "intake/kept.h"
+#include "intake/known.h"
 #include "replica/arrival.h"
 #include "store/holders.h"
 #include "store/scan.h"
@@ -26,6 +29,9 @@
 
 /* Nothing announces that a subscription counts its initial copy as complete. */
 #define COPY_POLL_INTERVAL MSECS(200)
+
+/* Nor does anything announce that the shards have passed a row that is kept for them. */
+#define PURGE_POLL_INTERVAL MSECS(500)
 
 /* Lowers the mark to what still holds.  True if that is less than it was. */
 static bool
@@ -83,8 +89,8 @@ next_look(const MarkProbe *probe)
 
 /*
  * Numbers a replica's initial copy, above all that a shard can have read.  If
- * nothing is left of that, the table was emptied to be copied again, and its
- * events would come twice.
+ * nothing is left of that, and an earlier release has kept no record of it, the
+ * table may have been emptied to be copied again, and its events would come twice.
  */
 static void
 number_copy(Lane *lane, const Mark *mark)
@@ -99,7 +105,7 @@ number_copy(Lane *lane, const Mark *mark)
 		if (mark->value == 0 && shard->events_total > 0)
 			read = Max(read, Min(Max(shard->position, shard->replay_until), shard->valid_until));
 	}
-	if (read > 0 && scan_last_event(lane, read, NULL) == 0)
+	if (read > 0 && !known_has_any(lane) && scan_last_event(lane, read, NULL) == 0)
 		tracker_invalidate_shards(lane, 0);
 	arrival_number(lane, read);
 }
@@ -116,6 +122,25 @@ note_reset(Lane *lane, int64 valid_until)
 	tracker_invalidate_shards(lane, valid_until);
 }
 
+/* Sorts out the rows of a replica that the mark is about to pass.  True if it must stay where it was. */
+static bool
+admit(Lane *lane, int64 from, Mark *mark)
+{
+	Admission admission = admission_run(lane, from, mark->value);
+
+	foreach_ptr(Projection, projection, admission.lacking)
+		tracker_invalidate_shard(projection, lane);
+	if (admission.is_reset)
+	{
+		note_reset(lane, 0);
+		mark->value = mark->walked_from = from;
+		mark->nsteps = 0;
+	}
+	if (admission.is_reset || admission.renumbered)
+		mark->witness_seq_id = scan_last_event(lane, mark->value, &mark->witness_id);
+	return admission.is_reset;
+}
+
 /* Advances and publishes the mark, in a transaction that does nothing else. */
 Refresh
 high_water_refresh(Lane *lane, int flags)
@@ -124,6 +149,8 @@ high_water_refresh(Lane *lane, int flags)
 	MarkProbe *probe = memo_get(&probes, lane->store->generation, lane->id, sizeof(MarkProbe));
 	Refresh result = {MARK_CURRENT};
 	LaneState state;
+	PurgeOutcome purge = PURGE_DONE;
+	int64 verified;
 	Mark before;
 	Mark mark;
 	MarkNews news = {.mark = &mark, .state = &state};
@@ -148,15 +175,21 @@ high_water_refresh(Lane *lane, int flags)
 				errdetail("Its mark goes back from " INT64_FORMAT " to " INT64_FORMAT ".",
 						  before.value, mark.value));
 		note_reset(lane, mark.value);
+		admission_forget(lane->store, lane->tenant);
 		probe->grace = (Grace){0};
 		watch_put_note(lane->store, NOTE_OF_MARK, &probe->grace, sizeof(Grace));
 	}
 
-	mark.walked_from = mark.value;
+	mark.walked_from = verified = mark.value;
 	if ((flags & REFRESH_WRITTEN) || news.reset || !mark.stored || lane->store->replica ||
 		!mark_is_observed_on(&mark, &state) || state.sequence.value != mark.sequence_value ||
 		state.sequence.value > mark.value)
 		result.outcome = mark_advance(lane, &state, &mark, probe);
+	if (lane->store->replica && mark.arrival == ARRIVAL_ORDERED)
+	{
+		if (admit(lane, verified, &mark) || (purge = kept_purge(lane)) == PURGE_MORE)
+			result.outcome = MARK_MORE;
+	}
 	note_hold(&mark, &before, probe, result.outcome);
 	watch_set_mark(lane->store, mark.value);
 
@@ -174,6 +207,13 @@ high_water_refresh(Lane *lane, int flags)
 		result.retry_at = next_look(probe);
 	if (mark.arrival == ARRIVAL_COPYING)
 		result.retry_at = GetCurrentTimestamp() + COPY_POLL_INTERVAL;
+	if (purge == PURGE_WAITING && result.retry_at == 0)
+		result.retry_at = GetCurrentTimestamp() + PURGE_POLL_INTERVAL;
+	if (mark.arrival == ARRIVAL_UNGUARDED)
+	{
+		arrival_add_triggers(lane->store->events.relid);
+		result.outcome = MARK_MORE;
+	}
 	if (mark.arrival == ARRIVAL_UNNUMBERED)
 	{
 		number_copy(lane, &mark);

@@ -24,6 +24,8 @@
 #include "failures/parking.h"
 #include "failures/skips.h"
 #include "failures/unapplied.h"
+#include "intake/admission.h"
+#include "intake/missed.h"
 #include "store/ranges.h"
 
 static void
@@ -291,6 +293,13 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 	shard->errors_total += transition->errors;
 	if (rewrites_past(transition->kind))
 		rebuilds_restart(shard->projection, shard->lane->tenant);
+	if (transition->kind == ON_START || transition->kind == ON_REWIND ||
+		transition->kind == ON_REBUILD)
+		missed_note(shard, transition->position,
+					transition->kind == ON_START ? 0 : transition->position);
+	if (transition->kind == ON_TAKE_OVER || transition->kind == ON_MERGE ||
+		transition->kind == ON_REBUILD_TENANTS)
+		missed_note(shard, 0, PG_INT64_MAX);
 
 	switch (transition->kind)
 	{
@@ -417,7 +426,15 @@ tracker_invalidate_shards(const Lane *lane, int64 valid_until)
 {
 	Assert(locks_hold(LOCK_MARK, lane->id, ExclusiveLock));
 	unapplied_forget_reset(lane, valid_until);
-	shard_invalidate(lane, valid_until);
+	shard_invalidate(lane, NULL, valid_until);
+}
+
+/* Stops one shard, which has passed numbers that have events after all.  Needs the mark's lock. */
+void
+tracker_invalidate_shard(const Projection *projection, const Lane *lane)
+{
+	Assert(locks_hold(LOCK_MARK, lane->id, ExclusiveLock));
+	shard_invalidate(lane, projection, 0);
 }
 
 /*
@@ -457,6 +474,7 @@ tracker_forget_lane(Lane *lane, List *projections)
 	shard_delete(TABLE_SHARD_STATE, store, NULL, lane->tenant);
 	unapplied_delete(store, NULL, lane->tenant, true);
 	marks_delete(store, lane->tenant);
+	admission_forget(store, lane->tenant);
 	if (!store_is_partitioned(store))
 		return;
 	foreach_ptr(Projection, projection, projections)
@@ -466,7 +484,7 @@ tracker_forget_lane(Lane *lane, List *projections)
 		if (dead_letters_of_lane(dead_letters_read(projection), lane).count == 0)
 			shard_delete(TABLE_SHARD_STATE, store, projection, lane->tenant);
 	}
-	shard_invalidate(lane, 0);
+	shard_invalidate(lane, NULL, 0);
 	(void) store->ledger->write_mark(lane, &(MarkNews){.mark = &(Mark){0}, .reset = true},
 									 &telemetry);
 }
@@ -476,6 +494,7 @@ void
 tracker_forget_store(const Store *store)
 {
 	marks_delete(store, NULL);
+	admission_forget(store, NULL);
 	(void) tables_delete(TABLE_HISTORY_INCIDENT, VALUES(value_text(store->name)));
 	shard_delete(TABLE_SHARD_STATE, store, NULL, NULL);
 	unapplied_delete(store, NULL, NULL, true);

@@ -54,6 +54,7 @@ extern bool tracker_is_outdated(const Shard *shard);
 extern void tracker_forget_shards(const Projection *projection, const Lane *lane, bool with_past);
 
 extern void tracker_invalidate_shards(const Lane *lane, int64 valid_until);
+extern void tracker_invalidate_shard(const Projection *projection, const Lane *lane);
 extern TimestampTz tracker_publish_mark(const Lane *lane, MarkNews *news, bool to_ledger);
 extern void tracker_forget_lane(Lane *lane, List *projections);
 extern void tracker_forget_store(const Store *store);

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "replication/logicalworker.h"
 #include "utils/lsyscache.h"
 
 #include "api/resolve.h"
@@ -15,9 +16,9 @@
 #include "catalog/sources.h"
 #include "daemon/wake.h"
 #include "history/replicated.h"
+#include "intake/trigger.h"
 #include "mapped/kinds.h"
 #include "registry/attach.h"
-#include "replica/arrival_trigger.h"
 
 PG_FUNCTION_INFO_V1(pd_warn_unless_preloaded);
 PG_FUNCTION_INFO_V1(pd_attach_store);
@@ -147,9 +148,9 @@ pd_number_arrival(PG_FUNCTION_ARGS)
 	if (!CALLED_AS_TRIGGER(fcinfo))
 		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 				errmsg("number_arrival() can only be called as a trigger"));
-	row = arrival_trigger_fire(call, &is_first);
-	if (TRIGGER_FIRED_BY_DELETE(call->tg_event))
-		replicated_note_row(call->tg_relation, call->tg_trigslot, false);
+	row = trigger_fire(call, &is_first);
+	if (TRIGGER_FIRED_BY_UPDATE(call->tg_event) && IsLogicalWorker())
+		replicated_note_row(call->tg_relation, call->tg_trigslot, true);
 	if (is_first)
 		wake_after_arrival(call->tg_relation);
 	return PointerGetDatum(row);

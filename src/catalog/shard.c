@@ -217,12 +217,13 @@ shard_beat(const Store *store, List *projections, const Telemetry *telemetry)
 	return beating;
 }
 
-/* Tells a lane's shards that its numbers above this one will be drawn again, for other events. */
+/* Tells a lane's shards, or only one, that its numbers above this one will be drawn again, for other events. */
 void
-shard_invalidate(const Lane *lane, int64 valid_until)
+shard_invalidate(const Lane *lane, const Projection *only, int64 valid_until)
 {
 	SqlResult rows = tables_select(
-		TABLE_SHARD_STATE, VALUES(value_text(lane->store->name), value_text(lane_key(lane))));
+		TABLE_SHARD_STATE, VALUES(value_text(lane->store->name), value_text(lane_key(lane)),
+								  only != NULL ? value_text(only->identity) : NO_MORE_VALUES));
 
 	while (sql_next(&rows))
 	{

@@ -78,7 +78,7 @@ extern List *shard_list_running(List *projections, const Lane *lane);
 /* For the tracker alone. */
 extern void shard_write(const Shard *shard);
 extern List *shard_beat(const Store *store, List *projections, const Telemetry *telemetry);
-extern void shard_invalidate(const Lane *lane, int64 valid_until);
+extern void shard_invalidate(const Lane *lane, const Projection *only, int64 valid_until);
 extern void shard_revalidate(Shard *shard);
 extern void shard_delete(PrivateTable table, const Store *store, const Projection *projection,
 						 const char *tenant);

@@ -25,6 +25,7 @@
 #include "daemon/wake.h"
 #include "failures/unapplied.h"
 #include "health/report.h"
+#include "intake/known.h"
 #include "replica/arrival.h"
 #include "store/scan.h"
 
@@ -107,7 +108,7 @@ look_for_arrival(Goal *goal, const Lane *lane)
 {
 	if (lane->problem == NULL &&
 		(goal->published < 0 ||
-		 (goal->named = arrival_find_event(lane, goal->published, goal->published_tenant)) > 0) &&
+		 (goal->named = known_find_event(lane, goal->published, goal->published_tenant)) > 0) &&
 		arrival_state(lane) == ARRIVAL_ORDERED)
 		goal->seq_id = scan_last_event(lane, PG_INT64_MAX, NULL);
 }

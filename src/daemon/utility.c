@@ -22,6 +22,7 @@
 #include "base/settings.h"
 #include "daemon/utility.h"
 #include "daemon/wake.h"
+#include "replica/subscription.h"
 #include "store/holders.h"
 #include "store/watch.h"
 
@@ -31,6 +32,7 @@ typedef enum Sequel
 	SEQUEL_NONE,
 	SEQUEL_COPY,
 	SEQUEL_UPKEEP,
+	SEQUEL_SUBSCRIPTION,
 	SEQUEL_PREPARED
 } Sequel;
 
@@ -147,6 +149,9 @@ choose_sequel(Node *command)
 		case T_RenameStmt:
 		case T_TruncateStmt:
 			return SEQUEL_UPKEEP;
+		case T_AlterSubscriptionStmt:
+		case T_CreateSubscriptionStmt:
+			return SEQUEL_SUBSCRIPTION;
 		case T_TransactionStmt:
 			/* The hooks ran in the session that prepared it, and too early. */
 			return ((TransactionStmt *) command)->kind == TRANS_STMT_COMMIT_PREPARED ||
@@ -183,6 +188,11 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 		wake_after_copy(RangeVarGetRelid(copied, NoLock, true));
 	else if (sequel == SEQUEL_UPKEEP)
 		wake_upkeep();
+	else if (sequel == SEQUEL_SUBSCRIPTION)
+	{
+		subscription_after_command(statement->utilityStmt);
+		wake_database();
+	}
 	else if (sequel == SEQUEL_PREPARED)
 		wake_after_prepared();
 }

@@ -23,9 +23,9 @@
 #include "health/health.h"
 #include "health/lint.h"
 #include "health/report.h"
+#include "intake/checkup.h"
 #include "pass/user_code.h"
 #include "replica/arrival.h"
-#include "replica/subscription.h"
 #include "store/source.h"
 
 #define LONG_HOLD SECS(1)
@@ -456,7 +456,7 @@ check_store(Subject subject, Store *store, List *projections)
 		report(&subject, "error", "restored",
 			   "the database was restored, and nothing runs until that is confirmed",
 			   "SELECT projection_daemon.resume_after_restore();");
-	*subject.problems = list_concat(*subject.problems, subscription_list_problems(store));
+	*subject.problems = list_concat(*subject.problems, checkup_list_problems(store));
 	foreach_ptr(LaneReport, lane, state->lanes)
 		check_lane(subject, lane);
 

@@ -9,7 +9,6 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "replication/logicalworker.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/resowner.h"
@@ -18,6 +17,7 @@
 #include "history/guarded.h"
 #include "history/replicated.h"
 #include "history/sightings.h"
+#include "intake/kept.h"
 #include "store/scan.h"
 
 /* Of the current transaction, in TopTransactionContext. */
@@ -51,12 +51,12 @@ transaction_event(XactEvent event, void *arg)
 	UnregisterSnapshotFromOwner(snapshot, TopTransactionResourceOwner);
 }
 
-/* The executor's hooks see to the statements of sessions, so this does nothing there. */
+/* Not for the statements of sessions, which the executor's hooks see. */
 void
 replicated_note_row(Relation leaf, TupleTableSlot *row, bool is_update)
 {
 	static bool registered = false;
-	Store *store = IsLogicalWorker() ? guarded_find_store(RelationGetRelid(leaf), true) : NULL;
+	Store *store = guarded_find_store(RelationGetRelid(leaf), true);
 	int64 seq_id;
 	MemoryContext caller;
 
@@ -75,4 +75,16 @@ replicated_note_row(Relation leaf, TupleTableSlot *row, bool is_update)
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	touched = sightings_add_row(touched, store, leaf, row, seq_id);
 	MemoryContextSwitchTo(caller);
+}
+
+static void
+note_removal(Relation leaf, TupleTableSlot *row)
+{
+	replicated_note_row(leaf, row, false);
+}
+
+void
+replicated_install_hook(void)
+{
+	kept_removal_hook = note_removal;
 }

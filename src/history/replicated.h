@@ -13,5 +13,6 @@
  * transaction commits, so one that has only moved to another partition counts for nothing.
  */
 extern void replicated_note_row(Relation leaf, TupleTableSlot *row, bool is_update);
+extern void replicated_install_hook(void);
 
 #endif

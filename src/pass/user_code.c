@@ -19,6 +19,7 @@
 #include "fold/fold.h"
 #include "pass/user_code.h"
 #include "query/query.h"
+#include "replica/subscription.h"
 #include "rules/conversion.h"
 
 /* The appliers whose owners we have become: one, or a composite and its stage. */
@@ -121,6 +122,7 @@ user_code_open(const Projection *projection, Lane *lane)
 	{
 		map_require_field(projection->store, "stream_type");
 		store_check_readable(&projection->store->streams, projection->owner);
+		subscription_check_streams(projection->store);
 	}
 	if (projection->kind == KIND_COMPOSITE)
 		applier = composite_open(projection, lane, &stages);

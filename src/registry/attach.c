@@ -23,6 +23,8 @@
 #include "control/operate.h"
 #include "daemon/wake.h"
 #include "history/origins.h"
+#include "intake/admission.h"
+#include "intake/kept.h"
 #include "marten/ddl.h"
 #include "registry/attach.h"
 #include "registry/drop.h"
@@ -163,6 +165,7 @@ attach_store(Store *store)
 	if (store->lacks_arrival)
 	{
 		subscription_prepare_table(store);
+		admission_forget(store, NULL);
 		sources_describe(store);
 		source_check_usable(store);
 		subscription_number_rows(store);
@@ -236,6 +239,7 @@ attach_undo(Store *store)
 				store_has_own_ledger(store)
 					? errdetail("Their tables stay. Their positions and dead letters are deleted.")
 					: errdetail("Their tables, progression rows and dead letters stay."));
+	kept_purge_all(store);
 	if (store->replica && OidIsValid(store->events.relid))
 		arrival_remove(store);
 	tracker_forget_store(store);

@@ -367,6 +367,19 @@ identify_row(LaneScan *scan, pg_uuid_t *id)
 	memcpy(id, parts, sizeof(pg_uuid_t));
 }
 
+/* The lowest committed number, or 0. */
+int64
+scan_first_event(const Lane *lane)
+{
+	LaneScan *scan = scan_open(lane, ForwardScanDirection, InvalidSnapshot);
+	int64 seq_id;
+
+	scan_seek(scan, 0, PG_INT64_MAX);
+	seq_id = scan->row != NULL ? scan->row->seq_id : 0;
+	scan_close(scan);
+	return seq_id;
+}
+
 /* The highest committed number up to a bound, or 0.  The id is optional. */
 int64
 scan_last_event(const Lane *lane, int64 upto, pg_uuid_t *id)

@@ -61,6 +61,7 @@ extern void scan_seek(LaneScan *scan, int64 after, int64 upto);
 extern void scan_advance(LaneScan *scan);
 extern void scan_close(LaneScan *scan);
 
+extern int64 scan_first_event(const Lane *lane);
 extern int64 scan_last_event(const Lane *lane, int64 upto, pg_uuid_t *id);
 extern int64 scan_first_at_time(const Lane *lane, TimestampTz time, int64 upto);
 extern List *scan_filled_ranges(const Lane *lane, List *ranges, Snapshot snapshot);

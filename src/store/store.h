@@ -35,7 +35,8 @@ typedef enum ArrivalState
 {
 	ARRIVAL_ORDERED,	 /* every row has its number for good; so it is on any other store */
 	ARRIVAL_UNNUMBERED,	 /* an initial copy is complete, and arrival_number() is due */
-	ARRIVAL_COPYING,	 /* one is under way */
+	ARRIVAL_UNGUARDED,	 /* arrival_add_triggers() is due */
+	ARRIVAL_COPYING,	 /* an initial copy is under way */
 	ARRIVAL_UNSUBSCRIBED /* a partition is not in the subscription yet */
 } ArrivalState;
 

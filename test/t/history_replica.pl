@@ -1,4 +1,4 @@
-# The guard holds for the deletes that logical replication applies.
+# The guard holds for the changes that logical replication applies.
 
 use strict;
 use warnings;
@@ -27,10 +27,26 @@ there('DELETE FROM outbox WHERE id = 1');
 eventually($node, 'SELECT count(*) FROM outbox', 1, 'and so does a delete');
 like(error_of(q{SELECT rebuild('Sums')}), qr/history is gone/, 'which keeps a rebuild from the row');
 
-here(q{SELECT pause('Sums')});
-there(q{INSERT INTO outbox (who) VALUES ('b'); DELETE FROM outbox});
-eventually($node, 'SELECT count(*) FROM outbox', 0, 'the delete of an unread event does not stop replication');
-like(error_of(q{CALL catch_up('Sums')}), qr/cannot be delivered/, 'but the shard');
+# Each of these reaches the record by another way.
+for my $case (
+	[ 'a delete that has waited for the shard', q{BEGIN; INSERT INTO outbox (who) VALUES ('b'); DELETE FROM outbox WHERE who = 'b'; COMMIT}, 'b|1', 2 ],
+	[ 'a TRUNCATE', q{TRUNCATE outbox; INSERT INTO outbox (who) VALUES ('c')}, 'c|1', 1 ])
+{
+	my ($name, $change, $row, $left) = @{$case};
+
+	here(q{SELECT drop_projection('Sums'); TRUNCATE sums; SELECT create_table_projection('Sums', 'sums', '{"*": "n = n + 1"}')});
+	there(q{INSERT INTO outbox (who) VALUES ('z')});
+	eventually($node, q{SELECT count(*) FROM sums WHERE id = 'z'}, 1, 'a new projection reads what is there');
+	here('SELECT wait_for_non_stale(sequence => ' . there('SELECT max(id) FROM outbox') . ')');
+	is(here('SELECT count(*) FROM projection_daemon.history_incident'), 0, 'and has no incident');
+	there($change);
+	eventually($node, q{SELECT * FROM sums WHERE id IN ('b', 'c')}, $row, "$name loses no event");
+	eventually($node, 'SELECT count(*) FROM outbox', $left, 'the rows go');
+	like(error_of(q{SELECT rebuild('Sums')}), qr/history is gone/, 'and that is recorded');
+}
+
+there(q{UPDATE outbox SET who = 'd'});
+eventually($node, q{SELECT count(*) FROM projection_daemon.history_incident WHERE kind = 'changed'}, 1, 'so is an update');
 
 $node->stop;
 $publisher->stop;

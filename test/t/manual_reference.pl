@@ -69,7 +69,7 @@ mentions(section('Settings'), 'settings',
 
 # The server cannot list the codes that health() may return; the source can.
 mentions(section('Health codes'), 'health codes',
-	map { read_file($_) =~ /"(?:error|warning|info)",\s*"(\w+)"/g } source_files('src/{health,replica}/*.c'));
+	map { read_file($_) =~ /"(?:error|warning|info)",\s*"(\w+)"/g } source_files('src/{health,intake}/*.c'));
 
 $node->stop;
 done_testing();
