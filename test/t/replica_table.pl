@@ -161,11 +161,11 @@ there('TRUNCATE outbox; SELECT put(1)');
 is_exact('the numbers go on after the publisher has truncated the table');
 
 here('DROP SUBSCRIPTION events');
-is(here($HEALTH), 'subscription_missing', 'a dropped subscription is reported');
+is(here($HEALTH), 'sequence_not_advanced subscription_missing', 'a dropped subscription is reported');
 here('TRUNCATE outbox');
 here(subscribe($publisher->connstr('postgres'), 'events'));
-eventually($node, q{SELECT pause_reason ~ 'was reset' FROM shards}, 't', 'a second copy of the same events pauses the shard');
-is(here('SELECT count(*) FROM seen'), there('SELECT sum(version) FROM streams'), 'instead of being delivered again');
+there('SELECT put(1)');
+is_exact('a second copy of the same events is not delivered again');
 
 here('ALTER TABLE outbox DROP projection_daemon_seq_id');
 like(here('SELECT problem FROM stores'), qr/has lost its column/, 'the loss of the column is reported');

@@ -9,7 +9,7 @@ use MartenTest qw(start_marten opened deposited guide_blocks);
 use Replication qw(copy_schema subscribe await_copy record is_in_order);
 use Test::More;
 
-my ($PUBLISH, $SUBSCRIBE, $SPLIT) = map { $_->{sql} } examples('docs/replicas.md');
+my ($PUBLISH, $SUBSCRIBE, $LOST_SLOT, $CUT_OVER, $SPLIT) = map { $_->{sql} } examples('docs/replicas.md');
 my $publisher = start_marten(conf => "wal_level = logical\nmax_wal_senders = 10\nmax_replication_slots = 10\n");
 my @nodes = map {
 	start_node("subscriber$_", "projection_daemon.node_number = $_\nwal_retrieve_retry_interval = 50ms\nmax_worker_processes = 24\n")
@@ -33,7 +33,7 @@ sub replicate
 
 	$node->safe_psql('postgres', "CREATE DATABASE $db");
 	copy_schema($publisher->connstr($db), $node->connstr($db), qw(-t mt_events* -t mt_streams* -t mt_tenant_partitions));
-	$node->safe_psql($db, $SUBSCRIBE =~ s/CREATE SUBSCRIPTION[^;]*/subscribe($publisher->connstr($db), $publication)/er . record());
+	$node->safe_psql($db, $SUBSCRIBE =~ s/CREATE SUBSCRIPTION[^;]*/subscribe($publisher->connstr($db), $publication, 'streaming = off')/er . record());
 	return;
 }
 
@@ -91,6 +91,34 @@ sub is_exact
 	$app->call('archive', stream => $streams[1]);
 	$app->start_stream(undef, opened('Later'));
 	is_exact($app, $nodes[0], 'true', 'rows that Marten inserts there again are not delivered again');
+
+	my ($node, $db) = ($nodes[0], $app->{db});
+	my $connection = '$$' . $publisher->connstr($db) . '$$';
+	$node->safe_psql($db, 'ALTER SUBSCRIPTION events DISABLE');
+	$app->start_stream(undef, opened('Meanwhile'));
+	$node->safe_psql($db, $LOST_SLOT =~ s/'host=.*?'/$connection/r);
+	is_exact($app, $node, 'true', 'the steps for a lost slot deliver only what is new');
+
+	my $drawn = $app->sql('SELECT last_value FROM mt_events_sequence');
+	my $findings = q{SELECT string_agg(code, ' ') FROM projection_daemon.health() WHERE severity <> 'info'};
+	my ($drop, $advance) = split /\n/, $CUT_OVER;
+	$node->safe_psql($db, $drop);
+	like($node->safe_psql($db, $findings), qr/sequence_not_advanced/, q{at a cut-over Marten's sequence is behind});
+	$node->safe_psql($db, $advance =~ s/1234/$drawn/r);
+	is($node->safe_psql($db, $findings), 'subscription_missing', 'until it is set');
+	$app->stop;
+}
+
+{
+	my $app = application(tenancy => 'conjoined', features => ['archived_partitions']);
+	my @streams = map { $app->start_stream($_, opened('Ada'), deposited(1)) } qw(a z);
+
+	$app->sql($SPLIT);
+	replicate($app, $nodes[1], 'first_half');
+	await_copy($nodes[1], $app->{db});
+	$app->call('archive', tenant => 'a', stream => $streams[0]);
+	$app->start_stream($_, opened('Later')) for qw(a z);
+	is_exact($app, $nodes[1], q{tenant_id = 'a'}, 'the row filters work on a partitioned table, and archiving under them');
 	$app->stop;
 }
 
