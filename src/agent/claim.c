@@ -13,9 +13,13 @@
 #include "base/attempt.h"
 #include "base/clock.h"
 #include "base/locks.h"
+#include "base/names.h"
 
 /* Less than the launcher lets a batch wait for a lock. */
 #define KEYS_PATIENCE MSECS(200)
+
+/* How often this process has claimed shards for control. */
+static uint64 controls = 0;
 
 static void
 take(uint64 projection_id, const Lane *lane, LOCKMODE mode)
@@ -41,10 +45,54 @@ claim_for_batch(uint64 projection_id, const Lane *lane)
 void
 claim_for_control(uint64 projection_id, const Lane *lane)
 {
+	controls++;
 	if (lane != NULL)
 		take(projection_id, lane, AccessExclusiveLock);
 	else
 		locks_take(LOCK_PROJECTION, projection_id, ExclusiveLock);
+}
+
+/* A count that each claim for control raises. */
+uint64
+claim_count_controls(void)
+{
+	return controls;
+}
+
+/* For a consumer's reader.  It keeps out control functions, but neither a batch nor other readers. */
+bool
+claim_try_for_reader(uint64 projection_id, const Lane *lane)
+{
+	return locks_try(LOCK_PROJECTION, projection_id, ShareLock) &&
+		   locks_try(LOCK_SHARD, shard_id(projection_id, lane), AccessShareLock);
+}
+
+static uint64
+partition_id(uint64 projection_id, const Lane *lane, int partition)
+{
+	return names_hash("partition", shard_id(projection_id, lane) + partition);
+}
+
+/* For a reader that has claimed the shard: takes one of its partitions, unless another has it. */
+bool
+claim_try_partition(uint64 projection_id, const Lane *lane, int partition)
+{
+	return locks_try(LOCK_SHARD, partition_id(projection_id, lane, partition), ExclusiveLock);
+}
+
+void
+claim_release_partition(uint64 projection_id, const Lane *lane, int partition)
+{
+	locks_release(LOCK_SHARD, partition_id(projection_id, lane, partition), ExclusiveLock);
+}
+
+/* Does another transaction hold this partition of a consumer's shard? */
+bool
+claim_has_reader(const Shard *shard, int partition)
+{
+	return locks_list_holders(LOCK_SHARD,
+							  partition_id(shard->projection->id, shard->lane, partition),
+							  ExclusiveLock) != NIL;
 }
 
 /* Runs in a subtransaction, so that the lock timeout ends only the wait. */
@@ -96,7 +144,14 @@ bool
 claim_is_held(const Shard *shard)
 {
 	return locks_hold(LOCK_SHARD, shard->id, ExclusiveLock) ||
-		   locks_hold(LOCK_SHARD, shard->id, AccessExclusiveLock) ||
+		   locks_hold(LOCK_SHARD, shard->id, AccessShareLock) || claim_is_for_control(shard);
+}
+
+/* Has this transaction claimed the shard for control? */
+bool
+claim_is_for_control(const Shard *shard)
+{
+	return locks_hold(LOCK_SHARD, shard->id, AccessExclusiveLock) ||
 		   locks_hold(LOCK_PROJECTION, shard->projection->id, ExclusiveLock);
 }
 

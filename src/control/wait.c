@@ -139,6 +139,8 @@ check_can_succeed(Wait *wait, const Shard *shard, const Mark *mark, int64 seq_id
 	if (shard->state == SHARD_STOPPED)
 		refuse(psprintf("shard \"%s\" is stopped", shard->identity),
 			   "Call resume() or catch_up().");
+	if (shard->projection->kind == KIND_CONSUMER && claim_is_held(shard))
+		refuse(psprintf("this transaction holds shard \"%s\"", shard->identity), "Commit first.");
 	if (shard->lane->store->restored)
 		refuse("the database was restored", "Call resume_after_restore().");
 	if (now - wait->blockers_checked_at < BLOCKER_CHECK_INTERVAL)

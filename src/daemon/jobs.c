@@ -22,6 +22,7 @@
 #include "base/settings.h"
 #include "daemon/jobs.h"
 #include "daemon/pool.h"
+#include "daemon/readers.h"
 #include "daemon/rebuild_task.h"
 #include "daemon/transaction.h"
 #include "store/watch.h"
@@ -357,6 +358,8 @@ conclude(Job *job, const Driver *driver, Wakes *followers)
 	}
 	else if (driver->outcome == BATCH_ALONE || driver->outcome == BATCH_AGAIN)
 		job->at_once = true;
+	else if (driver->outcome == BATCH_NEEDS_READER)
+		readers_wake(&job->key);
 	else if (driver->outcome == BATCH_BUSY)
 		job->due = GetCurrentTimestamp() + SHARED_KEYS_DELAY;
 	else if (driver->outcome == BATCH_NEEDS_MARK)

@@ -273,6 +273,18 @@ queue_collect(Wakes *wakes, TaskKey key, uint8 flags)
 	wakes->items[wakes->count++] = (Wake){key, flags};
 }
 
+/* Is the task ready, waiting or running? */
+bool
+queue_has_task(const TaskKey *key)
+{
+	bool found;
+
+	LWLockAcquire(&shared->lock, LW_SHARED);
+	found = hash_search(shared_tasks, key, HASH_FIND, NULL) != NULL;
+	LWLockRelease(&shared->lock);
+	return found;
+}
+
 /* Wakes one task now. */
 void
 queue_wake(TaskKey key, uint8 flags)

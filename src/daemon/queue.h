@@ -34,6 +34,7 @@ extern TaskKey queue_mark_key(Oid relid);
 extern TaskKey queue_shard_key(const Projection *projection, const Lane *lane);
 
 extern void queue_collect(Wakes *wakes, TaskKey key, uint8 flags);
+extern bool queue_has_task(const TaskKey *key);
 extern void queue_wake(TaskKey key, uint8 flags);
 extern void queue_wake_all(const Wakes *wakes);
 extern void queue_hasten_marks(void);

@@ -10,6 +10,7 @@
 
 #include "base/settings.h"
 #include "daemon/affinity.h"
+#include "daemon/readers.h"
 #include "daemon/schedule.h"
 
 /* With no worker to spare, a batch gives way after this long. */
@@ -251,7 +252,13 @@ schedule_finish(WorkerSlot *slot, const Job *jobs, int count, const Wakes *follo
 		database->backlog_served_at = GetCurrentTimestamp();
 
 	for (int i = 0; i < followers->count; i++)
-		(void) queue_wake_locked(database, &followers->items[i].key, followers->items[i].flags);
+	{
+		const Wake *wake = &followers->items[i];
+
+		/* A consumer's shard could only wait for its reader, which wakes it afterwards. */
+		if ((wake->flags & WAKE_BULK) || !readers_wake_locked(&wake->key))
+			(void) queue_wake_locked(database, &wake->key, wake->flags);
+	}
 	for (int i = 0; i < count; i++)
 	{
 		if (jobs[i].again)

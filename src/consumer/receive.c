@@ -1,0 +1,398 @@
+/*
+ * receive.c
+ *		Finding a partition that has events, claiming it, and waiting for one.
+ *
+ * A reader looks at the lanes, and within a lane at the partitions, in turn.  Each look is a
+ * subtransaction that is rolled back unless it has claimed something, so a reader that sleeps
+ * holds no lock.  It only tries our own locks, and so never stands in a control function's way.
+ */
+#include "postgres.h"
+
+#include "common/pg_prng.h"
+#include "miscadmin.h"
+#include "storage/ipc.h"
+#include "utils/inval.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "agent/claim.h"
+#include "agent/delivery.h"
+#include "agent/driver.h"
+#include "agent/high_water.h"
+#include "base/clock.h"
+#include "base/locks.h"
+#include "base/memo.h"
+#include "base/settings.h"
+#include "catalog/marks.h"
+#include "consumer/acknowledge.h"
+#include "consumer/lease.h"
+#include "consumer/receive.h"
+#include "daemon/queue.h"
+#include "daemon/readers.h"
+#include "failures/holes.h"
+#include "store/ranges.h"
+
+/* How long a call that is not to wait still gives the mark to pass what has just been committed. */
+#define MARK_PATIENCE SECS(1)
+
+/* How often a sleeping reader makes sure that nobody waits for its transaction. */
+#define IN_THE_WAY_INTERVAL MSECS(500)
+
+/* The wait after meeting a control function, which wakes nobody if it never gets its lock. */
+#define LOCKED_OUT_DELAY MSECS(250)
+
+/* So many events may fail in one call before it returns, to have their letters committed. */
+#define MAX_FAULTS 100
+
+typedef struct Search
+{
+	const Request *request;
+	bool listens;
+	uint64 projection_id;
+	uint64 lane_id; /* in hand */
+
+	/* Results of a look. */
+	bool claimed;
+	bool locked_out;
+	bool met_rival;	 /* another reader had a partition that it tried */
+	bool has_failed; /* the claim is for an event that could not be handed out */
+	List *rows;
+} Search;
+
+/*
+ * This process's count of turns among a consumer's lanes or a shard's partitions.  It begins
+ * anywhere, so that a client which connects anew after each failure does not keep to one.
+ */
+static uint32 *
+get_turn(const Projection *projection, uint64 id)
+{
+	static Memo turns;
+	uint32 *turn = memo_get(&turns, projection->generation, id, sizeof(uint32));
+
+	if (*turn == 0)
+		*turn = pg_prng_uint32(&pg_global_prng_state) / 2 + 1;
+	return turn;
+}
+
+/*
+ * Plans as a batch would, and returns whether there is a cursor.  The caller then unregisters
+ * the plan's snapshot.  The shard's own batch may commit meanwhile and drop a receipt that it
+ * has passed, so those are read first.  What is out of the ordinary is left to that batch.
+ */
+static bool
+make_plan(Batch *batch, Receipts *receipts, Projection *projection, Lane *lane)
+{
+	BatchOptions options = {.limit = PG_INT64_MAX};
+	bool is_open;
+
+	*receipts = receipts_read(&(Shard){.projection = projection, .lane = lane});
+	is_open = batch_open(batch, projection, lane, &options);
+	if (batch->outcome == BATCH_NEEDS_MARK || batch->shard->valid_until != ALWAYS_VALID ||
+		batch->shard->position < batch->shard->published)
+	{
+		queue_wake(queue_shard_key(projection, lane), 0);
+		return false;
+	}
+	if (!is_open)
+		return false;
+	batch->plan.snapshot = RegisterSnapshot(GetLatestSnapshot());
+	plan_make(&batch->plan, options.limit);
+	if (batch->plan.cursors == NIL)
+		UnregisterSnapshot(batch->plan.snapshot);
+	return batch->plan.cursors != NIL;
+}
+
+/* Makes a lease of the next events of a partition that has just been claimed, if it has any. */
+static void
+take_portion(Search *search, const Batch *batch, const Receipts *receipts, int partition)
+{
+	Projection *projection = batch->shard->projection;
+	int most = search->request->max_events;
+	Portion portion =
+		delivery_collect(&batch->plan, receipts, partition,
+						 projection->batch_size > 0 ? Min(projection->batch_size, most) : most);
+	Lease lease = {.shard = queue_shard_key(projection, batch->shard->lane),
+				   .partition = partition,
+				   .received = portion.numbers,
+				   .covered = portion.covered,
+				   .open = ranges_union(batch->plan.holes, ranges_above(batch->shard->position)),
+				   .held_keys = portion.held_keys,
+				   .controls = claim_count_controls()};
+
+	/* An event that fails here is rejected for the reader, once those before it are out of the way. */
+	search->has_failed = portion.rows == NIL && portion.fault != 0;
+	search->claimed = portion.rows != NIL || search->has_failed;
+	search->rows = portion.rows;
+	if (search->has_failed)
+	{
+		lease.received = list_make1(event_range(portion.fault, portion.fault));
+		lease.covered = ranges_union(lease.covered, lease.received);
+	}
+	if (search->claimed)
+		lease_begin(&lease, projection->timeout);
+	if (search->has_failed)
+		acknowledge_reject(projection, portion.fault, portion.error);
+}
+
+/* Claims a partition if it is free and has events. */
+static void
+try_partition(Search *search, Projection *projection, Lane *lane, int partition)
+{
+	Receipts receipts;
+	Batch batch;
+
+	if (!claim_try_partition(projection->id, lane, partition))
+	{
+		search->met_rival = true;
+		return;
+	}
+
+	/* Its last reader may have rejected an event. */
+	AcceptInvalidationMessages();
+	if (make_plan(&batch, &receipts, projection, lane))
+	{
+		take_portion(search, &batch, &receipts, partition);
+		UnregisterSnapshot(batch.plan.snapshot);
+	}
+	if (!search->claimed)
+		claim_release_partition(projection->id, lane, partition);
+}
+
+/* Tries those of several partitions that have events, and wakes another reader for what it leaves. */
+static void
+try_partitions(Search *search, Projection *projection, Lane *lane)
+{
+	TaskKey key = queue_shard_key(projection, lane);
+	uint32 *turn = get_turn(projection, shard_id(projection->id, lane));
+	bool leaves_more = false;
+	Receipts receipts;
+	Outlook outlook;
+	Batch batch;
+
+	if (!make_plan(&batch, &receipts, projection, lane))
+		return;
+	outlook = delivery_begin_outlook(&batch.plan, &receipts);
+	for (uint32 i = 0, first = *turn; i < (uint32) projection->partitions; i++)
+	{
+		int partition = (int) ((first + i) % projection->partitions);
+
+		if (search->claimed)
+			leaves_more |= outlook.has_events[partition] || !outlook.complete;
+		else if (delivery_has_events(&outlook, partition))
+		{
+			*turn = first + i + 1;
+			try_partition(search, projection, lane, partition);
+		}
+	}
+	UnregisterSnapshot(batch.plan.snapshot);
+	if (leaves_more)
+		readers_wake(&key);
+}
+
+/* Runs in a subtransaction, which is kept if it claims a partition. */
+static void
+look_at_lane(void *arg)
+{
+	Search *search = arg;
+	Projection *projection;
+	Lane *lane = driver_find_shard(search->projection_id, search->lane_id, &projection);
+
+	if (lane != NULL && !claim_try_for_reader(search->projection_id, lane))
+	{
+		search->locked_out = true;
+		return;
+	}
+
+	/* A control function may have ended just before the claim. */
+	lane = driver_find_shard(search->projection_id, search->lane_id, &projection);
+	if (lane == NULL || projection->kind != KIND_CONSUMER)
+		return;
+	if (projection->partitions == 1)
+		try_partition(search, projection, lane, 0);
+	else
+		try_partitions(search, projection, lane);
+}
+
+/* Tells cheaply, and without a lock on the store, that a shard has nothing for a reader. */
+static bool
+is_idle(Projection *projection, Lane *lane)
+{
+	Shard *shard = shard_read_own(projection, lane);
+
+	return shard->published >= marks_read(lane).value && holes_read(shard) == NIL;
+}
+
+/* Looks at the lanes in turn, or first at the one that it has been woken for.  It runs in a subtransaction too. */
+static void
+look(void *arg)
+{
+	Search *search = arg;
+	Choice choice = search->request->choose(search->request->arg);
+	uint32 *turn = get_turn(choice.projection, choice.projection->id);
+	uint32 count = list_length(choice.lanes);
+	uint32 first = *turn;
+	uint64 woken_for = 0;
+
+	search->projection_id = choice.projection->id;
+	if (search->listens)
+		woken_for = readers_listen(search->projection_id,
+								   choice.one_tenant ? ((Lane *) linitial(choice.lanes))->id : 0);
+	foreach_ptr(Lane, lane, choice.lanes)
+	{
+		if (lane->id == woken_for)
+			first = foreach_current_index(lane);
+	}
+	for (uint32 i = 0; i < count && !search->claimed; i++)
+	{
+		Lane *lane = list_nth(choice.lanes, (int) ((first + i) % count));
+
+		CHECK_FOR_INTERRUPTS();
+		search->lane_id = lane->id;
+		if (lane->problem == NULL && !is_idle(choice.projection, lane))
+			attempt_keep_if(look_at_lane, search, &search->claimed);
+		if (search->claimed && count > 1)
+			*turn = first + i + 1;
+
+		/* The wake-up was in place of the shard's own, and only the shard can pass other events. */
+		if (!search->claimed && lane->id == woken_for)
+			queue_wake(queue_shard_key(choice.projection, lane), 0);
+	}
+}
+
+/* Looks once, and again after each event that has failed.  Without rows, it leaves no memory behind. */
+static void
+search_once(Search *search)
+{
+	for (int faults = 0; faults == 0 || (search->has_failed && faults < MAX_FAULTS); faults++)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(
+			CurrentMemoryContext, "projection_daemon receive", ALLOCSET_DEFAULT_SIZES));
+		MemoryContext context;
+
+		search->claimed = search->locked_out = search->met_rival = search->has_failed = false;
+		attempt_keep_if(look, search, &search->claimed);
+		context = MemoryContextSwitchTo(caller);
+		if (search->rows == NIL)
+			MemoryContextDelete(context);
+	}
+}
+
+/*
+ * Gives the marks that a commit has woken a moment to move, so that a caller finds what it has
+ * just appended.  It runs in a subtransaction that is rolled back.
+ */
+static void
+await_marks(void *arg)
+{
+	const Search *search = arg;
+	Choice choice = search->request->choose(search->request->arg);
+	TimestampTz started = GetCurrentTimestamp();
+
+	foreach_ptr(Lane, lane, choice.lanes)
+	{
+		TaskKey key = queue_mark_key(lane->relid);
+		int64 goal;
+
+		if (lane->problem != NULL || !queue_has_task(&key) ||
+			shard_read_own(choice.projection, lane)->state == SHARD_STOPPED ||
+			locks_hold_for_writing(lane->relid) || locks_hold_for_writing(lane->sequence))
+			continue;
+		goal = high_water_peek(lane, false).mark.value;
+		while (marks_read(lane).value < goal && GetCurrentTimestamp() - started < MARK_PATIENCE)
+			clock_poll_pause(started);
+	}
+}
+
+/*
+ * Does anyone wait for this transaction?  CREATE INDEX CONCURRENTLY does, because of the calling
+ * statement's snapshot; it first moves the lock on our virtual id out of the fast path.
+ */
+static bool
+is_in_the_way(void)
+{
+	return !MyProc->fpVXIDLock || locks_are_wanted(true);
+}
+
+/* Sleeps until it is worth looking again, and returns false if it is time to give up instead. */
+static bool
+await_wake_up(const Search *search, TimestampTz deadline)
+{
+	for (;;)
+	{
+		TimestampTz until =
+			GetCurrentTimestamp() + (search->locked_out ? LOCKED_OUT_DELAY : IN_THE_WAY_INTERVAL);
+
+		if (readers_sleep(Min(until, deadline), !search->met_rival))
+			return true;
+		if (until >= deadline || is_in_the_way())
+			return false;
+		if (search->locked_out)
+			return true;
+	}
+}
+
+static void
+stop_listening(int code, Datum arg)
+{
+	readers_leave(false);
+}
+
+/* Looks until it has events or the wait is over. */
+static void
+search_and_wait(Search *search)
+{
+	TimestampTz deadline = GetCurrentTimestamp() + search->request->wait;
+
+	PG_ENSURE_ERROR_CLEANUP(stop_listening, (Datum) 0);
+	{
+		do
+			search_once(search);
+		while (!lease_holds_claim() && GetCurrentTimestamp() < deadline &&
+			   await_wake_up(search, deadline));
+	}
+	PG_END_ENSURE_ERROR_CLEANUP(stop_listening, (Datum) 0);
+	readers_leave(true);
+}
+
+/* Raises an error if the effects of received events could commit although none of them is acknowledged. */
+static void
+check_nothing_pending(void *arg)
+{
+	const Search *search = arg;
+	const Projection *projection = search->request->choose(search->request->arg).projection;
+	const Lease *lease = lease_find(projection->id);
+
+	if (lease != NULL && lease->received != NIL && lease->acknowledged == 0 && lease->rejected == 0)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("this transaction has received events from consumer \"%s\", and not "
+					   "acknowledged them",
+					   projection->name),
+				errhint("Call acknowledge() or reject() first, or roll back."));
+}
+
+/*
+ * Claims a partition, and returns its next events as HeapTuples of the type "event"; or NIL.
+ * A transaction that holds a partition already does not wait, since that would hold up others.
+ */
+List *
+receive_events(const Request *request)
+{
+	Search search = {.request = request, .listens = request->wait > 0 && !lease_holds_claim()};
+
+	if (lease_holds_claim())
+		check_nothing_pending(&search);
+	if (search.listens)
+		search_and_wait(&search);
+	else
+	{
+		search_once(&search);
+		if (!search.claimed && settings_enabled)
+		{
+			attempt_keep_if(await_marks, &search, &search.claimed);
+			search_once(&search);
+		}
+	}
+	if (search.rows == NIL)
+		lease_begin(&(Lease){.shard.projection = search.projection_id}, 0);
+	return search.rows;
+}
