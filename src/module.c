@@ -19,6 +19,7 @@
 #include "base/settings.h"
 #include "daemon/crash.h"
 #include "daemon/launcher.h"
+#include "daemon/readers.h"
 #include "daemon/shared.h"
 #include "daemon/utility.h"
 #include "daemon/wake.h"
@@ -40,7 +41,8 @@ request_shmem(void)
 {
 	if (next_shmem_request != NULL)
 		next_shmem_request();
-	RequestAddinShmemSpace(shared_size() + watch_shmem_size() + holders_shmem_size());
+	RequestAddinShmemSpace(shared_size() + watch_shmem_size() + holders_shmem_size() +
+						   readers_shmem_size());
 }
 
 static void
@@ -52,6 +54,7 @@ start_shmem(void)
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
 	watch_shmem_init();
 	holders_shmem_init();
+	readers_shmem_init();
 	if (shared_init())
 		crash_init();
 	LWLockRelease(AddinShmemInitLock);

@@ -29,6 +29,8 @@ typedef struct Applied
 	Failure fault;		 /* the event that the shard is to pause on */
 	bool short_of_retry; /* it ended before the event that failed last time */
 	bool busy;			 /* other shards kept the keys that it shares, and nothing was done */
+	bool awaits_reader;	 /* a consumer has come to an event that is not acknowledged ... */
+	bool has_reader;	 /* ... and a reader holds its partition */
 } Applied;
 
 extern Applied apply_plan(BatchPlan *plan, const BatchOptions *options);

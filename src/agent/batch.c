@@ -12,6 +12,7 @@
 
 #include "agent/batch.h"
 #include "agent/claim.h"
+#include "agent/delivery.h"
 #include "agent/interest.h"
 #include "agent/rivals.h"
 #include "agent/tracker.h"
@@ -326,13 +327,32 @@ batch_run(Batch *batch, Projection *projection, Lane *lane, const BatchOptions *
 	batch_pass(list_make1(batch));
 	if (!batch->passed &&
 		(batch->plan.cursors != NIL || batch->shard->failure.kind != FAILURE_NONE))
-		batch->applied = apply_plan(&batch->plan, options);
+		batch->applied = projection->kind == KIND_CONSUMER ? delivery_follow(&batch->plan, options)
+														   : apply_plan(&batch->plan, options);
 	UnregisterSnapshot(snapshot);
 
 	if (batch->applied.busy)
 		batch->outcome = BATCH_BUSY;
 	else
 		batch_publish(batch);
+	if (batch->applied.awaits_reader)
+		batch->outcome = batch->applied.has_reader ? BATCH_DONE : BATCH_NEEDS_READER;
+}
+
+/* batch_settle() for a consumer, whose receipts must then not depend on its definition. */
+static void
+settle_consumer(Projection *projection, Lane *lane)
+{
+	BatchOptions options = {.manual = true, .limit = PG_INT64_MAX};
+	Shard *shard = shard_read(projection, lane);
+	Batch batch;
+
+	delivery_merge_receipts(shard);
+	if (shard->valid_until != ALWAYS_VALID || shard->position != shard->published)
+		return;
+	do
+		batch_run(&batch, projection, lane, &options);
+	while (batch.outcome == BATCH_MORE);
 }
 
 /*
@@ -348,6 +368,8 @@ batch_settle(Projection *projection, Lane *lane)
 	Shard *shard;
 	Batch batch;
 
+	if (lane->problem == NULL && projection->kind == KIND_CONSUMER)
+		settle_consumer(projection, lane);
 	if (lane->problem != NULL || !interest_is_selective(projection))
 		return;
 	shard = shard_read(projection, lane);

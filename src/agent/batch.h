@@ -17,13 +17,14 @@ typedef enum Sharing
 
 typedef enum BatchOutcome
 {
-	BATCH_DONE,		  /* nothing more to do for now */
-	BATCH_MORE,		  /* there is more */
-	BATCH_BUSY,		  /* other shards have kept the keys that it shares with them */
-	BATCH_ALONE,	  /* it is to be run again, in a transaction of its own */
-	BATCH_AGAIN,	  /* another shard has kept their transaction from committing */
-	BATCH_NEEDS_MARK, /* the stored mark cannot be trusted */
-	BATCH_PAUSED	  /* see the shard's failure and next_retry_at */
+	BATCH_DONE,			/* nothing more to do for now */
+	BATCH_MORE,			/* there is more */
+	BATCH_BUSY,			/* other shards have kept the keys that it shares with them */
+	BATCH_ALONE,		/* it is to be run again, in a transaction of its own */
+	BATCH_AGAIN,		/* another shard has kept their transaction from committing */
+	BATCH_NEEDS_READER, /* a consumer has an event that nobody is reading */
+	BATCH_NEEDS_MARK,	/* the stored mark cannot be trusted */
+	BATCH_PAUSED		/* see the shard's failure and next_retry_at */
 } BatchOutcome;
 
 typedef struct Batch

@@ -278,7 +278,8 @@ choose_takers(BatchGroup *group, List *planned)
 		if (batch->passed || batch->plan.cursors == NIL)
 			continue;
 		if (member->projection->batch_size > 0 || member->projection->kind == KIND_COMPOSITE ||
-			member->projection->kind == KIND_QUERY || cursor_of(member)->kind != CURSOR_LIVE ||
+			member->projection->kind == KIND_CONSUMER || member->projection->kind == KIND_QUERY ||
+			cursor_of(member)->kind != CURSOR_LIVE ||
 			(member->projection->on_error == ON_ERROR_PARK &&
 			 parking_has_any(member->projection, group->lane)))
 			member->batch.outcome = BATCH_ALONE;

@@ -124,6 +124,13 @@ plan_bound(const Shard *shard, int64 mark, const char **bound_by)
 	return bound;
 }
 
+/* Are the lane's gaps worth recording?  Where tenants share a sequence, most are the others' events. */
+bool
+plan_notes_gaps(const Lane *lane)
+{
+	return lane->store->append_mode != APPEND_QUICK && !lane->shares_sequence;
+}
+
 /* Appends a cursor to the plan, and returns it for the caller to complete. */
 static Cursor *
 add_cursor(BatchPlan *plan, CursorKind kind, int64 position, int64 upto)
@@ -136,9 +143,7 @@ add_cursor(BatchPlan *plan, CursorKind kind, int64 position, int64 upto)
 		(Cursor){.kind = kind, .position = position, .upto = upto, .excluded = skips_read(shard)};
 	if (kind == CURSOR_LIVE)
 	{
-		/* Where tenants share a sequence, most gaps are the others' events. */
-		cursor->notes_gaps =
-			shard->lane->store->append_mode != APPEND_QUICK && !shard->lane->shares_sequence;
+		cursor->notes_gaps = plan_notes_gaps(shard->lane);
 		cursor->gaps_after = mark_hole_horizon(plan->mark);
 	}
 	plan->cursors = lappend(plan->cursors, cursor);

@@ -49,6 +49,7 @@ typedef struct BatchPlan
 } BatchPlan;
 
 extern void plan_make(BatchPlan *plan, int64 limit);
+extern bool plan_notes_gaps(const Lane *lane);
 extern void plan_move_cursor(Cursor *cursor, int64 position, List *gaps);
 extern int64 plan_reach(const Shard *shard, int64 mark);
 extern bool plan_has_applied(const Shard *shard, int64 seq_id, int64 mark);

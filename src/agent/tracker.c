@@ -19,6 +19,7 @@
 #include "catalog/incidents.h"
 #include "catalog/marks.h"
 #include "catalog/rebuilds.h"
+#include "catalog/receipts.h"
 #include "failures/dead_letters.h"
 #include "failures/holes.h"
 #include "failures/parking.h"
@@ -171,6 +172,51 @@ forget_above(const Shard *shard, int64 floor)
 	parking_forget(shard, ranges_above(floor), NIL);
 }
 
+/* Takes all but these numbers out of a consumer's receipts, so that their events are due again. */
+static void
+keep_receipts(const Shard *shard, List *numbers)
+{
+	if (shard->projection->kind != KIND_CONSUMER)
+		return;
+	receipts_keep(shard->lane, shard->projection, numbers);
+	tables_announce_change(TABLE_SHARD_PARKED);
+}
+
+/* ON_MERGE_RECEIPTS. */
+static void
+merge_receipts(const Shard *shard, const Transition *merge)
+{
+	Receipts receipts = receipts_read(shard);
+
+	for (int i = 0; i < shard->projection->partitions; i++)
+	{
+		if (receipts.of_partition[i] != NIL)
+			receipts_add(shard, i, NIL, NIL, 0);
+	}
+	receipts_add(shard, RECEIPT_OF_ALL, merge->numbers, merge->open, 0);
+}
+
+/* ON_OFFER.  The position goes back to the first of the events, and a receipt covers the others that it had passed. */
+static void
+offer_again(Shard *shard, List *numbers)
+{
+	int64 floor = Min(shard->position, ((SeqRange *) linitial(numbers))->first - 1);
+	List *others = ranges_subtract(ranges_above(0), numbers);
+
+	receipts_add(shard, RECEIPT_OF_ALL,
+				 ranges_subtract(ranges_above(floor), unapplied_read_open(shard)), others, 0);
+	keep_receipts(shard, others);
+	receipts_add(shard, RECEIPT_OFFERED, numbers, ranges_above(0), 0);
+	foreach_ptr(SeqRange, skipped, ranges_intersect(skips_read(shard), numbers))
+	{
+		for (int64 seq_id = skipped->first; seq_id <= skipped->last; seq_id++)
+			skips_remove(shard, seq_id);
+	}
+	parking_forget(shard, numbers, NIL);
+	holes_forget_above(shard, floor);
+	publish(shard, LEDGER_SET, floor);
+}
+
 /* Moves the shard to an operator's position, from which it goes on as if nothing had failed. */
 static void
 set_position(Shard *shard, int64 floor)
@@ -179,6 +225,7 @@ set_position(Shard *shard, int64 floor)
 	shard_revalidate(shard);
 	forget_above(shard, floor);
 	shard->replay_seq_id = Min(shard->replay_seq_id, floor);
+	keep_receipts(shard, list_make1(event_range(1, floor)));
 	shard->conflict_at = 0;
 	publish(shard, LEDGER_SET, floor);
 }
@@ -193,6 +240,8 @@ follow_move(Shard *shard)
 	if (shard->position != shard->published && shard->has_entry)
 		shard->conflict_at = GetCurrentTimestamp();
 	forget_above(shard, position);
+	if (shard->position < shard->published)
+		keep_receipts(shard, list_make1(event_range(1, position)));
 	shard->replay_until = Min(shard->replay_until, shard->valid_until);
 	shard->replay_seq_id = Min(shard->replay_seq_id, position);
 	shard_revalidate(shard);
@@ -289,7 +338,8 @@ void
 tracker_change_shard(Shard *shard, const Transition *transition)
 {
 	Assert(transition->kind == ON_START || claim_is_held(shard));
-	shard->events_total += transition->applied;
+	if (transition->kind != ON_ACKNOWLEDGE)
+		shard->events_total += transition->applied;
 	shard->errors_total += transition->errors;
 	if (rewrites_past(transition->kind))
 		rebuilds_restart(shard->projection, shard->lane->tenant);
@@ -334,6 +384,16 @@ tracker_change_shard(Shard *shard, const Transition *transition)
 			return;
 		case ON_MOVED:
 			follow_move(shard);
+			return;
+		case ON_ACKNOWLEDGE:
+			receipts_add(shard, transition->partition, transition->numbers, transition->open,
+						 transition->applied);
+			return;
+		case ON_MERGE_RECEIPTS:
+			merge_receipts(shard, transition);
+			return;
+		case ON_OFFER:
+			offer_again(shard, transition->numbers);
 			return;
 		case ON_REWIND:
 			shard->rebuilding = false;

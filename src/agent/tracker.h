@@ -14,14 +14,17 @@ typedef enum TransitionKind
 	ON_BATCH,	  /* takes all that follows "position" in a Transition */
 	ON_PASS,	  /* the same for a live shard that had nothing to apply */
 	ON_MERGE, /* holds the position against another writer, or fails if one has moved it; takes replay_until */
-	ON_FAILURE, /* a batch has been rolled back; the shard comes from shard_read_own() */
-	ON_MOVED,	/* a batch has found that another writer, or a reset, has moved the position */
-	ON_SWITCH,	/* an operator stops or starts it, as "stop" says */
-	ON_RETRY,	/* its backoff is cut short */
-	ON_SKIP,	/* the event that it has failed on is passed over, as "letter" */
-	ON_LETTERS, /* dead letters have been retried; takes applied and errors */
-	ON_REWIND,	/* to "position" */
-	ON_REBUILD, /* from "position" */
+	ON_FAILURE,		/* a batch has been rolled back; the shard comes from shard_read_own() */
+	ON_MOVED,		/* a batch has found that another writer, or a reset, has moved the position */
+	ON_SWITCH,		/* an operator stops or starts it, as "stop" says */
+	ON_RETRY,		/* its backoff is cut short */
+	ON_SKIP,		/* the event that it has failed on is passed over, as "letter" */
+	ON_LETTERS,		/* dead letters have been retried; takes applied and errors */
+	ON_ACKNOWLEDGE, /* a reader's receipt; takes partition, numbers, open and applied */
+	ON_MERGE_RECEIPTS,	/* "numbers" replace the partitions' receipts; takes open */
+	ON_OFFER,			/* a consumer is to deliver "numbers" again */
+	ON_REWIND,			/* to "position" */
+	ON_REBUILD,			/* from "position" */
 	ON_REBUILD_TENANTS, /* from replay_seq_id */
 	ON_HAND_BACK,		/* it is given up, and another daemon may go on from its position */
 	ON_REMOVE			/* it is given up, position and all */
@@ -47,6 +50,10 @@ typedef struct Transition
 
 	List *holes_added;
 	bool trim_holes;
+
+	int partition;
+	List *numbers;
+	List *open; /* the numbers that the shard has yet to pass */
 } Transition;
 
 extern void tracker_change_shard(Shard *shard, const Transition *transition);

@@ -12,6 +12,7 @@
 #include "applier/function.h"
 #include "base/names.h"
 #include "base/role.h"
+#include "catalog/receipts.h"
 #include "query/layout.h"
 #include "rules/rules.h"
 #include "store/ledger.h"
@@ -290,6 +291,11 @@ options_read(const Args *args, Store *store, ProjectionKind kind)
 
 	if (kind == KIND_QUERY)
 		read_query(args, projection);
+	else if (kind == KIND_CONSUMER)
+	{
+		(void) args_required(args, "partitions");
+		projection->partitions = (int) args_number(args, "partitions", 1, MAX_PARTITIONS, 1);
+	}
 	else if (!projection_is_fold(projection))
 		projection->handler = read_function(args, "handler", FUNCTION_HANDLER);
 	if (kind == KIND_PROJECTION)

@@ -18,6 +18,7 @@
 #include "store/source.h"
 
 PG_FUNCTION_INFO_V1(pd_create_subscription);
+PG_FUNCTION_INFO_V1(pd_create_consumer);
 PG_FUNCTION_INFO_V1(pd_create_projection);
 PG_FUNCTION_INFO_V1(pd_create_table_projection);
 PG_FUNCTION_INFO_V1(pd_create_document_projection);
@@ -56,6 +57,12 @@ Datum
 pd_create_subscription(PG_FUNCTION_ARGS)
 {
 	return create(fcinfo, KIND_SUBSCRIPTION);
+}
+
+Datum
+pd_create_consumer(PG_FUNCTION_ARGS)
+{
+	return create(fcinfo, KIND_CONSUMER);
 }
 
 Datum

@@ -65,6 +65,7 @@ struct Applier
 	bool keys_look_up; /* they can depend on what a table holds */
 	bool
 		cannot_park; /* the keys of an event that waits would not be known, so all events have to */
+	bool has_one_key;	 /* an event with a key of its own does not also wait for its stream */
 	bool merges_tenants; /* the streams of one name are one key */
 
 	const Projection *projection; /* NULL for a group */

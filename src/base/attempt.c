@@ -14,7 +14,7 @@
 #define MAX_STORED_TEXT_BYTES 4000
 
 static ErrorData *
-attempt(AttemptFunction function, void *arg, bool keep)
+attempt(AttemptFunction function, void *arg, const bool *keep)
 {
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -25,7 +25,7 @@ attempt(AttemptFunction function, void *arg, bool keep)
 	PG_TRY();
 	{
 		function(arg);
-		if (keep)
+		if (*keep)
 			ReleaseCurrentSubTransaction();
 		else
 			RollbackAndReleaseCurrentSubTransaction();
@@ -60,21 +60,31 @@ pass_cancel(ErrorData *error)
 ErrorData *
 attempt_run(AttemptFunction function, void *arg)
 {
-	return pass_cancel(attempt(function, arg, true));
+	return pass_cancel(attempt(function, arg, &(bool){true}));
 }
 
 /* Like attempt_run(), for a caller that must tell a batch's timeout from a user's cancel. */
 ErrorData *
 attempt_catching_cancel(AttemptFunction function, void *arg)
 {
-	return attempt(function, arg, true);
+	return attempt(function, arg, &(bool){true});
 }
 
 /* Like attempt_run(), but the effects are undone after success too. */
 ErrorData *
 attempt_and_roll_back(AttemptFunction function, void *arg)
 {
-	return pass_cancel(attempt(function, arg, false));
+	return pass_cancel(attempt(function, arg, &(bool){false}));
+}
+
+/* Calls a function in a subtransaction, which is undone unless *keep is set by then.  An error is raised again. */
+void
+attempt_keep_if(AttemptFunction function, void *arg, const bool *keep)
+{
+	ErrorData *error = attempt(function, arg, keep);
+
+	if (error != NULL)
+		ReThrowError(error);
 }
 
 static char *

@@ -90,6 +90,7 @@ static const Field fields[] = {
 	OPTION(query, AS_TEXT),
 	STATE(read_columns, AS_LIST),
 	STATE(secret, AS_TEXT),
+	OPTION(partitions, AS_NUMBER),
 };
 /* clang-format on */
 

@@ -7,8 +7,8 @@
 #include "base/names.h"
 #include "catalog/projection.h"
 
-const char *const projection_kind_words[] = {"subscription", "projection", "table", "document",
-											 "query",		 "composite",  NULL};
+const char *const projection_kind_words[] = {"subscription", "projection", "table",		"document",
+											 "query",		 "consumer",   "composite", NULL};
 const char *const projection_on_error_words[] = {"dead_letter", "pause", "park", NULL};
 const char *const projection_start_words[] = {
 	"beginning", "present", "inline_to_async", "existing", "existing_or_beginning", NULL};

@@ -16,6 +16,7 @@ typedef enum ProjectionKind
 	KIND_TABLE,
 	KIND_DOCUMENT,
 	KIND_QUERY,
+	KIND_CONSUMER,
 	KIND_COMPOSITE
 } ProjectionKind;
 
@@ -57,6 +58,7 @@ typedef struct Projection
 	List *tables;		 /* those that it owns; a fold has one */
 	const char *rules;
 	const char *key;
+	int partitions; /* of a consumer; otherwise 0 */
 	const char *shape;
 	const char *columns;
 	const char *dotnet_type;

@@ -53,6 +53,7 @@ static const char *const table_names[] = {
 	[TABLE_SCRATCH_UNIQUE] = "scratch_unique",
 	[TABLE_SHARD_HOLE] = "shard_hole",
 	[TABLE_SHARD_PARKED] = "shard_parked",
+	[TABLE_SHARD_RECEIPT] = "shard_receipt",
 	[TABLE_SHARD_SKIP] = "shard_skip",
 	[TABLE_SHARD_STATE] = "shard_state",
 	[TABLE_SHARD_UNSEEN] = "shard_unseen",

@@ -11,6 +11,7 @@
 #include "agent/tracker.h"
 #include "catalog/rebuilds.h"
 #include "control/letter_commands.h"
+#include "control/offer.h"
 #include "daemon/wake.h"
 #include "failures/parking.h"
 #include "failures/skips.h"
@@ -38,7 +39,12 @@ letter_commands_retry(const Choice *choice, Retry *retry)
 		shard = shard_read(choice->projection, lane);
 		if (!retry_prepare(retry, shard, of_lane))
 			continue;
-		if (retry_has_events(retry))
+		if (retry_has_events(retry) && shard->projection->kind == KIND_CONSUMER)
+		{
+			lane_check_usable(lane);
+			offer_letters(retry, shard);
+		}
+		else if (retry_has_events(retry))
 		{
 			lane_check_usable(lane);
 			applier = user_code_open(shard->projection, lane);

@@ -22,7 +22,6 @@
 #include "pass/pass.h"
 
 #define BEHIND_EARLIER "an earlier dead letter of the same key is still waiting"
-#define GONE "the event is gone, or the projection no longer takes it"
 
 typedef enum Fate
 {
@@ -75,8 +74,8 @@ is_chosen(const Retry *retry, const LetterRef *letter)
 }
 
 /* The numbers of the chosen letters, as SeqRanges. */
-static List *
-list_chosen(const Retry *retry, Letters letters)
+List *
+retry_list_chosen(const Retry *retry, Letters letters)
 {
 	List *numbers = NIL;
 
@@ -97,7 +96,7 @@ retry_prepare(Retry *retry, const Shard *shard, Letters letters)
 {
 	List *parked = parking_read_numbers(shard, PARKED_LETTERS);
 	List *given_up = ranges_subtract(parked, dead_letters_numbers(letters));
-	List *chosen = list_chosen(retry, letters);
+	List *chosen = retry_list_chosen(retry, letters);
 
 	parking_forget(shard, given_up, NIL);
 	unapplied_note_discarded(shard, given_up);
@@ -234,7 +233,7 @@ report(const Sweep *sweep, const RetryItem *item)
 										[FATE_REFUSED] = "refused",
 										[FATE_FAILED] = "failed"};
 	RetryOutcome outcome = {item->new_id, item->stored.seq_id, words[item->fate],
-							item->fate == FATE_UNSEEN	 ? GONE
+							item->fate == FATE_UNSEEN	 ? RETRY_GONE
 							: item->fate == FATE_HELD	 ? BEHIND_EARLIER
 							: item->fate == FATE_APPLIED ? NULL
 														 : item->message};

@@ -8,6 +8,8 @@
 #include "applier/applier.h"
 #include "failures/dead_letters.h"
 
+#define RETRY_GONE "the event is gone, or the projection no longer takes it"
+
 /* What has become of one letter. */
 typedef struct RetryOutcome
 {
@@ -37,6 +39,8 @@ typedef struct Retry
 	int64 applied;
 	int64 errors;
 } Retry;
+
+extern List *retry_list_chosen(const Retry *retry, Letters letters);
 
 /* The caller has claimed the shard. */
 extern bool retry_prepare(Retry *retry, const Shard *shard, Letters letters);

@@ -14,6 +14,7 @@
 
 #include "miscadmin.h"
 
+#include "catalog/receipts.h"
 #include "failures/holes.h"
 #include "failures/parking.h"
 #include "failures/skips.h"
@@ -40,6 +41,13 @@ List *
 unapplied_read_left_out(const Shard *shard)
 {
 	return ranges_union(holes_read(shard), skips_read(shard));
+}
+
+/* The numbers that the shard has yet to pass: its holes, and all above its position. */
+List *
+unapplied_read_open(const Shard *shard)
+{
+	return ranges_union(holes_read(shard), ranges_above(shard->position));
 }
 
 /* The numbers up to the shard's position whose events, if there are any, its rows have not had. */
@@ -229,6 +237,27 @@ unapplied_hand_over(const Shard *from, const Shard *to, bool with_holes)
 	skips_copy(from, to);
 }
 
+/* Raises an error if a consumer's readers have acknowledged events that its positions do not cover. */
+static void
+check_no_receipts(Projection *consumer, const char *action)
+{
+	foreach_ptr(Lane, lane, lane_list(consumer->store))
+	{
+		Shard *shard = shard_read(consumer, lane);
+		Receipts receipts = receipts_read(shard);
+
+		if (ranges_intersect(receipts_list_any(shard, &receipts), unapplied_read_open(shard)) !=
+			NIL)
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot %s while the readers of shard \"%s\" are ahead of its position",
+					   action, shard->identity),
+				errdetail("Another daemon would deliver acknowledged events again."),
+				errhint(
+					"Let the readers catch up first, or drop the consumer with keep_progress => false."));
+	}
+}
+
 /*
  * Raises an error if a position would tell whoever goes on from it that events have been applied
  * which have not, and have no letter either.  The action is what cannot be done then.
@@ -247,6 +276,8 @@ unapplied_check_keepable(Projection *projection, const char *action)
 			errdetail("Events that another daemon would never apply: " INT64_FORMAT ".", waiting),
 			errhint(
 				"Retry or discard the dead letters first, or drop the projection with keep_progress => false."));
+	if (projection->store->problem == NULL && projection->kind == KIND_CONSUMER)
+		check_no_receipts(projection, action);
 	if (projection->store->problem == NULL && !store_is_partitioned(projection->store) &&
 		shard_read_own(projection, lane_find(projection->store, NULL))->replay_tenants != NIL)
 		ereport(
@@ -298,6 +329,7 @@ unapplied_forget_reset(const Lane *lane, int64 valid_until)
 		}
 		tables_end(scan);
 	}
+	receipts_keep(lane, NULL, list_make1(event_range(1, valid_until)));
 	tables_announce_change(TABLE_SHARD_PARKED);
 }
 
@@ -314,5 +346,6 @@ unapplied_delete(const Store *store, const Projection *projection, const char *t
 		if (with_never || parts[i].table != TABLE_SHARD_UNSEEN)
 			shard_delete(parts[i].table, store, projection, tenant);
 	}
+	shard_delete(TABLE_SHARD_RECEIPT, store, projection, tenant);
 	tables_announce_change(TABLE_SHARD_PARKED);
 }

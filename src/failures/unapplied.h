@@ -13,6 +13,7 @@ extern List *unapplied_read(const Shard *shard, Letters letters);
 extern List *unapplied_read_left_out(const Shard *shard);
 extern List *unapplied_read_discarded(const Shard *shard);
 extern bool unapplied_has_notes(const Shard *shard);
+extern List *unapplied_read_open(const Shard *shard);
 extern int64 unapplied_find_letter(const Shard *shard, int64 seq_id, pg_uuid_t *id);
 
 /* Which events are replays. */

@@ -235,6 +235,8 @@ explain_wait(const ShardReport *report)
 													: "a retry";
 	if (plan_bound(shard, report->lane->mark.value, &bound_by) <= shard->position)
 		return psprintf("projection \"%s\", which it runs after", bound_by);
+	if (shard->projection->kind == KIND_CONSUMER && explain_idle_server() == NULL)
+		return "a reader to acknowledge its events";
 	return report->pid != 0 ? NULL : explain_idle_server();
 }
 

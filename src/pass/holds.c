@@ -70,7 +70,8 @@ end_event(Listing *listing, bool has_rows)
 	const Event *event = &listing->events[listing->done];
 	int rows = has_rows ? listing->list.count - listing->first : -1;
 
-	keys_add_stream(&listing->list, applier->lane->store, event, !applier->merges_tenants);
+	if (rows <= 0 || !applier->has_one_key)
+		keys_add_stream(&listing->list, applier->lane->store, event, !applier->merges_tenants);
 	listing->result[listing->done++] =
 		(EventKeys){.seq_id = event_seq_id(event),
 					.tenant = applier->lane->store->tenancy == TENANCY_CONJOINED

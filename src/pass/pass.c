@@ -78,7 +78,7 @@ pass_make(Applier *applier)
 static bool
 needs_keys(const Pass *pass)
 {
-	return pass->on_keys != NULL || pass->find_obstacle != NULL ||
+	return pass->on_keys != NULL || pass->takes != NULL || pass->find_obstacle != NULL ||
 		   (pass->holds != NULL && holds_count(pass->holds) > 0);
 }
 
@@ -146,17 +146,20 @@ sift(Pass *pass, Event **events, int count)
 	const EventKeys *keys = holds_list_keys(pass->applier, *events, count);
 	Event *kept = palloc(count * sizeof(Event));
 	List *parked = NIL;
+	int nkept = 0;
 
 	for (int i = 0; i < count; i++)
 	{
 		int64 behind = pass->holds != NULL ? holds_find(pass->holds, &keys[i]) : 0;
 
 		CHECK_FOR_INTERRUPTS();
+		if (pass->takes != NULL && !pass->takes(pass, &keys[i]))
+			continue;
 		if (behind == 0 && pass->find_obstacle != NULL)
 			behind = pass->find_obstacle(pass, &keys[i]);
 		if (behind == 0)
 		{
-			kept[i - list_length(parked)] = (*events)[i];
+			kept[nkept++] = (*events)[i];
 			continue;
 		}
 		parked = lappend(parked, holds_add(pass->holds, &keys[i], behind));
@@ -169,7 +172,7 @@ sift(Pass *pass, Event **events, int count)
 	if (parked != NIL)
 		pass->on_parked(pass, parked);
 	*events = kept;
-	return count - list_length(parked);
+	return nkept;
 }
 
 /* Hands a chunk to the applier, less the events that wait; or only its keys to the visitor. */
@@ -408,13 +411,34 @@ hold_failed(const EventKeys *event, void *arg)
 		failed->parked.tenant = MemoryContextStrdup(failed->context, event->tenant);
 }
 
+typedef struct Question
+{
+	Pass *pass;
+	bool is_taken;
+} Question;
+
+static void
+ask_whether_taken(const EventKeys *event, void *arg)
+{
+	Question *question = arg;
+
+	question->is_taken = question->pass->takes(question->pass, event);
+}
+
 /* Parks an event that has failed, and has the caller deal with it.  Returns whether to go on past it. */
 static bool
 settle_fault(Pass *pass, Fault fault)
 {
 	FailedEvent failed = {.holds = pass->holds, .context = CurrentMemoryContext};
+	Question question = {pass, true};
 	bool goes_on;
 
+	/* A row that cannot be read fails before anyone is asked about it. */
+	if (pass->takes != NULL)
+		visit_keys_of(pass->applier, list_make1(event_range(fault.seq_id, fault.seq_id)),
+					  ask_whether_taken, &question);
+	if (!question.is_taken)
+		return true;
 	if (pass->holds != NULL && fault.kind == FAILURE_EVENT)
 	{
 		visit_keys_of(pass->applier, list_make1(event_range(fault.seq_id, fault.seq_id)),

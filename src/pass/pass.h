@@ -58,6 +58,9 @@ struct Pass
 	 */
 	bool (*on_fault)(Pass *pass, const Fault *fault);
 
+	/* Is asked first about each event, maybe more than once.  One that it refuses neither waits nor fails. */
+	bool (*takes)(Pass *pass, const EventKeys *event);
+
 	/* With holds, an event that fails or waits keeps the later ones of its keys from the applier. */
 	Holds *holds;
 	bool limits_keys; /* to MAX_PARKED_KEYS */

@@ -17,6 +17,7 @@
 #include "base/settings.h"
 #include "documents/format.h"
 #include "fold/fold.h"
+#include "pass/collector.h"
 #include "pass/user_code.h"
 #include "query/query.h"
 #include "replica/subscription.h"
@@ -126,6 +127,8 @@ user_code_open(const Projection *projection, Lane *lane)
 	}
 	if (projection->kind == KIND_COMPOSITE)
 		applier = composite_open(projection, lane, &stages);
+	else if (projection->kind == KIND_CONSUMER)
+		applier = collector_open(projection);
 	else if (projection_is_fold(projection))
 		applier = fold_open(projection,
 							projection->kind == KIND_DOCUMENT ? &format_of_documents : &columns);

@@ -98,6 +98,11 @@ drop_projection(Projection *projection, bool keep_progress)
 		keep_progress = false;
 		layout_drop_state(projection);
 	}
+	if (keep_progress && projection->kind == KIND_CONSUMER && projection->store->problem == NULL)
+	{
+		foreach_ptr(Lane, lane, lane_list(projection->store))
+			batch_settle(projection, lane);
+	}
 	if (keep_progress)
 		unapplied_check_keepable(projection, "keep the progress");
 	if (keep_progress && projection->kind == KIND_COMPOSITE && projection->store->problem == NULL)

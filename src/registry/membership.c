@@ -46,6 +46,10 @@ gather_members(Projection *composite)
 			ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 					errmsg("permission denied for projection \"%s\"", member->name),
 					errdetail("Only its owner, its store's owner and superusers control it."));
+		if (member->kind == KIND_CONSUMER)
+			ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+					errmsg("consumer \"%s\" cannot be a member of a composite", member->name),
+					errhint("Order it with the option \"after\"."));
 		if (member->kind == KIND_COMPOSITE || member->composite != NULL)
 			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 					errmsg("\"%s\" is a composite, or a member of one", member->name),

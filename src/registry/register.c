@@ -226,6 +226,11 @@ prepare_replace(const Projection *existing, Projection *projection, bool replace
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("projection \"%s\" already exists, and belongs to another role",
 					   existing->name));
+	if ((existing->kind == KIND_CONSUMER) != (projection->kind == KIND_CONSUMER))
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("\"%s\" already exists, as a %s", existing->name,
+					   projection_kind_words[existing->kind]),
+				errhint("To go on from its position, drop it with keep_progress => true first."));
 	changes = definitions_list_changes(projection);
 	if (changes == NIL && !(replace_wanted && is_orphaned(existing)))
 		return false;
@@ -243,7 +248,8 @@ prepare_replace(const Projection *existing, Projection *projection, bool replace
 			errdetail("It differs in %s.", names_join(changes)),
 			errhint(
 				"Pass replace => true to change it and keep its position, or give it a new version."));
-	if (names_contain(changes, "key") || names_contain(changes, "tenant_key"))
+	if (projection->kind != KIND_CONSUMER &&
+		(names_contain(changes, "key") || names_contain(changes, "tenant_key")))
 		ereport(WARNING, errcode(ERRCODE_WARNING),
 				errmsg("the key of projection \"%s\" changes", existing->name),
 				errdetail("Its rows so far stay under their old keys."),
