@@ -57,6 +57,47 @@ COMMENT ON TABLE replica_missed IS 'private: numbers whose rows may have been go
 SELECT pg_catalog.pg_extension_config_dump('replica_known', '');
 SELECT pg_catalog.pg_extension_config_dump('replica_kept', '');
 SELECT pg_catalog.pg_extension_config_dump('replica_missed', '');
+CREATE TABLE shard_receipt (
+	store text COLLATE "C",
+	tenant text COLLATE "C",
+	projection text COLLATE "C",
+	partition integer, -- or -1 for all partitions, -2 for the events that a retry has offered
+	numbers bigint[] NOT NULL, -- the first and the last of each range
+	events bigint NOT NULL,
+	PRIMARY KEY (store, tenant, projection, partition)
+) WITH (fillfactor = 50);
+COMMENT ON TABLE shard_receipt IS 'private: what a consumer''s readers have acknowledged beyond the position';
+SELECT pg_catalog.pg_extension_config_dump('shard_receipt', '');
+
+/* Consumers */
+
+CREATE FUNCTION create_consumer(
+	name text, partitions integer DEFAULT 1, key text DEFAULT NULL,
+	event_types text[] DEFAULT NULL, stream_type text DEFAULT NULL, include_archived boolean DEFAULT true,
+	version integer DEFAULT 1, batch_size integer DEFAULT NULL, timeout interval DEFAULT '30s',
+	paused boolean DEFAULT false, after text[] DEFAULT NULL, replace boolean DEFAULT false,
+	keep_rows boolean DEFAULT false, store text DEFAULT NULL, on_error text DEFAULT 'park',
+	start_from text DEFAULT NULL, start_sequence bigint DEFAULT NULL, start_time timestamptz DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_consumer';
+COMMENT ON FUNCTION create_consumer IS 'deliver each event to a program that calls receive()';
+
+CREATE FUNCTION receive(
+	name text,
+	max_events integer DEFAULT 1000,
+	wait interval DEFAULT '0s',
+	tenant text DEFAULT NULL,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL)
+RETURNS SETOF event LANGUAGE c AS 'MODULE_PATHNAME', 'pd_receive';
+COMMENT ON FUNCTION receive IS 'claim a partition of a consumer for this transaction, and return its next events';
+
+CREATE FUNCTION acknowledge(name text, through bigint DEFAULT NULL, version integer DEFAULT NULL, store text DEFAULT NULL)
+RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pd_acknowledge';
+COMMENT ON FUNCTION acknowledge IS 'mark received events as done, and return their number';
+
+CREATE FUNCTION reject(name text, seq_id bigint, message text, version integer DEFAULT NULL, store text DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_reject';
+COMMENT ON FUNCTION reject IS 'acknowledge the received events before this one, and let this one fail';
 
 -- A backlog that was being worked off in slices has written nothing, and is left to its shard.
 DELETE FROM rebuild_state WHERE fill_upto > 0;
@@ -320,6 +361,7 @@ COMMENT ON FUNCTION create_query_projection IS 'keep the result of a SELECT over
 
 ALTER TABLE projection_definition ADD old_defaults boolean NOT NULL DEFAULT true, ADD former_columns text[];
 ALTER TABLE projection_definition ADD query text, ADD read_columns text[], ADD secret text;
+ALTER TABLE projection_definition ADD partitions integer;
 ALTER TABLE store_source ADD id_seed uuid NOT NULL DEFAULT pg_catalog.gen_random_uuid();
 
 /*

@@ -108,6 +108,7 @@ CREATE TABLE projection_definition (
 	query text,
 	read_columns text[],
 	secret text, -- seals a query's aggregate states
+	partitions integer,
 	PRIMARY KEY (store, name, version)
 );
 COMMENT ON TABLE projection_definition IS 'private: registered projections';
@@ -236,6 +237,18 @@ CREATE INDEX ON history_incident (store, projection, tenant);
 ALTER TABLE history_incident REPLICA IDENTITY FULL;
 COMMENT ON TABLE history_incident IS 'private: what has happened to the events that a projection has passed';
 SELECT pg_catalog.pg_extension_config_dump('history_incident', '');
+
+CREATE TABLE shard_receipt (
+	store text COLLATE "C",
+	tenant text COLLATE "C",
+	projection text COLLATE "C",
+	partition integer, -- or -1 for all partitions, -2 for the events that a retry has offered
+	numbers bigint[] NOT NULL, -- the first and the last of each range
+	events bigint NOT NULL,
+	PRIMARY KEY (store, tenant, projection, partition)
+) WITH (fillfactor = 50);
+COMMENT ON TABLE shard_receipt IS 'private: what a consumer''s readers have acknowledged beyond the position';
+SELECT pg_catalog.pg_extension_config_dump('shard_receipt', '');
 
 CREATE TABLE store_source (
 	store text COLLATE "C" PRIMARY KEY,
@@ -583,6 +596,36 @@ COMMENT ON FUNCTION current_shard IS 'identity of the shard whose event is being
 CREATE FUNCTION is_replay()
 RETURNS boolean STABLE LANGUAGE c AS 'MODULE_PATHNAME', 'pd_is_replay';
 COMMENT ON FUNCTION is_replay IS 'whether this event has been applied before';
+
+/* Consumers */
+
+CREATE FUNCTION create_consumer(
+	name text, partitions integer DEFAULT 1, key text DEFAULT NULL,
+	event_types text[] DEFAULT NULL, stream_type text DEFAULT NULL, include_archived boolean DEFAULT true,
+	version integer DEFAULT 1, batch_size integer DEFAULT NULL, timeout interval DEFAULT '30s',
+	paused boolean DEFAULT false, after text[] DEFAULT NULL, replace boolean DEFAULT false,
+	keep_rows boolean DEFAULT false, store text DEFAULT NULL, on_error text DEFAULT 'park',
+	start_from text DEFAULT NULL, start_sequence bigint DEFAULT NULL, start_time timestamptz DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_create_consumer';
+COMMENT ON FUNCTION create_consumer IS 'deliver each event to a program that calls receive()';
+
+CREATE FUNCTION receive(
+	name text,
+	max_events integer DEFAULT 1000,
+	wait interval DEFAULT '0s',
+	tenant text DEFAULT NULL,
+	version integer DEFAULT NULL,
+	store text DEFAULT NULL)
+RETURNS SETOF event LANGUAGE c AS 'MODULE_PATHNAME', 'pd_receive';
+COMMENT ON FUNCTION receive IS 'claim a partition of a consumer for this transaction, and return its next events';
+
+CREATE FUNCTION acknowledge(name text, through bigint DEFAULT NULL, version integer DEFAULT NULL, store text DEFAULT NULL)
+RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pd_acknowledge';
+COMMENT ON FUNCTION acknowledge IS 'mark received events as done, and return their number';
+
+CREATE FUNCTION reject(name text, seq_id bigint, message text, version integer DEFAULT NULL, store text DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pd_reject';
+COMMENT ON FUNCTION reject IS 'acknowledge the received events before this one, and let this one fail';
 
 /* Control */
 
