@@ -66,3 +66,11 @@ public class Seen : SubscriptionBase
         return Task.FromResult(NullChangeListener.Instance);
     }
 }
+
+/// <summary>Takes the events into its hands, and writes nothing.</summary>
+public class OnlyReads : SubscriptionBase
+{
+    public override Task<IChangeListener> ProcessEventsAsync(
+        EventRange page, ISubscriptionController controller, IDocumentOperations operations, CancellationToken token) =>
+        Task.FromResult(NullChangeListener.Instance);
+}

@@ -1,5 +1,5 @@
 // Marten's side of the benchmark: "daemon" runs one projection, "append" writes events at a steady rate.
-// Options follow the command as name=value.
+// "drain" and "follow" are a consumer's clients. Options follow the command as name=value.
 
 using System.Diagnostics;
 using Bench;
@@ -14,6 +14,8 @@ await (args[0] switch
 {
     "daemon" => RunDaemons(),
     "append" => Append(),
+    "drain" => Clients.Drain(options["connection"], options["queue"]),
+    "follow" => Clients.Follow(options["connection"]),
     _ => throw new ArgumentException($"unknown command \"{args[0]}\""),
 });
 
@@ -47,6 +49,11 @@ void Configure(StoreOptions o)
             break;
         case "orders":
             o.Projections.Add(new OrderProjection(), ProjectionLifecycle.Async, Tune);
+            break;
+        case "reader":
+            var reader = new OnlyReads();
+            Tune(reader.Options);
+            o.Events.Subscribe(reader);
             break;
         case "handler":
             var subscription = new Seen();
