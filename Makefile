@@ -59,7 +59,7 @@ coverage:
 	@BUILD=coverage test/bin/run-tests $(or $(TESTS),regress tap marten fuzz)
 
 bench:
-	@test/bin/sandbox --with marten test/bench/run $(BENCH_ARGS)
+	@test/bin/sandbox --with marten --with pgq test/bench/run $(BENCH_ARGS)
 
 torture fuzz:
 	@test/bin/run-tests --verbose $@
