@@ -108,6 +108,7 @@ scenario 'misuse' => sub {
 	consumer();
 	subscribe('Other');
 	append_events(3);
+	settle('Other');
 	my $received = 'BEGIN;' . receive(2);
 	refuses($_->[0], $_->[1], $_->[0] =~ s/\Q$received\E/.../r)
 	  for (
@@ -135,6 +136,7 @@ scenario 'misuse' => sub {
 		[ q{SELECT create_consumer('D', 2, '(SELECT max(seq_id) FROM audit)')}, 'depend on the event alone' ],
 		[ q{SELECT create_consumer('D', 2, 'e.type, e.version')}, 'must be one expression' ],
 		[ q{BEGIN; CREATE ROLE keeper; ALTER TABLE es.mt_events OWNER TO keeper; SET ROLE keeper;} . receive(), 'permission denied for consumer' ]);
+	refuses('DELETE FROM es.mt_events WHERE seq_id = 2', '"C(?::All)?"', 'the guard keeps an event that is not acknowledged');
 	is(take(), '1 2 3', 'nothing is lost');
 };
 
