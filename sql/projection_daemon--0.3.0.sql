@@ -950,7 +950,7 @@ RETURNS TABLE (
 	event_types text[], stream_type text, include_archived boolean, batch_size integer,
 	timeout interval, after text[], on_error text, start_from text, start_sequence bigint,
 	start_time timestamptz, settings text[], paused boolean, composite text, stage integer,
-	members text, id_member text, version_member text, delete_on text[], query text)
+	members text, id_member text, version_member text, delete_on text[], query text, partitions integer)
 LANGUAGE c AS 'MODULE_PATHNAME', 'pd_list_projections';
 COMMENT ON FUNCTION list_projections IS 'private: rows of the projections view';
 

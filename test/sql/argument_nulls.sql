@@ -16,7 +16,7 @@ INSERT INTO sound VALUES ('store', 'es'), ('tenant', 'a'), ('stream', '00000000-
 	('type', 'tick'), ('data', '{}'), ('handler', 'note'), ('tables', '{spare}'), ('target', 'spare'),
 	('rules', '{"tick": "n = 1"}'), ('evolve', 'same'), ('shape', 'spare'), ('seq_id', '1'), ('name', 'Counts'),
 	('projections', '{Counts}'), ('query', 'SELECT count(*) FROM es.mt_events'),
-	('projections', '{Counts}'), ('message', 'no'),
+	('message', 'no'),
 	('event_type', 'old'), ('to_type', 'tick'),
 	('events', 'spare'), ('columns', 'seq_id = n');
 
