@@ -264,9 +264,9 @@ scenario 'a reset' => sub {
 	new_store();
 	consumer(4);
 	append_to('abcdefgh');
-	sql('CALL drain(2); TRUNCATE es.mt_events, es.mt_streams, es.mt_event_progression, audit; ALTER SEQUENCE es.mt_events_sequence RESTART');
+	sql('CALL drain(2); BEGIN; TRUNCATE es.mt_events, es.mt_streams, es.mt_event_progression, audit; ALTER SEQUENCE es.mt_events_sequence RESTART; COMMIT');
 	await('mark = 0 FROM projection_daemon.mark_state');
-	await('valid_until IS NULL FROM projection_daemon.shard_state');
+	await('count(valid_until) = 0 FROM projection_daemon.shard_state');
 	append_to('abcdefgh');
 	sql('CALL drain()');
 	exact('audit', 'voids what was acknowledged');
