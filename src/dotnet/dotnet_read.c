@@ -156,19 +156,17 @@ read_value(const JsonbValue *json, Oid type, int32 typmod)
 	return OidInputFunctionCall(input, time != NULL ? time : text, parameter, typmod);
 }
 
-/* Reads a utc_datetime, in which a time without a zone is in UTC rather than in the session's. */
+/* Parses a timestamptz, in which a time without a zone is in UTC rather than in the session's. */
 static Datum
-read_utc_datetime(const JsonbValue *json, int32 typmod)
+parse_in_utc(const char *text, int32 typmod)
 {
-	const char *text = json->type == jbvString ? json_string(json) : as_json_text(json);
-	const char *time = dotnet_time_to_sql(text, TIMESTAMPOID);
 	pg_tz *zone = session_timezone;
 	Datum value;
 
 	session_timezone = pg_tzset("GMT");
 	PG_TRY();
 	{
-		value = DirectFunctionCall3(timestamptz_in, CStringGetDatum(time != NULL ? time : text),
+		value = DirectFunctionCall3(timestamptz_in, CStringGetDatum(text),
 									ObjectIdGetDatum(InvalidOid), Int32GetDatum(typmod));
 	}
 	PG_FINALLY();
@@ -177,6 +175,15 @@ read_utc_datetime(const JsonbValue *json, int32 typmod)
 	}
 	PG_END_TRY();
 	return value;
+}
+
+static Datum
+read_utc_datetime(const JsonbValue *json, int32 typmod)
+{
+	const char *text = json->type == jbvString ? json_string(json) : as_json_text(json);
+	const char *time = dotnet_time_to_sql(text, TIMESTAMPOID);
+
+	return parse_in_utc(time != NULL ? time : text, typmod);
 }
 
 /*

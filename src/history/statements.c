@@ -169,7 +169,8 @@ listen_to_feed(PlanState *feeder)
 		if (outerPlanState(listener->node) == feeder)
 			break;
 	}
-	Assert(listener != NULL && outerPlanState(listener->node) == feeder);
+	if (listener == NULL || outerPlanState(listener->node) != feeder)
+		elog(ERROR, "no listener for a guarded statement");
 
 	if (listener->upserted != NULL)
 	{

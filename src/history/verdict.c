@@ -285,6 +285,22 @@ has_drawn(void)
 	return false;
 }
 
+/* Waits for the shards and, if asked, does not hold the mark meanwhile. */
+static void
+await_aside(Verdict *verdict, bool stands_aside)
+{
+	holders_stand_aside(stands_aside);
+	PG_TRY();
+	{
+		await_shards(verdict);
+	}
+	PG_FINALLY();
+	{
+		holders_stand_aside(false);
+	}
+	PG_END_TRY();
+}
+
 /*
  * Gives running shards a little time for the events that are to go, and leaves in "awaited" what
  * they have not read.  A transaction that has only deleted must not hold the mark meanwhile, as its
@@ -293,24 +309,14 @@ has_drawn(void)
 void
 verdict_wait(Verdict *verdict, bool only_deletes)
 {
-	bool any = false;
-	bool stands_aside;
-
 	foreach_ptr(Stake, stake, verdict->stakes)
-		any |= stake->awaited != NIL;
-	if (!any)
-		return;
-	stands_aside = only_deletes && !has_drawn();
-	PG_TRY();
 	{
-		holders_stand_aside(stands_aside);
-		await_shards(verdict);
+		if (stake->awaited != NIL)
+		{
+			await_aside(verdict, only_deletes && !has_drawn());
+			return;
+		}
 	}
-	PG_FINALLY();
-	{
-		holders_stand_aside(false);
-	}
-	PG_END_TRY();
 }
 
 /* It names the shard to whoever may delete its events, but says nothing of why that has failed. */

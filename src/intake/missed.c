@@ -26,8 +26,8 @@
 static List *
 list_gaps(Lane *lane, int64 floor)
 {
-	int rows =
-		Max(MAX_ROWS_OF_STORE / Max(list_length(lane_list(lane->store)), 1), MIN_ROWS_OF_LANE);
+	int lanes = list_length(lane_list(lane->store));
+	int rows = Max(MAX_ROWS_OF_STORE / Max(lanes, 1), MIN_ROWS_OF_LANE);
 	Mark mark = marks_read(lane);
 	int64 upto = mark.value;
 	SequenceState sequence;

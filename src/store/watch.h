@@ -48,7 +48,7 @@ extern bool watch_store(const Store *store);
 extern void watch_keep_only(Oid database, List *events, TimestampTz since);
 extern int watch_list(const WatchedStore **stores);
 
-extern const WatchedStore *watch_find_single(Relation table);
+extern const WatchedStore *watch_find_single(Relation relation);
 extern void watch_set_mark(const Store *store, int64 mark);
 extern int64 watch_get_mark(const WatchedStore *store);
 

@@ -86,10 +86,12 @@ TABLE desks ORDER BY id;
 ALTER TABLE desks ADD remark text;
 UPDATE desks SET remark = 'by hand';
 SELECT create_table_projection('Desks', 'desks', $${"moved": "room = e.data->>0"}$$, paused => true, replace => true);
+BEGIN;
+SELECT rebuild('Desks', online => true);
 \set VERBOSITY sqlstate
-CALL rebuild_online('Desks');
+CALL catch_up();
 \set VERBOSITY default
-TABLE desks ORDER BY id;
+ROLLBACK;
 CALL start_over('conjoined');
 
 -- One tenant's rebuild keeps a letter that another tenant's value has caused.
