@@ -10,6 +10,9 @@ BEGIN
 	PERFORM rebuild(name, online => true);
 	COMMIT;
 	CALL catch_up(name);
+
+	-- A worker may have got there first.
+	PERFORM wait_for_rebuild(name);
 END
 $$;
 
@@ -86,12 +89,10 @@ TABLE desks ORDER BY id;
 ALTER TABLE desks ADD remark text;
 UPDATE desks SET remark = 'by hand';
 SELECT create_table_projection('Desks', 'desks', $${"moved": "room = e.data->>0"}$$, paused => true, replace => true);
-BEGIN;
-SELECT rebuild('Desks', online => true);
 \set VERBOSITY sqlstate
-CALL catch_up();
+CALL rebuild_online('Desks');
 \set VERBOSITY default
-ROLLBACK;
+TABLE desks ORDER BY id;
 CALL start_over('conjoined');
 
 -- One tenant's rebuild keeps a letter that another tenant's value has caused.
