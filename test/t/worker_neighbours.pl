@@ -80,7 +80,7 @@ scenario 'health() answers while a target is locked' => sub {
 	my $index_build = begin_transaction('LOCK counts IN SHARE MODE');
 	sql(append_sql(1) . q{UPDATE es.mt_events SET timestamp = now() - interval '1 h'});
 	becomes(
-		q{SET statement_timeout = '20s'; SELECT substring(detail FROM 'waiting for.*') FROM health()},
+		q{SET statement_timeout = '20s'; SELECT substring(detail FROM 'waiting for.*') FROM health() WHERE code = 'shard_lagging'},
 		"waiting for a lock of process $index_build->{pid}",
 		'and names the blocker');
 };

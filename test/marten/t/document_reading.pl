@@ -92,13 +92,16 @@ $app->append(undef, $id, opened('Bo'));
 $app->wait_for_workers;
 is($app->sql('SELECT owner FROM mt_doc_account'), 'Bo', 'the column follows the document');
 
-# Version 1 has applied event 5 when events 1 to 6 become one snapshot; version 2 meets the snapshot first.
+# Events 1 to 6 become one snapshot.  Version 1 meets it with a stored document, and version 2 without.
 $app->sql(q{SELECT projection_daemon.pause('Account')});
 $app->append(undef, $id, deposited(8, 16));
+ok(!eval { $app->call('compact', stream => $id, version => 6); 1 }, 'unread events cannot be compacted');
+$app->sql(q{SELECT projection_daemon.resume('Account')});
+$app->wait_for_workers;
 $app->call('compact', stream => $id, version => 6);
 is($app->sql(q{SELECT string_agg(type, ' ' ORDER BY version) FROM mt_events}),
 	'Compacted<Account> deposited', 'Marten compacts the stream');
-$app->sql(q{SELECT projection_daemon.resume('Account')});
+$app->sql(q{SELECT projection_daemon.rewind('Account', (SELECT min(seq_id) - 1 FROM mt_events), keep_rows => true)});
 $app->register('Account:V2');
 $app->wait_for_workers;
 is_deeply($app->call('load', stream => $id), account($id, 7, 'Bo', 31), 'a stored document restarts from the snapshot');
