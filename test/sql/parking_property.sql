@@ -81,6 +81,7 @@ BEGIN
 	SELECT runner, (SELECT sum(waiting) FROM dead_letters WHERE projection = parks), strays(parks, never_fails) FROM pairs;
 END
 $$;
+SET client_min_messages = warning;
 DO $$ BEGIN FOR seed IN 1..12 LOOP CALL play(seed::text); END LOOP; END $$;
 
 SELECT runner, string_agg(DISTINCT outcome, ' '), max(waiting) > 10, sum(strays) FROM tally GROUP BY 1 ORDER BY runner COLLATE "C";

@@ -72,6 +72,7 @@ SELECT count(create_query_projection(name, name, query, batch_size => batch_size
 TABLE wrong;
 
 CALL add_facts(1, 1);
+SET client_min_messages = warning;
 CALL catch_up();
 TABLE wrong;
 
@@ -86,7 +87,6 @@ CALL catch_up();
 TABLE wrong;
 
 -- Each way of computing the rows again agrees, and leaves states from which later events go on.
-SET client_min_messages = warning;
 SELECT name, key, difference FROM cases, verify(name);
 SELECT count(rebuild(name, online => draw(2, 'online', name) = 0)) FROM cases WHERE batch_size IS DISTINCT FROM 1;
 CALL add_facts(91, 110);
