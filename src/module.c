@@ -19,6 +19,7 @@
 #include "base/settings.h"
 #include "daemon/crash.h"
 #include "daemon/launcher.h"
+#include "daemon/parallel_task.h"
 #include "daemon/readers.h"
 #include "daemon/shared.h"
 #include "daemon/utility.h"
@@ -81,6 +82,7 @@ _PG_init(void)
 	next_shmem_startup = shmem_startup_hook;
 	shmem_startup_hook = start_shmem;
 	wake_install_hooks();
+	parallel_task_install();
 	rivals_install_hook();
 	utility_install_hook();
 	launcher_register();

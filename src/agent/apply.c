@@ -62,6 +62,16 @@ should_stop(Pass *pass, int64 elapsed)
 	return state->options->should_yield != NULL && state->options->should_yield(elapsed);
 }
 
+/* For the pass.  Other backlogs do not count, since they get the workers that have joined. */
+static bool
+is_in_the_way(Pass *pass)
+{
+	const BatchOptions *options = ((const ApplyState *) pass->arg)->options;
+
+	return locks_are_wanted(true) ||
+		   (options->should_yield != NULL && options->should_yield(SHARED_KEYS_DURATION));
+}
+
 static void
 store_parked(Pass *pass, List *parked)
 {
@@ -149,6 +159,8 @@ apply_cursors(ApplyState *state, Applier *applier)
 	pass.is_batch = pass.limits_keys = true;
 	pass.holds = holds;
 	pass.should_stop = should_stop;
+	pass.is_in_the_way = shard->failure.kind == FAILURE_NONE ? is_in_the_way : NULL;
+	pass.parallel_duration = BUFFERED_BATCH_DURATION;
 	pass.on_fault = settle_fault;
 	pass.on_parked = store_parked;
 	pass.arg = state;

@@ -27,10 +27,11 @@
 
 typedef enum TaskKind
 {
-	TASK_UPKEEP, /* a database's periodic work */
-	TASK_MARK,	 /* refreshes the marks of the lanes on one table */
-	TASK_SHARD,	 /* runs a shard's next batch */
-	TASK_REBUILD /* takes the next step of any of a database's rebuilds */
+	TASK_UPKEEP,   /* a database's periodic work */
+	TASK_MARK,	   /* refreshes the marks of the lanes on one table */
+	TASK_SHARD,	   /* runs a shard's next batch */
+	TASK_PARALLEL, /* joins a parallel attempt; see parallel_task.c for its key */
+	TASK_REBUILD   /* takes the next step of any of a database's rebuilds */
 } TaskKind;
 
 /* Identifies a task.  The fields that its kind does not use are zero. */
@@ -193,7 +194,7 @@ static inline bool
 shared_slot_is_applying(const WorkerSlot *slot)
 {
 	/* A group has no projection at work while it reads or commits for all of its shards. */
-	return slot->has_task && (slot->task.kind == TASK_REBUILD ||
+	return slot->has_task && (slot->task.kind == TASK_REBUILD || slot->task.kind == TASK_PARALLEL ||
 							  (slot->task.kind == TASK_SHARD && slot->task.projection != 0));
 }
 

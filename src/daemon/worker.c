@@ -24,6 +24,7 @@
 #include "base/session.h"
 #include "base/settings.h"
 #include "daemon/jobs.h"
+#include "daemon/parallel_task.h"
 #include "daemon/pool.h"
 #include "daemon/upkeep.h"
 #include "daemon/worker.h"
@@ -185,6 +186,9 @@ run_jobs(Job *jobs, int count, Wakes *followers)
 			break;
 		case TASK_SHARD:
 			jobs_run_shards(jobs, count, followers);
+			break;
+		case TASK_PARALLEL:
+			parallel_task_run(&jobs[0]);
 			break;
 		case TASK_REBUILD:
 			jobs_run_rebuild(&jobs[0], followers);

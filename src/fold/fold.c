@@ -197,18 +197,24 @@ apply(Applier *applier, Event *events, int count)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Is it known to have no rows, so that none need be loaded?  Should someone else insert one, blame() tells. */
+bool
+fold_is_empty(const Applier *applier)
+{
+	const Fold *fold = (const Fold *) applier;
+
+	if (fold->storage != NULL)
+		return fold->storage->is_empty;
+	return !fold->program->target.partitioned && RelationGetNumberOfBlocks(fold->table) == 0;
+}
+
 static void
 begin(Applier *applier)
 {
 	Fold *fold = (Fold *) applier;
 
-	/* Should someone else insert a row into the target meanwhile, blame() tells. */
-	bool is_empty = fold->storage != NULL ? fold->storage->is_empty
-										  : !fold->program->target.partitioned &&
-												RelationGetNumberOfBlocks(fold->table) == 0;
-
 	fold->evaluator = expression_begin(&fold->program->environment);
-	fold->rows = rows_create(fold->program, fold->storage, is_empty);
+	fold->rows = rows_create(fold->program, fold->storage, fold_is_empty(applier));
 	fold->rows->filter = fold->filter;
 	fold->match_context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon matches",
 												ALLOCSET_DEFAULT_SIZES);
@@ -222,7 +228,7 @@ finish(Applier *applier)
 {
 	Fold *fold = (Fold *) applier;
 
-	if (fold->archived != NIL)
+	if (fold->archived != NIL && fold->storage == NULL)
 		fold->program->format->archive(fold->program, applier->lane, fold->archived);
 	write_rows(applier);
 	expression_end(fold->evaluator);

@@ -11,6 +11,7 @@
 
 extern Applier *fold_open(const Projection *projection, const RowFormat *format);
 extern const Program *fold_program(const Applier *applier);
+extern bool fold_is_empty(const Applier *applier);
 
 extern void fold_detach(Applier *applier, RowStorage *storage);
 extern bool fold_delete_stream(Applier *applier, Event *event);

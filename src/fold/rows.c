@@ -94,6 +94,7 @@ rows_create(const Program *program, RowStorage *storage, bool skip_loads)
 	set->program = program;
 	set->skip_loads = skip_loads;
 	set->storage = storage;
+	set->bucket = ALL_BUCKETS;
 	set->replaced = palloc(program->environment.ncolumns * sizeof(void *));
 
 	/* Small blocks, so that the context's size follows its contents closely. */
@@ -169,7 +170,7 @@ make_row(RowSet *set, const Datum *key)
 }
 
 /*
- * The row with this key, or NULL if the set's storage has no place for it.  One that is
+ * The row with this key, or NULL if the set's bucket or filter leaves it out.  One that is
  * new to the set is absent until storage_load() has looked for it.
  */
 Row *
@@ -180,7 +181,7 @@ rows_enter(RowSet *set, const Datum *key)
 	Row *row;
 	bool found;
 
-	if (set->storage != NULL && (hash < set->storage->first_hash || hash > set->storage->last_hash))
+	if (set->bucket != ALL_BUCKETS && rows_bucket(hash) != set->bucket)
 		return NULL;
 	entry = rowhash_lookup_hash(set->hash, key, hash);
 	if (entry != NULL)

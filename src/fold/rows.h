@@ -9,16 +9,21 @@
 
 #include "rules/program.h"
 
+/* The keys fall into so many buckets, by the first bits of their hashes. */
+#define ROW_BUCKETS 32
+#define ALL_BUCKETS (-1)
+
 typedef struct Row
 {
 	Datum *values; /* the key's columns are always set */
 	bool *nulls;
-	bool stored;   /* the table has it */
-	bool present;  /* it exists after the events so far */
-	bool dirty;	   /* a rule has changed it */
-	bool replaced; /* the stored row was deleted, whatever came after */
-	bool started;  /* its format's start function has seen it */
-	bool listed;   /* among the current event's rows, while those are collected */
+	bool stored;		/* the table has it */
+	bool present;		/* it exists after the events so far */
+	bool dirty;			/* a rule has changed it */
+	bool replaced;		/* the stored row was deleted, whatever came after */
+	bool started;		/* its format's start function has seen it */
+	bool listed;		/* among the current event's rows, while those are collected */
+	TransactionId xmin; /* of a stored row that was loaded without a lock */
 
 	/* For a RowStorage. */
 	ItemPointerData place; /* of a stored row */
@@ -39,10 +44,7 @@ typedef struct RowStorage
 
 	bool is_empty; /* so nothing needs to be loaded */
 	bool is_final; /* a rollback does not undo its writes, so an attempt writes only as it ends */
-
-	/* It has the rows whose keys' hashes lie in this range.  Events have no others. */
-	uint32 first_hash;
-	uint32 last_hash;
+	int64 id;	   /* by which another process can load its rows; 0 if none can */
 } RowStorage;
 
 /* Chooses rows by their keys.  Events have no others. */
@@ -56,10 +58,12 @@ typedef struct RowSet
 	const Program *program;
 	MemoryContext context; /* of the rows, and reset with them */
 	struct rowhash_hash *hash;
-	List *rows;		 /* in the order of their first use */
-	List *unloaded;	 /* not looked up in the table yet */
-	bool skip_loads; /* the table is known to be empty, or is to be ignored */
-	void **replaced; /* work space of rows_store() */
+	List *rows;		  /* in the order of their first use */
+	List *unloaded;	  /* not looked up in the table yet */
+	bool skip_loads;  /* the table is known to be empty, or is to be ignored */
+	bool is_unlocked; /* others may change the stored rows between their load and their write */
+	int bucket;		  /* events have no rows in other buckets than this; or ALL_BUCKETS */
+	void **replaced;  /* work space of rows_store() */
 
 	RowStorage *storage;	 /* NULL for the target */
 	const KeyFilter *filter; /* may be NULL */
@@ -76,5 +80,11 @@ extern void rows_store(RowSet *set, Row *row, const Datum *values, const bool *n
 extern void rows_respell_key(RowSet *set, Row *row, const Datum *key);
 extern void rows_delete(RowSet *set, Row *row);
 extern void rows_clear(RowSet *set);
+
+static inline int
+rows_bucket(uint32 hash)
+{
+	return (int) (hash / (PG_UINT32_MAX / ROW_BUCKETS + 1));
+}
 
 #endif

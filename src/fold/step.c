@@ -336,7 +336,7 @@ apply_rule(Fold *fold, const Rule *rule, Row *row, bool archives)
 
 	if (unlikely(fold->on_change != NULL))
 		note_change(fold, row, was_present, writes);
-	if (unlikely(archives) && fold->storage == NULL && (was_present || writes))
+	if (unlikely(archives) && (was_present || writes))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(fold->rows));
 		int64 seq_id = event_seq_id(evaluator->event);

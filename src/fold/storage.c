@@ -5,6 +5,9 @@
  * This is plain SQL run as the projection's owner, so that rights, row
  * security, triggers and partition routing all apply.  Rows travel as one
  * array of the table's row type, in which column N is called cN.
+ *
+ * A load normally locks its rows.  Where it cannot, it notes their xmin, and the
+ * write fails unless it finds just those versions.
  */
 #include "postgres.h"
 
@@ -38,13 +41,23 @@ is_sent(const Column *column, Operation operation)
 	return column->is_key || operation == OP_INSERT || (operation == OP_UPDATE && column->assigned);
 }
 
-static void
-append_source(StringInfo sql, const Program *program, Operation operation)
+static bool
+checks_versions(const RowSet *set, Operation operation)
 {
+	return set->is_unlocked && (operation == OP_DELETE || operation == OP_UPDATE);
+}
+
+static void
+append_source(StringInfo sql, const RowSet *set, Operation operation)
+{
+	const Program *program = set->program;
 	const char *separator = "";
 
-	appendStringInfo(sql, "pg_catalog.unnest($1)%s AS r(",
-					 operation == OP_LOAD ? " WITH ORDINALITY" : "");
+	if (checks_versions(set, operation))
+		appendStringInfoString(sql, "ROWS FROM (pg_catalog.unnest($1), pg_catalog.unnest($2))");
+	else
+		appendStringInfoString(sql, "pg_catalog.unnest($1)");
+	appendStringInfo(sql, "%s AS r(", operation == OP_LOAD ? " WITH ORDINALITY" : "");
 	for (int i = 0; i < program->target.desc->natts; i++)
 	{
 		if (program->environment.columns[i].name == NULL)
@@ -52,7 +65,8 @@ append_source(StringInfo sql, const Program *program, Operation operation)
 		appendStringInfo(sql, "%sc%d", separator, i);
 		separator = ", ";
 	}
-	appendStringInfoString(sql, operation == OP_LOAD ? ", n)" : ")");
+	appendStringInfoString(sql,
+						   operation == OP_LOAD || checks_versions(set, operation) ? ", n)" : ")");
 }
 
 static void
@@ -89,8 +103,9 @@ append_columns(StringInfo sql, const Program *program, Operation operation, bool
 }
 
 static char *
-build_sql(const Program *program, Operation operation)
+build_sql(const RowSet *set, Operation operation)
 {
+	const Program *program = set->program;
 	const char *table =
 		psprintf("%s%s", program->target.partitioned ? "" : "ONLY ", program->target.name);
 	StringInfoData sql;
@@ -100,21 +115,22 @@ build_sql(const Program *program, Operation operation)
 	{
 		case OP_LOAD:
 			appendStringInfoString(&sql, "SELECT r.n, found.* FROM ");
-			append_source(&sql, program, operation);
-			appendStringInfo(&sql, ", LATERAL (SELECT * FROM %s t", table);
+			append_source(&sql, set, operation);
+			appendStringInfo(&sql, ", LATERAL (SELECT t.xmin, * FROM %s t", table);
 			append_key_condition(&sql, program);
-			appendStringInfoString(&sql, " FOR NO KEY UPDATE) found");
+			appendStringInfoString(&sql, set->is_unlocked ? " OFFSET 0) found"
+														  : " FOR NO KEY UPDATE) found");
 			break;
 		case OP_DELETE:
 			appendStringInfo(&sql, "DELETE FROM %s t USING ", table);
-			append_source(&sql, program, operation);
+			append_source(&sql, set, operation);
 			append_key_condition(&sql, program);
 			break;
 		case OP_UPDATE:
 			appendStringInfo(&sql, "UPDATE %s t SET ", table);
 			append_columns(&sql, program, operation, true, true);
 			appendStringInfoString(&sql, " FROM ");
-			append_source(&sql, program, operation);
+			append_source(&sql, set, operation);
 			append_key_condition(&sql, program);
 			break;
 		case OP_INSERT:
@@ -123,9 +139,11 @@ build_sql(const Program *program, Operation operation)
 			appendStringInfoString(&sql, ") OVERRIDING SYSTEM VALUE SELECT ");
 			append_columns(&sql, program, operation, false, true);
 			appendStringInfoString(&sql, " FROM ");
-			append_source(&sql, program, operation);
+			append_source(&sql, set, operation);
 			break;
 	}
+	if (checks_versions(set, operation))
+		appendStringInfoString(&sql, " AND t.xmin OPERATOR(pg_catalog.=) r.n");
 	return sql.data;
 }
 
@@ -182,6 +200,19 @@ pack_rows(const Program *program, Operation operation, List *rows, int *next)
 													TYPALIGN_DOUBLE)));
 }
 
+/* The xmin of each of these rows, as an array. */
+static Value
+pack_versions(List *rows, int first, int end)
+{
+	Datum *versions = palloc((end - first) * sizeof(Datum));
+
+	for (int i = first; i < end; i++)
+		versions[i - first] = TransactionIdGetDatum(((const Row *) list_nth(rows, i))->xmin);
+	return value_of(XIDARRAYOID,
+					PointerGetDatum(construct_array(versions, end - first, XIDOID,
+													sizeof(TransactionId), true, TYPALIGN_INT)));
+}
+
 /*
  * Copies what a load has found into the rows.  Each result begins with its row's number in the
  * statement's array.
@@ -198,6 +229,7 @@ take_loaded(RowSet *set, List *rows, int first, SqlResult *found)
 	{
 		Row *row = list_nth(rows, first + (int) sql_int8(found) - 1);
 
+		row->xmin = DatumGetTransactionId(sql_value(found).datum);
 		for (int i = 0; i < set->program->target.desc->natts; i++)
 		{
 			Value value =
@@ -211,6 +243,7 @@ take_loaded(RowSet *set, List *rows, int first, SqlResult *found)
 		if (row->stored)
 		{
 			row->replaced = row->dirty = true;
+			row->xmin = InvalidTransactionId;
 			if (set->program->format->is_older == NULL ||
 				!set->program->format->is_older(set->program, row->values, row->nulls, values,
 												nulls))
@@ -248,8 +281,14 @@ run(RowSet *set, Operation operation, List *rows)
 
 		if (tenant != NULL)
 			row_security_set_tenant(set->program->target.tenant_setting, tenant);
-		result = sql_run(SQL_AS_CALLER, build_sql(set->program, operation), VALUES(array));
-
+		result =
+			sql_run(SQL_AS_CALLER, build_sql(set, operation),
+					VALUES(array, checks_versions(set, operation) ? pack_versions(rows, first, next)
+																  : NO_MORE_VALUES));
+		if (checks_versions(set, operation) && result.count != (uint64) (next - first))
+			ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					errmsg("a row of table %s has changed since it was read",
+						   set->program->target.name));
 		if (operation == OP_LOAD)
 			take_loaded(set, rows, first, &result);
 		MemoryContextReset(context);
@@ -268,6 +307,14 @@ storage_load(RowSet *set)
 		run(set, OP_LOAD, set->unloaded);
 	list_free(set->unloaded);
 	set->unloaded = NIL;
+}
+
+/* For the load of a RowStorage: reads the rows from the target, which another process will write. */
+void
+storage_load_unlocked(RowSet *set)
+{
+	set->is_unlocked = true;
+	run(set, OP_LOAD, set->unloaded);
 }
 
 static void

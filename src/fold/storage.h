@@ -8,6 +8,7 @@
 #include "fold/rows.h"
 
 extern void storage_load(RowSet *set);
+extern void storage_load_unlocked(RowSet *set);
 extern void storage_write(RowSet *set);
 
 #endif

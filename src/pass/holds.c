@@ -23,14 +23,6 @@
 
 #define FIRST_KEYS 64
 
-typedef struct Hold
-{
-	uint64 key;
-	int64 seq_id; /* the first event that holds it */
-	int64 behind;
-	char status; /* for the hash table */
-} Hold;
-
 /* Every event is looked up while any key is held.  A key is a hash already. */
 #define SH_PREFIX holdhash
 #define SH_ELEMENT_TYPE Hold
@@ -215,4 +207,46 @@ holds_add(Holds *holds, const EventKeys *event, int64 behind)
 		hold->behind = behind;
 	}
 	return parked;
+}
+
+/* Lists each Hold, for another process.  The holds may be NULL. */
+List *
+holds_export(const Holds *holds)
+{
+	List *exported = NIL;
+
+	for (; holds != NULL; holds = holds->earlier)
+	{
+		holdhash_iterator iterator;
+		Hold *hold;
+
+		if (holds->table == NULL)
+			continue;
+		holdhash_start_iterate(holds->table, &iterator);
+		while ((hold = holdhash_iterate(holds->table, &iterator)) != NULL)
+			exported = lappend(exported, hold);
+	}
+	return exported;
+}
+
+/* The reverse, or NULL if there are none. */
+Holds *
+holds_import(List *exported)
+{
+	Holds *holds;
+
+	if (exported == NIL)
+		return NULL;
+	holds = holds_create(NULL);
+	holds->table = holdhash_create(CurrentMemoryContext, list_length(exported), NULL);
+	foreach_ptr(Hold, given, exported)
+	{
+		bool found;
+		Hold *hold = holdhash_insert(holds->table, given->key, &found);
+
+		if (!found || given->seq_id < hold->seq_id)
+			*hold = *given;
+		holds->count += !found;
+	}
+	return holds;
 }

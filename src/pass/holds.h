@@ -32,6 +32,14 @@ typedef struct Parked
 	ItemPointerData place; /* of its row, if it has been read from there */
 } Parked;
 
+typedef struct Hold
+{
+	uint64 key;
+	int64 seq_id; /* the first event that holds it */
+	int64 behind;
+	char status; /* for the hash table */
+} Hold;
+
 typedef struct Holds Holds;
 
 extern EventKeys *holds_list_keys(Applier *applier, const Event *events, int count);
@@ -41,5 +49,7 @@ extern Holds *holds_create(const Holds *earlier);
 extern int64 holds_count(const Holds *holds);
 extern int64 holds_find(const Holds *holds, const EventKeys *event);
 extern Parked *holds_add(Holds *holds, const EventKeys *event, int64 behind);
+extern List *holds_export(const Holds *holds);
+extern Holds *holds_import(List *exported);
 
 #endif

@@ -24,6 +24,7 @@
 #include "base/names.h"
 #include "base/settings.h"
 #include "pass/deadline.h"
+#include "pass/parallel.h"
 #include "pass/pass.h"
 #include "store/reader.h"
 
@@ -82,9 +83,9 @@ needs_keys(const Pass *pass)
 		   (pass->holds != NULL && holds_count(pass->holds) > 0);
 }
 
-/* Adds an applier's selection to the reader, narrowed down to the events of the pass. */
-static Selector *
-select_for(const Pass *pass, Reader *reader, Applier *applier)
+/* An applier's selection, narrowed down to the events of the pass. */
+static Selection
+narrow_selection(const Pass *pass, Applier *applier)
 {
 	Selection selection = applier->selection;
 
@@ -100,6 +101,14 @@ select_for(const Pass *pass, Reader *reader, Applier *applier)
 		selection.fields = 0;
 	if (needs_keys(pass))
 		selection.optional_fields = STREAM_KEY_FIELDS(applier->lane->store);
+	return selection;
+}
+
+static Selector *
+select_for(const Pass *pass, Reader *reader, Applier *applier)
+{
+	Selection selection = narrow_selection(pass, applier);
+
 	return reader_add(reader, &selection);
 }
 
@@ -606,6 +615,75 @@ try_attempt(Pass *pass, MemoryContext scratch)
 			(pass->on_fault != NULL && pass->position < pass->upto && is_over(pass, 0)));
 }
 
+static bool
+ask_whether_in_the_way(void *arg)
+{
+	Pass *pass = arg;
+
+	if (pass->parallel_duration == 0)
+		deadline_renew(pass->timeout, pass->timeout);
+	return pass->is_in_the_way(pass);
+}
+
+/* Parks the events that a parallel attempt has found to wait. */
+static void
+park_numbers(void *arg, List *numbers)
+{
+	Pass waiting = *(Pass *) arg;
+	Reader *reader;
+
+	waiting.only = numbers;
+	waiting.gap_step = 0;
+	reader = open_reader(&waiting);
+	while (reader->position < waiting.upto)
+	{
+		Event *events;
+		int count = reader_read(reader, MAX_CHUNK_EVENTS, &events);
+		MemoryContext caller = MemoryContextSwitchTo(reader->chunk_context);
+
+		if (count > 0 && sift(arg, &events, count) > 0)
+			elog(ERROR, "event " INT64_FORMAT " no longer waits", event_seq_id(events));
+		MemoryContextSwitchTo(caller);
+	}
+	reader_close(reader);
+}
+
+/* Has workers join in if that may be and is worth it, and then stops the pass. */
+static void
+try_parallel_attempt(Pass *pass)
+{
+	ParallelAttempt attempt = {.job = {.applier = pass->applier,
+									   .selection = narrow_selection(pass, pass->applier),
+									   .snapshot = pass->snapshot,
+									   .gap_step = pass->gap_step,
+									   .gaps_after = pass->gaps_after,
+									   .holds = needs_keys(pass) ? pass->holds : NULL},
+							   .position = pass->position,
+							   .upto = pass->upto,
+							   .duration = pass->timeout > 0
+											   ? Min(pass->parallel_duration, pass->timeout / 8)
+											   : pass->parallel_duration,
+							   .is_in_the_way = ask_whether_in_the_way,
+							   .park = park_numbers,
+							   .arg = pass};
+	volatile int64 *seq_id = pass->applier->seq_id;
+	bool succeeded;
+
+	Assert(pass->snapshot != InvalidSnapshot);
+
+	/* Events come in another order here, so the one in hand says nothing about those before it. */
+	pass->applier->seq_id = NULL;
+	succeeded = parallel_try(&attempt);
+	pass->applier->seq_id = seq_id;
+	pass->spoiled = attempt.spoiled;
+	pass->stopped = succeeded || attempt.spoiled;
+	if (!succeeded)
+		return;
+	pass->position = attempt.position;
+	pass->applied += attempt.events;
+	pass->gaps = list_concat(pass->gaps, attempt.gaps);
+}
+
 static void
 run_attempts(void *arg)
 {
@@ -613,6 +691,9 @@ run_attempts(void *arg)
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon attempt",
 												  ALLOCSET_DEFAULT_SIZES);
 
+	if (pass->is_in_the_way != NULL && !pass->stopped && pass->only == NIL &&
+		pass->batch_size == 0 && pass->takes == NULL && pass->find_obstacle == NULL)
+		try_parallel_attempt(pass);
 	while (pass->position < pass->upto && !pass->stopped)
 	{
 		bool share_is_used = try_attempt(pass, scratch);

@@ -53,6 +53,13 @@ struct Pass
 	bool (*should_stop)(Pass *pass, int64 elapsed);
 
 	/*
+	 * If set, the pass may begin with a parallel attempt, after which it stops.  That cannot end
+	 * halfway, and is undone if this says for some time that others are waiting for the caller.
+	 */
+	bool (*is_in_the_way)(Pass *pass);
+	int64 parallel_duration; /* to aim at; 0 for any */
+
+	/*
 	 * Deals with an event that has failed, and says whether to go on past it.  Unset,
 	 * the first error is raised, and the pass needs no subtransaction.
 	 */
@@ -76,6 +83,7 @@ struct Pass
 	int64 applied;
 	int64 faults;
 	bool stopped;	/* a further run does nothing */
+	bool spoiled;	/* it has stopped with only some rows in a storage whose writes are final */
 	bool narrowing; /* it is looking for the event behind an error */
 
 	/* Private. */

@@ -209,7 +209,7 @@ findings_add_fault(Findings *findings, Scratch *scratch, RowSet *kept, const Fau
 			row->fault = DatumGetJsonbPCopy(json);
 		MemoryContextSwitchTo(caller);
 	}
-	if (rows->rows == NIL && kept->storage->first_hash == 0 &&
+	if (rows->rows == NIL && findings->reports_keyless &&
 		(difference = add_difference(findings, FAILED, NULL, NULL, NIL)) != NULL)
 	{
 		difference->tenant = scratch->fold->base.lane->tenant;

@@ -26,6 +26,8 @@ typedef struct Findings
 	int64 rows;		 /* stored */
 	int64 archived;	 /* rows that are extra because their streams are archived */
 	int64 unapplied; /* dead letters */
+	bool
+		reports_keyless; /* an event that fails without a key is reported; the first slice does that */
 } Findings;
 
 extern void findings_add(Findings *findings, const Difference *found);

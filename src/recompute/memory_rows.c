@@ -38,16 +38,12 @@ write_rows(RowSet *set)
 	set->storage->is_empty = kept->rows == NIL;
 }
 
-/* Forgets all rows.  From now on it has those whose keys' hashes lie in this range. */
+/* Forgets all rows. */
 void
-memory_rows_clear(MemoryRows *rows, uint32 first_hash, uint32 last_hash)
+memory_rows_clear(MemoryRows *rows)
 {
-	rows->base = (RowStorage){.load = load_rows,
-							  .write = write_rows,
-							  .is_empty = true,
-							  .is_final = true,
-							  .first_hash = first_hash,
-							  .last_hash = last_hash};
+	rows->base =
+		(RowStorage){.load = load_rows, .write = write_rows, .is_empty = true, .is_final = true};
 	rows_clear(rows->kept);
 }
 
@@ -58,6 +54,6 @@ memory_rows_open(MemoryRows *rows, const Extent *extent)
 	Scratch *scratch = scratch_open(extent, &rows->base);
 
 	rows->kept = rows_create(scratch->program, &rows->base, true);
-	memory_rows_clear(rows, 0, PG_UINT32_MAX);
+	memory_rows_clear(rows);
 	return scratch;
 }

@@ -14,6 +14,6 @@ typedef struct MemoryRows
 } MemoryRows;
 
 extern Scratch *memory_rows_open(MemoryRows *rows, const Extent *extent);
-extern void memory_rows_clear(MemoryRows *rows, uint32 first_hash, uint32 last_hash);
+extern void memory_rows_clear(MemoryRows *rows);
 
 #endif

@@ -78,34 +78,39 @@ decode(char **next, const Program *program, bool key_only)
 
 /* Takes the columns number and contents. */
 static int64
-read_row(const SavedRows *rows, SqlResult *stored, Row *row)
+read_row(const Program *program, SqlResult *stored, Row *row)
 {
 	int64 number = sql_int8(stored);
 	bytea *contents = DatumGetByteaPP(sql_value(stored).datum);
 	char *next = VARDATA_ANY(contents);
 
-	*row = decode(&next, rows->scratch->program, false);
+	*row = decode(&next, program, false);
 	row->place = *tables_place(stored);
 	return number;
 }
 
 /* Reads the row with this key into the current memory context, and returns its number; or -1. */
-int64
-saved_rows_find(const SavedRows *rows, const Datum *key, Row *found)
+static int64
+find_row(int64 rebuild, const RowSet *set, const Datum *key, Row *found)
 {
-	TableScan *scan = tables_scan(
-		TABLE_SCRATCH_ROW,
-		VALUES(value_int8(rows->progress->rebuild), value_int8(rows_hash(rows->none, key))), 0);
+	TableScan *scan = tables_scan(TABLE_SCRATCH_ROW,
+								  VALUES(value_int8(rebuild), value_int8(rows_hash(set, key))), 0);
 	int64 number = -1;
 
 	while (number < 0 && tables_next(scan))
 	{
-		number = read_row(rows, &scan->row, found);
-		if (!rows_have_same_key(rows->none, key, found->values))
+		number = read_row(set->program, &scan->row, found);
+		if (!rows_have_same_key(set, key, found->values))
 			number = -1;
 	}
 	tables_end(scan);
 	return number;
+}
+
+int64
+saved_rows_find(const SavedRows *rows, const Datum *key, Row *found)
+{
+	return find_row(rows->base.id, rows->none, key, found);
 }
 
 static MemoryContext
@@ -125,7 +130,7 @@ saved_rows_visit(const SavedRows *rows, SavedRowVisitor visit, void *arg)
 	{
 		MemoryContext caller = begin_row_memory();
 		Row row;
-		int64 number = read_row(rows, sql_skip_to(&scan->row, "number"), &row);
+		int64 number = read_row(rows->scratch->program, sql_skip_to(&scan->row, "number"), &row);
 
 		visit(&row, number, arg);
 		MemoryContextDelete(MemoryContextSwitchTo(caller));
@@ -177,8 +182,9 @@ saved_rows_visit_changes(const SavedRows *rows, SavedRowVisitor visit, void *arg
 	tables_end(scan);
 }
 
-static void
-load_rows(RowSet *set)
+/* Loads a set's rows from those of a rebuild.  Any process can, as far as they are committed. */
+void
+saved_rows_load(RowSet *set, int64 rebuild)
 {
 	MemoryContext caller = begin_row_memory();
 
@@ -186,7 +192,7 @@ load_rows(RowSet *set)
 	{
 		Row found;
 
-		row->stored = saved_rows_find((SavedRows *) set->storage, row->values, &found) >= 0;
+		row->stored = find_row(rebuild, set, row->values, &found) >= 0;
 		if (row->stored)
 		{
 			rows_store(set, row, found.values, found.nulls);
@@ -195,6 +201,12 @@ load_rows(RowSet *set)
 		MemoryContextReset(CurrentMemoryContext);
 	}
 	MemoryContextDelete(MemoryContextSwitchTo(caller));
+}
+
+static void
+load_rows(RowSet *set)
+{
+	saved_rows_load(set, set->storage->id);
 }
 
 /* Once the rows have been compared, any that an event has come to may differ again. */
@@ -247,7 +259,7 @@ saved_rows_open(SavedRows *rows, const Extent *extent, RebuildProgress *progress
 								 .write = write_rows,
 								 .check = check_row,
 								 .is_empty = progress->next_number == 0,
-								 .last_hash = PG_UINT32_MAX},
+								 .id = progress->rebuild},
 						.progress = progress};
 	rows->scratch = scratch_open(extent, &rows->base);
 	rows->constraints = constraints_open(rows->scratch, progress->rebuild);

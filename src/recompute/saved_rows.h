@@ -23,6 +23,7 @@ typedef void (*SavedRowVisitor)(const Row *row, int64 number, void *arg);
 
 extern Scratch *saved_rows_open(SavedRows *rows, const Extent *extent, RebuildProgress *progress);
 extern void saved_rows_close(SavedRows *rows);
+extern void saved_rows_load(RowSet *set, int64 rebuild);
 extern int64 saved_rows_find(const SavedRows *rows, const Datum *key, Row *found);
 extern void saved_rows_visit(const SavedRows *rows, SavedRowVisitor visit, void *arg);
 

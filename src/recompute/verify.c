@@ -3,13 +3,11 @@
  *		Compares a fold's stored rows with what its events give.
  *
  * It runs in the caller's process, under one snapshot, and writes nothing.  If the
- * rows do not fit into memory, it takes a slice of them at a time: those whose keys'
- * hashes lie in a range.  Each slice reads all events.
+ * rows do not fit into memory, it takes a slice of them at a time.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "storage/buffile.h"
 #include "utils/acl.h"
 #include "utils/memutils.h"
 #include "utils/rls.h"
@@ -26,29 +24,27 @@
 #include "recompute/memory_rows.h"
 #include "recompute/query_verify.h"
 #include "recompute/row_filter.h"
+#include "recompute/slices.h"
 #include "recompute/verify.h"
 #include "rules/rules.h"
-#include "store/source.h"
+#include "store/scan.h"
 
 #define PROGRESS_INTERVAL SECS(5)
 
 #define ROWS_PER_REPORT 1024
-
-/* A slice that has run out of memory is cut into at most so many. */
-#define MAX_PIECES 64
 
 typedef struct Verification
 {
 	Extent extent;
 	Scratch *scratch;
 	RowFilter *filter;
-	MemoryRows rows; /* of the slice in hand */
-	Snapshot snapshot;
-	List *baselines;
-	double total;			  /* numbers that each slice has to pass */
-	double passed;			  /* those of the lanes before the one in hand */
-	const Baseline *baseline; /* that one */
-	double folded;			  /* the share of the numbers that the slice in hand has passed */
+	Slice *slice;	 /* in hand */
+	MemoryRows rows; /* of that */
+	bool takes_help; /* workers may join in */
+	double total;	 /* numbers of all lanes */
+	double passed;	 /* those that the slice in hand has passed before the running pass */
+	int64 pass_start;
+	double folded; /* the share of the numbers that it has passed so far */
 	int64 scanned;
 	TimestampTz reported_at;
 	Findings findings;
@@ -58,7 +54,7 @@ typedef struct Verification
 static void
 report_progress(Verification *verification)
 {
-	const RowStorage *slice = &verification->rows.base;
+	const Slice *slice = verification->slice;
 
 	if (GetCurrentTimestamp() - verification->reported_at < PROGRESS_INTERVAL)
 		return;
@@ -85,10 +81,16 @@ should_stop(Pass *pass, int64 elapsed)
 	Verification *verification = pass->arg;
 
 	verification->folded =
-		(verification->passed + (double) (pass->position - verification->baseline->floor)) /
+		(verification->passed + (double) (pass->position - verification->pass_start)) /
 		verification->total;
 	report_progress(verification);
 	return is_full(verification);
+}
+
+static bool
+is_in_the_way(Pass *pass)
+{
+	return should_stop(pass, 0);
 }
 
 static bool
@@ -103,53 +105,37 @@ note_fault(Pass *pass, const Fault *fault)
 	return true;
 }
 
-/* Computes the rows of the slice in hand from the events that the live shards have applied.  False if they do not fit. */
+/* Applies some of the slice's events.  False if its rows have become too many, or are spoiled. */
 static bool
-fold_slice(Verification *verification)
+fold_events(Pass *pass, const Baseline *baseline, void *arg)
 {
-	const Extent *extent = &verification->extent;
-	const Store *store = extent->projection->store;
+	Verification *verification = arg;
 
-	verification->passed = 0;
-	foreach_ptr(Baseline, baseline, verification->baselines)
+	verification->pass_start = baseline->floor;
+	pass->should_stop = should_stop;
+	pass->is_in_the_way = verification->takes_help ? is_in_the_way : NULL;
+	pass->on_fault = note_fault;
+	pass->arg = verification;
+	while (pass->position < pass->upto && !pass->spoiled && !is_full(verification))
 	{
-		Pass pass = scratch_make_pass(verification->scratch, baseline->shard->lane);
-
-		verification->baseline = baseline;
-		pass.snapshot = verification->snapshot;
-		pass.position = baseline->floor;
-		pass.upto = baseline->upto;
-		pass.excluded = baseline->unapplied;
-		pass.should_stop = should_stop;
-		pass.on_fault = note_fault;
-		pass.arg = verification;
-		if (extent->stream != NULL)
-			pass.only = store->source->list_stream_events(
-				store, store_parse_stream(store, extent->stream),
-				extent->tenant != NULL ? extent->tenant : DEFAULT_TENANT);
-		if (extent->stream == NULL || pass.only != NIL)
-			scratch_run(verification->scratch, &pass);
-		if (pass.stopped)
-			return false;
-		verification->passed += (double) (baseline->upto - baseline->floor);
+		pass->stopped = false;
+		scratch_run(verification->scratch, pass);
 	}
-	verification->folded = 1;
-	return true;
+	if (pass->only == NIL)
+		verification->passed += (double) (baseline->upto - baseline->floor);
+	return pass->position >= pass->upto;
 }
 
 static void
 compare_stored(Scratch *scratch, Datum *values, bool *nulls, void *arg)
 {
 	Verification *verification = arg;
-	const RowStorage *slice = &verification->rows.base;
 	Row stored = {.values = values, .nulls = nulls, .present = true};
-	uint32 hash = rows_hash(verification->rows.kept, values);
 	Row *computed;
 
 	if (++verification->scanned % ROWS_PER_REPORT == 0)
 		report_progress(verification);
-	if (hash < slice->first_hash || hash > slice->last_hash ||
-		!row_filter_passes(verification->filter, values))
+	if (!row_filter_passes(verification->filter, values))
 		return;
 	verification->findings.rows++;
 	computed = rows_find(verification->rows.kept, values);
@@ -168,8 +154,7 @@ compare_slice(Verification *verification)
 	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(
 		CurrentMemoryContext, "projection_daemon comparison", ALLOCSET_DEFAULT_SIZES));
 
-	scratch_visit_stored(verification->scratch, verification->snapshot, compare_stored,
-						 verification);
+	slices_visit_stored(verification->slice, compare_stored, verification);
 	foreach_ptr(Row, row, verification->rows.kept->rows)
 	{
 		CHECK_FOR_INTERRUPTS();
@@ -180,46 +165,64 @@ compare_slice(Verification *verification)
 	MemoryContextDelete(MemoryContextSwitchTo(caller));
 }
 
-/* How many hashes a slice should have, given that one with this many has run out of memory. */
-static uint64
-narrow_slice(const Verification *verification, uint64 width)
+/* Computes a slice's rows from the events that the live shards have applied.  False, with no findings, if that fails. */
+static bool
+fold_slice(Verification *verification, Slice *slice)
 {
-	if (!verification->scratch->independent || width == 1)
+	Findings before = verification->findings;
+	int listed = list_length(before.differences);
+
+	verification->slice = slice;
+	verification->passed = 0;
+	verification->findings.reports_keyless = slice->first_hash == 0;
+	memory_rows_clear(&verification->rows);
+	verification->rows.kept->filter = verification->scratch->fold->filter = slices_filter(slice);
+	if (slices_visit_events(slice, fold_events, verification))
+		return true;
+	before.differences = list_truncate(verification->findings.differences, listed);
+	verification->findings = before;
+	return false;
+}
+
+static void
+check_splittable(const Verification *verification, const Slice *slice)
+{
+	bool independent = verification->scratch->program->independent;
+
+	if (!independent || slice->first_hash == slice->last_hash)
 		ereport(
 			ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 			errmsg("the rows of \"%s\" do not fit into memory",
 				   verification->extent.projection->name),
-			verification->scratch->independent
+			independent
 				? 0
 				: errdetail(
 					  "A condition on one row decides whether an event goes to another, so all are needed at once."),
 			errhint("Raise maintenance_work_mem."));
-	return Max(
-		width / (uint64) Min(1 / Max(verification->folded, 1.0 / MAX_PIECES) + 1, MAX_PIECES), 1);
 }
 
-/* Folds and compares one slice after the other, each as wide as has been found to fit. */
+/* Folds and compares one slice after the other, and splits those whose rows do not fit. */
 static void
-verify_slices(Verification *verification)
+verify_slices(Verification *verification, Slice *whole)
 {
-	uint64 width = (uint64) PG_UINT32_MAX + 1;
-
-	for (uint64 first = 0; first <= PG_UINT32_MAX;)
+	for (List *slices = list_make1(whole); slices != NIL;)
 	{
-		Findings before = verification->findings;
-		int listed = list_length(before.differences);
+		Slice *slice = linitial(slices);
 
-		memory_rows_clear(&verification->rows, (uint32) first,
-						  (uint32) Min(first + width - 1, PG_UINT32_MAX));
-		if (fold_slice(verification))
+		if (fold_slice(verification, slice))
 		{
+			verification->folded = 1;
 			compare_slice(verification);
-			first += width;
-			continue;
+			slices_release(slice);
+			slices = list_delete_first(slices);
 		}
-		before.differences = list_truncate(verification->findings.differences, listed);
-		verification->findings = before;
-		width = narrow_slice(verification, width);
+		else if (is_full(verification))
+		{
+			check_splittable(verification, slice);
+			memory_rows_clear(&verification->rows);
+			slices = list_concat(slices_split(slice), list_delete_first(slices));
+		}
+		verification->takes_help = false;
 	}
 }
 
@@ -230,6 +233,8 @@ run(void *arg)
 	Verification *verification = arg;
 	const Extent *extent = &verification->extent;
 	Scratch *scratch;
+	Snapshot snapshot;
+	List *baselines;
 
 	if (extent->projection->kind == KIND_QUERY)
 	{
@@ -239,13 +244,12 @@ run(void *arg)
 	scratch = verification->scratch = memory_rows_open(&verification->rows, extent);
 	scratch_check_recomputable(scratch);
 	verification->filter = row_filter_for_scratch(scratch, extent->rows);
-	verification->rows.kept->filter = scratch->fold->filter;
 	if (extent->stream != NULL)
 		in_place_check_stream(&scratch->fold->base, "verify", extent->stream);
-	verification->snapshot = RegisterSnapshot(GetTransactionSnapshot());
-	verification->baselines = baseline_read(extent, verification->snapshot, false);
-	baseline_check_settled(verification->baselines);
-	foreach_ptr(Baseline, baseline, verification->baselines)
+	snapshot = RegisterSnapshot(GetTransactionSnapshot());
+	baselines = baseline_read(extent, snapshot, false);
+	baseline_check_settled(baselines);
+	foreach_ptr(Baseline, baseline, baselines)
 	{
 		if (baseline_is_still_inline(baseline->shard) && baseline->shard->lane->problem == NULL)
 			baseline->upto =
@@ -254,8 +258,8 @@ run(void *arg)
 		verification->findings.unapplied +=
 			ranges_count(baseline->unapplied) - ranges_count(baseline->holes);
 	}
-	verify_slices(verification);
-	UnregisterSnapshot(verification->snapshot);
+	verify_slices(verification, slices_make_whole(scratch, snapshot, baselines));
+	UnregisterSnapshot(snapshot);
 	scratch_close(scratch);
 }
 
@@ -304,6 +308,7 @@ verify_rows(Choice *choice, const char *stream, const char *rules, const char *r
 {
 	Verification verification = {
 		.findings = {.max_rows = max_rows, .context = CurrentMemoryContext},
+		.takes_help = rules == NULL,
 		.reported_at = GetCurrentTimestamp()};
 	MemoryContext work;
 	ErrorData *error;

@@ -73,6 +73,25 @@ compile_rules(Program *program)
 	counters_check(program, all);
 }
 
+/* Can no rule's condition on one row decide whether an event goes to a row under another key? */
+static bool
+has_independent_rows(const Program *program)
+{
+	foreach_ptr(RuleList, list, program_all_lists(program))
+	{
+		const Key *conditional = NULL;
+
+		foreach_ptr(Rule, rule, list->rules)
+		{
+			if (conditional != NULL && conditional != rule->key)
+				return false;
+			if (rule_depends_on_row(rule))
+				conditional = rule->key;
+		}
+	}
+	return true;
+}
+
 /* What could see the rows between two events, as a sentence; or NULL. */
 static const char *
 find_per_event_reason(const Program *program)
@@ -130,6 +149,7 @@ compile(Program *program, Relation table)
 		program->row_as_json = expression_plan(
 			environment, parse_row_as_json(environment, columns, table->rd_rel->reltype));
 
+	program->independent = has_independent_rows(program);
 	program->per_event = find_per_event_reason(program);
 	if (program->per_event == NULL && program->target.has_unique)
 	{

@@ -118,6 +118,7 @@ typedef struct Program
 	bool tenant_keyed;	/* every rule finds its row by the event's tenant */
 	bool uses_tenant_key;
 	bool deletes;
+	bool independent;	   /* what an event does to a row depends on no other row */
 	const char *per_event; /* why each event is written at once, or NULL */
 	bool skips_writes;	   /* but for events that change no row's presence or unique columns */
 

@@ -303,6 +303,19 @@ offer_row(Reader *reader, LeafScan *row)
 	return true;
 }
 
+/* Adds a gap to a list of earlier ones, in the current memory context, and drops what no shard would keep. */
+List *
+reader_keep_gap(List *gaps, int64 first, int64 last)
+{
+	if (list_length(gaps) == MAX_GAPS)
+	{
+		for (int i = 0; i < MAX_GAPS / 2; i++)
+			pfree(list_nth(gaps, i));
+		gaps = list_delete_first_n(gaps, MAX_GAPS / 2);
+	}
+	return ranges_append(gaps, first, last);
+}
+
 /*
  * Records that the numbers after the position, up to "last", have no row, if gaps are
  * being collected.
@@ -317,13 +330,7 @@ note_gap(Reader *reader, int64 last)
 		return;
 
 	caller = MemoryContextSwitchTo(GetMemoryChunkContext(reader));
-	if (list_length(reader->gaps) == MAX_GAPS)
-	{
-		for (int i = 0; i < MAX_GAPS / 2; i++)
-			pfree(list_nth(reader->gaps, i));
-		reader->gaps = list_delete_first_n(reader->gaps, MAX_GAPS / 2);
-	}
-	reader->gaps = lappend(reader->gaps, event_range(reader->position + 1, last));
+	reader->gaps = reader_keep_gap(reader->gaps, reader->position + 1, last);
 	MemoryContextSwitchTo(caller);
 }
 

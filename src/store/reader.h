@@ -44,7 +44,7 @@ extern void reader_seek(Reader *reader, int64 after, int64 upto);
 extern void reader_seek_within(Reader *reader, int64 after, int64 upto, List *only);
 extern int reader_read(Reader *reader, int max_events, Event **events);
 extern int reader_skim(Reader *reader, int max_rows, bool singly, List **ranges);
-
+extern List *reader_keep_gap(List *gaps, int64 first, int64 last);
 extern int64 reader_blame(const Reader *reader, int *preceding);
 extern void reader_close(Reader *reader);
 
