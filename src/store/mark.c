@@ -23,7 +23,7 @@
 /* This far behind the sequence, a probe is cheaper than reading the numbers. */
 #define PROBE_DISTANCE 200
 
-/* The most numbers that one call reads. */
+/* The most that one call reads, as LaneScan.cost counts it. */
 #define MAX_WALK 200000
 
 #define STEP_DURATION (5 * USECS_PER_MINUTE)
@@ -73,18 +73,20 @@ bool
 mark_walk(const Lane *lane, const LaneState *state, int64 *position, int64 upto, int max_steps)
 {
 	LaneScan *scan = scan_open(lane, ForwardScanDirection, InvalidSnapshot);
-	int steps = 0;
+	int64 step = Max(state->sequence.increment, 1);
+	bool at_end;
 
 	scan_want_only_numbers(scan);
 	scan_seek(scan, *position, upto);
-	while (scan->row != NULL && scan->row->seq_id - *position <= state->sequence.increment &&
-		   ++steps < max_steps)
+	for (;;)
 	{
-		*position = scan->row->seq_id;
-		scan_advance(scan);
+		at_end = scan->row == NULL || scan->row->seq_id - *position > state->sequence.increment;
+		if (at_end || scan->cost >= max_steps)
+			break;
+		*position = scan_pass_run(scan, step, max_steps, upto);
 	}
 	scan_close(scan);
-	return steps < max_steps;
+	return at_end;
 }
 
 /* Changes when the table or the sequence is rewritten. */

@@ -396,6 +396,7 @@ reader_skim(Reader *reader, int max_rows, bool singly, List **ranges)
 {
 	LaneScan *scan = reader->scan;
 	Selector *selector = linitial(reader->selectors);
+	int64 step = Max(reader->gap_step, 1);
 	SeqRange *open = NULL;
 	int count = 0;
 
@@ -404,8 +405,15 @@ reader_skim(Reader *reader, int max_rows, bool singly, List **ranges)
 	while (scan->row != NULL && count < max_rows)
 	{
 		int64 seq_id = scan->row->seq_id;
-		bool excluded = selector->selection.excluded != NIL && selection_excludes(selector, seq_id);
+		List *others = selector->selection.excluded;
+		bool excluded = others != NIL && selection_excludes(selector, seq_id);
+		int64 upto = !excluded && selector->next_excluded < list_length(others)
+						 ? ((SeqRange *) list_nth(others, selector->next_excluded))->first - 1
+						 : PG_INT64_MAX;
 
+		note_gap(reader, seq_id - 1);
+		reader->position =
+			scan_pass_run(scan, step, excluded || singly ? 1 : max_rows - count, upto);
 		if (!excluded && open == NULL)
 		{
 			MemoryContext caller = MemoryContextSwitchTo(reader->chunk_context);
@@ -414,11 +422,10 @@ reader_skim(Reader *reader, int max_rows, bool singly, List **ranges)
 			MemoryContextSwitchTo(caller);
 		}
 		if (!excluded)
-			open->last = seq_id;
-		count += !excluded;
-		note_gap(reader, seq_id - 1);
-		reader->position = seq_id;
-		scan_advance(scan);
+		{
+			open->last = reader->position;
+			count += (int) ((reader->position - seq_id) / step + 1);
+		}
 		if (excluded || singly || scan->row == NULL)
 			open = NULL;
 		if (unlikely(scan->row == NULL))

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/itup.h"
+#include "access/nbtree.h"
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/visibilitymap.h"
@@ -22,6 +23,12 @@
 
 #include "base/names.h"
 #include "store/scan.h"
+
+/* A run of so many numbers is likely to go on, and to repay the seek that follows leap(). */
+#define LONG_RUN 256
+
+/* Reading a page of the index costs about as much as going to so many rows one by one. */
+#define PAGE_COST 16
 
 /*
  * Returns a leaf's column by name, or zero if it is absent and not required.  Types are
@@ -242,13 +249,23 @@ scan_want_only_numbers(LaneScan *scan)
 		scan->leaves[i].scan->xs_want_itup = scan->lane->tenant == NULL;
 }
 
+/* The number in an entry of the leaf's index; zero for NULL. */
+static inline int64
+read_entry(const LeafScan *leaf, IndexTuple entry)
+{
+	bool isnull;
+	Datum number = index_getattr(entry, 1, RelationGetDescr(leaf->index), &isnull);
+
+	return leaf->numbers.type == INT8OID   ? DatumGetInt64(number)
+		   : leaf->numbers.type == INT4OID ? DatumGetInt32(number)
+										   : DatumGetInt16(number);
+}
+
 /* Advances such a scan.  The table is read only where the visibility map does not vouch for the row. */
 static void
 advance_in_index(LaneScan *scan, LeafScan *leaf)
 {
 	ItemPointer place;
-	Datum number;
-	bool isnull;
 
 	do
 	{
@@ -258,12 +275,8 @@ advance_in_index(LaneScan *scan, LeafScan *leaf)
 			 !VM_ALL_VISIBLE(leaf->heap, ItemPointerGetBlockNumber(place), &leaf->visibility_map) &&
 			 !index_fetch_heap(leaf->scan, leaf->slot));
 	leaf->has_row = place != NULL;
-	if (place == NULL)
-		return;
-	number = index_getattr(leaf->scan->xs_itup, 1, leaf->scan->xs_itupdesc, &isnull);
-	leaf->seq_id = leaf->numbers.type == INT8OID   ? DatumGetInt64(number)
-				   : leaf->numbers.type == INT4OID ? DatumGetInt32(number)
-												   : DatumGetInt16(number);
+	if (place != NULL)
+		leaf->seq_id = read_entry(leaf, leaf->scan->xs_itup);
 }
 
 /*
@@ -315,6 +328,7 @@ choose_row(LaneScan *scan)
 void
 scan_seek(LaneScan *scan, int64 after, int64 upto)
 {
+	scan->upto = upto;
 	for (int i = 0; i < scan->nleaves; i++)
 	{
 		scan_seek_index(scan->leaves[i].scan, scan->leaves[i].numbers, after, upto);
@@ -326,8 +340,114 @@ scan_seek(LaneScan *scan, int64 after, int64 upto)
 void
 scan_advance(LaneScan *scan)
 {
+	scan->cost++;
 	advance_leaf(scan, scan->row);
 	choose_row(scan);
+}
+
+/*
+ * Raises the current row's number along the entries of a copy of an index page, as far as each
+ * is one step above the last and has a visible row.  Returns whether the run may go on after them.
+ */
+static bool
+follow_entries(LaneScan *scan, Page page, int64 step, int64 upto)
+{
+	LeafScan *leaf = scan->row;
+	BTPageOpaque links = BTPageGetOpaque(page);
+	OffsetNumber end = PageGetMaxOffsetNumber(page);
+	BlockNumber vouched = InvalidBlockNumber;
+
+	if (P_IGNORE(links) || !P_ISLEAF(links))
+		return false;
+	for (OffsetNumber offset = P_FIRSTDATAKEY(links); offset <= end; offset++)
+	{
+		IndexTuple entry = (IndexTuple) PageGetItem(page, PageGetItemId(page, offset));
+		int64 number = read_entry(leaf, entry);
+		ItemPointerData place = *BTreeTupleGetHeapTID(entry);
+		BlockNumber block = ItemPointerGetBlockNumber(&place);
+		bool in_chain = false;
+
+		if (number <= leaf->seq_id)
+			continue;
+		if (number > upto || number - leaf->seq_id != step)
+			return false;
+		if (block == vouched || VM_ALL_VISIBLE(leaf->heap, block, &leaf->visibility_map))
+			vouched = block;
+		else if (table_index_fetch_tuple(leaf->scan->xs_heapfetch, &place, scan->snapshot,
+										 leaf->slot, &in_chain, NULL))
+			scan->cost++;
+		else
+			return false;
+		leaf->seq_id = number;
+	}
+	return !P_RIGHTMOST(links);
+}
+
+/*
+ * Does what many calls of scan_advance() would within an unbroken run, a page of the index at a
+ * time, and returns the last number that it has passed.  It passes only numbers whose rows it has
+ * seen, and leaves every doubt to the index scan, which goes on from there.
+ *
+ * As in an index-only scan, the pin on a page keeps vacuum from removing a dead row that it points
+ * to, and the snapshot keeps the page to its right from being reused.
+ */
+static int64
+leap(LaneScan *scan, int64 step, int64 upto)
+{
+	LeafScan *leaf = scan->row;
+	BlockNumber block = ((BTScanOpaque) leaf->scan->opaque)->currPos.currPage;
+	int64 last = leaf->seq_id;
+	bool goes_on = true;
+	PGAlignedBlock copy;
+
+	for (int i = 0; i < scan->nleaves; i++)
+	{
+		if (&scan->leaves[i] != leaf && scan->leaves[i].has_row)
+			upto = Min(upto, scan->leaves[i].seq_id - 1);
+	}
+	while (goes_on && leaf->seq_id < upto)
+	{
+		Buffer buffer = ReadBuffer(leaf->index, block);
+
+		CHECK_FOR_INTERRUPTS();
+		LockBuffer(buffer, BT_READ);
+		_bt_checkpage(leaf->index, buffer);
+		memcpy(copy.data, BufferGetPage(buffer), BLCKSZ);
+		LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+		goes_on = follow_entries(scan, copy.data, step, upto);
+		ReleaseBuffer(buffer);
+		block = BTPageGetOpaque(copy.data)->btpo_next;
+		scan->cost += PAGE_COST;
+	}
+	if (leaf->seq_id > last)
+		scan_seek_index(leaf->scan, leaf->numbers, last = leaf->seq_id, scan->upto);
+	scan_advance(scan);
+	return last;
+}
+
+/*
+ * Moves a forward scan past its row, and past those after it whose numbers rise by exactly "step".
+ * Returns the last of these numbers, of which there are at most "most".  None is above "upto".
+ */
+int64
+scan_pass_run(LaneScan *scan, int64 step, int64 most, int64 upto)
+{
+	int64 last = scan->row->seq_id;
+	int64 seen = 0;
+
+	upto = Min(upto, scan->upto);
+	if ((upto - last) / step >= most)
+		upto = last + (most - 1) * step;
+	do
+	{
+		last = scan->row->seq_id;
+		if (++seen % LONG_RUN == 0 && scan->row->scan->xs_want_itup)
+			last = leap(scan, step, upto);
+		else
+			scan_advance(scan);
+	} while (scan->row != NULL && scan->row->seq_id <= upto &&
+			 (scan->row->seq_id - last == step || scan->row->seq_id == last));
+	return last;
 }
 
 /* Makes these fields of the current row readable, as far as it has them. */

@@ -49,6 +49,8 @@ typedef struct LaneScan
 	Snapshot snapshot;
 	ScanDirection direction;
 	Mapper *mapper; /* NULL unless the store has a map */
+	int64 upto;		/* of the last seek */
+	int64 cost;		/* of the scan so far, in rows that were read one by one */
 	int nleaves;
 	LeafScan *row; /* the leaf that has the current row; NULL at the end */
 	LeafScan leaves[FLEXIBLE_ARRAY_MEMBER];
@@ -59,6 +61,7 @@ extern void scan_keep_leaves(LaneScan *scan, List *relids);
 extern void scan_want_only_numbers(LaneScan *scan);
 extern void scan_seek(LaneScan *scan, int64 after, int64 upto);
 extern void scan_advance(LaneScan *scan);
+extern int64 scan_pass_run(LaneScan *scan, int64 step, int64 most, int64 upto);
 extern void scan_close(LaneScan *scan);
 
 extern int64 scan_first_event(const Lane *lane);
