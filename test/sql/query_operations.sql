@@ -83,6 +83,24 @@ CALL catch_up();
 TABLE loose_ids;
 SELECT detach_store('loose');
 
+-- The same within long runs, of which one lies in two partitions, and beside dead rows.
+CREATE TABLE runs (id serial, note text) PARTITION BY RANGE (id);
+CREATE TABLE runs_1 PARTITION OF runs FOR VALUES FROM (1) TO (4000);
+CREATE TABLE runs_2 PARTITION OF runs DEFAULT;
+CREATE INDEX ON runs (id);
+INSERT INTO runs SELECT n FROM generate_series(1, 6000) n WHERE n NOT IN (257, 900, 5000);
+VACUUM runs;
+BEGIN; INSERT INTO runs VALUES (900); ROLLBACK;
+UPDATE runs SET note = repeat('x', 1500) WHERE id IN (1400, 1401);
+SELECT setval('runs_id_seq', 6000), attach_table('runs', 'seq_id = id'), attach_store('runs', gap_grace => '0');
+SELECT create_query_projection('Runs', 'run_total', 'SELECT count(*), sum(id) FROM runs', batch_size => 2500, paused => true);
+CALL catch_up();
+SELECT count, events_total FROM run_total, shards;
+INSERT INTO runs VALUES (257), (900), (5000);
+CALL catch_up();
+SELECT count, sum, events_total FROM run_total, shards;
+SELECT detach_store('runs');
+
 -- Tenants, as partitions and in one table: rows of their own, and rows that they share.
 CALL quick_store('parted', 'partitioned');
 CALL quick_store('joined', 'conjoined');

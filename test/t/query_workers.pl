@@ -63,6 +63,18 @@ sql(q{
 is(sql('SELECT count(*) > 1, sum(count) FROM processes'), 't|60000', 'a large range is read by parallel workers');
 sql(q{SELECT drop_projection('Processes')});
 
+# A long run of numbers is read a page of the index at a time.
+sql('CREATE TABLE ticks (id serial PRIMARY KEY); INSERT INTO ticks SELECT FROM generate_series(1, 1500)');
+my $writer = $node->background_psql('postgres');
+$writer->query_safe('BEGIN; INSERT INTO ticks DEFAULT VALUES');
+sql(q{INSERT INTO ticks SELECT FROM generate_series(1, 1500); VACUUM ticks;
+	SELECT create_query_projection('Ticks', 'ticked', 'SELECT count(*) FROM ticks')});
+eventually($node, q{SELECT count, last_seq_id FROM ticked, shards WHERE store = 'ticks'}, '1500|1500', 'the mark stops at an append within a long run');
+$writer->query_safe('COMMIT');
+$writer->quit;
+eventually($node, 'TABLE ticked', 3001, 'and goes on when that commits');
+sql(q{SELECT detach_store('ticks')});
+
 my $script = $node->basedir . '/writer.sql';
 append_to_file($script, "\\set keep random(0, 3)\nBEGIN;\n" . insert(5, 1) . "\n\\if :keep\nCOMMIT;\n\\else\nROLLBACK;\n\\endif\n");
 $node->command_ok([ qw(pgbench --no-vacuum --client=4 --transactions=100 --random-seed=1), "--file=$script", 'postgres' ],
