@@ -372,7 +372,6 @@ expression_plan(Environment *environment, Node *node)
 
 	expression->number = environment->nexpressions++;
 	expression->type = exprType(node);
-	environment->has_volatile |= contain_volatile_functions(node);
 	environment->opaque_function = InvalidOid;
 	if (checkExprHasSubLink(node))
 		expression->plan = plan_with_subquery(copyObject(node), &context);
@@ -381,6 +380,10 @@ expression_plan(Environment *environment, Node *node)
 		expression->expr = expression_planner((Expr *) node);
 		(void) note_uses((Node *) expression->expr, &context);
 	}
+
+	/* A function that has been inlined counts by what it does, not by how it was declared. */
+	environment->has_volatile |=
+		contain_volatile_functions(expression->plan != NULL ? node : (Node *) expression->expr);
 	expression->looks_up = (expression->plan != NULL && expression->plan->relationOids != NIL) ||
 						   OidIsValid(environment->opaque_function);
 	if (!OidIsValid(environment->opaque_function))

@@ -64,7 +64,7 @@ sub catch_up_alone
 	my ($name) = @_;
 
 	sql(qq{SELECT resume('$name')});
-	await(qq{position = (SELECT max(seq_id) FROM es.mt_events) AND mode = 'continuous' FROM shards WHERE name = '$name'});
+	await(qq{last_seq_id = (SELECT max(seq_id) FROM es.mt_events) FROM shards WHERE projection = '$name'});
 	sql(qq{SELECT pause('$name')});
 	return;
 }
@@ -158,8 +158,8 @@ scenario 'failures and holes' => sub {
 			catch_up_alone('shared');
 		});
 	equals_serial('a parked key stays parked');
-	is_sql(q{SELECT count(DISTINCT (dead_letters, parked_events)), min(parked_events) > 10 FROM shards},
-		'1|t', 'with the same events waiting');
+	is_sql(q{SELECT count(DISTINCT (dead_letters, events_total)), min(parked) FROM shards},
+		'1|1', 'with the same events waiting');
 
 	sql(qq{
 		INSERT INTO es.mt_events (seq_id, id, stream_id, version, type, data, "timestamp", tenant_id)
