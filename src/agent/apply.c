@@ -24,6 +24,9 @@
 /* The longer such a batch is, the less often it writes a row. */
 #define BUFFERED_BATCH_DURATION SECS(2)
 
+/* Longer still, for a backlog whose keys come in no order. */
+#define PARALLEL_BATCH_DURATION SECS(4)
+
 /* Among shards that share keys. */
 #define SHARED_KEYS_DURATION MSECS(50)
 
@@ -160,7 +163,7 @@ apply_cursors(ApplyState *state, Applier *applier)
 	pass.holds = holds;
 	pass.should_stop = should_stop;
 	pass.is_in_the_way = shard->failure.kind == FAILURE_NONE ? is_in_the_way : NULL;
-	pass.parallel_duration = BUFFERED_BATCH_DURATION;
+	pass.parallel_duration = PARALLEL_BATCH_DURATION;
 	pass.on_fault = settle_fault;
 	pass.on_parked = store_parked;
 	pass.arg = state;

@@ -15,6 +15,7 @@
 #include "base/names.h"
 #include "catalog/upcaster_table.h"
 #include "fold/buckets.h"
+#include "fold/row_order.h"
 #include "fold/storage.h"
 #include "rules/conversion.h"
 
@@ -117,6 +118,8 @@ buckets_of_events(Fold *fold, Event *events, int count, uint32 *buckets)
 void
 buckets_export_rows(const Fold *fold, Spool *spool)
 {
+	/* That leaves less for the one process that can write. */
+	row_order_sort(fold->program, fold->rows->rows);
 	foreach_ptr(Row, row, fold->rows->rows)
 	{
 		HeapTuple tuple = heap_form_tuple(fold->program->target.desc, row->values, row->nulls);

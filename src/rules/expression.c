@@ -33,7 +33,7 @@
 #include "dotnet/dotnet.h"
 #include "dotnet/dotnet_time.h"
 #include "rules/expression.h"
-#include "rules/shortcuts.h"
+#include "dotnet/shortcuts.h"
 #include "store/map.h"
 
 #define FIELD_PARAM(field) ((int) (field) + 1)

@@ -16,6 +16,7 @@
 
 #include "base/attempt.h"
 #include "base/names.h"
+#include "dotnet/shortcuts.h"
 #include "store/mapper.h"
 
 typedef struct Evaluation
@@ -115,6 +116,7 @@ evaluate(MappedRow *row, int field)
 		MemoryContext caller = MemoryContextSwitchTo(mapper->context->ecxt_per_query_memory);
 
 		row->states[field] = ExecInitExpr(row->compiled->fields[field], NULL);
+		shortcuts_install(row->states[field]);
 		MemoryContextSwitchTo(caller);
 	}
 

@@ -213,4 +213,18 @@ scenario 'a row that someone changes after a worker has read it' => sub {
 	equals_serial('keeps that change');
 };
 
+scenario 'a server that may use one core' => sub {
+	prepare_store();
+	register('shared');
+	my $postmaster = sql(q{SELECT split_part(pg_read_file('postmaster.pid'), E'\n', 1)});
+	my ($core) = qx{taskset --cpu-list --pid $postmaster} =~ /: (\d+)/;
+
+	qx{taskset --cpu-list --pid $core $postmaster};
+	restart_workers();
+	load_backlog();
+	my $offset = log_offset();
+	catch_up_alone('shared');
+	unlike(log_since($offset), qr/parallel attempt/, 'leaves a backlog to one worker');
+};
+
 done_testing();

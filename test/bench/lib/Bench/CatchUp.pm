@@ -107,7 +107,7 @@ sub orders
 	my $projection = Bench::Orders::projection();
 	my $ours = $store->size / $bench->time_ours($projection);
 
-	report_rate($bench, 'orders by rules', $ours, marten_rate($bench, 'orders', $projection), 8);
+	report_rate($bench, 'orders by rules', $ours, marten_rate($bench, 'orders', $projection), 10);
 	return;
 }
 

@@ -64,7 +64,7 @@ sub volume
 		$bench, $reference, $projection,
 		work => "table projection, $work",
 		against => thousands($events) . ' events',
-		at_most => 1.3);
+		at_most => 1.2);
 	report_memory($bench, $work, catch_up_memory($bench, $projection));
 	return;
 }
@@ -90,7 +90,7 @@ sub random_order
 		$bench, $reference, $projection,
 		work => thousands($events / 2) . " streams in random order, a target of $size MB, `shared_buffers` $buffers MB",
 		@against,
-		at_most => 3);
+		at_most => 2.5);
 	return;
 }
 

@@ -6,6 +6,7 @@ use strict;
 use warnings;
 
 use Bench::Model qw(projection);
+use Bench::Queries;
 use Bench::Util qw(median poll timed);
 use Bench::Writer qw(start_pgbench finish_pgbench percentiles);
 
@@ -54,7 +55,43 @@ sub mapped
 		ours => 1e9 * median(@mapped) / $store->size,
 		against => q{on Marten's tables},
 		theirs => 1e9 * median(@marten) / $store->size,
-		at_most => 1.2);
+		at_most => 1.1);
+	return;
+}
+
+# Rules read typed columns through the JSON that the map makes of them.
+sub rollup
+{
+	my ($bench) = @_;
+	my $hour = q{date_bin('1 hour', %s, timestamptz '2026-01-01 00:00+00')};
+	my $query = sprintf "SELECT $hour, path, count(*), sum(ms) FROM page_views WHERE status < 400 GROUP BY 1, 2", 'at';
+	my $start = sprintf <<~"SQL", 'e.timestamp';
+		SELECT projection_daemon.attach_table('page_views',
+			\$\$seq_id = id, timestamp = at, data = jsonb_build_object('path', path, 'ms', ms)\$\$, 'status < 400');
+		SELECT projection_daemon.create_table_projection('Hourly', 'hourly', key => \$\$$hour, e.data->>'path'\$\$,
+			rules => jsonb_build_object('*', \$\$hits = hits + 1, total_ms = total_ms + (e.data->'ms')::integer\$\$))
+		SQL
+	my (@ours, @plain);
+
+	Bench::Queries::new_table($bench, $bench->scaled(2_000_000), 50);
+	for (1 .. $bench->{runs})
+	{
+		$bench->sql(q{
+			SET client_min_messages = warning;
+			SELECT projection_daemon.detach_store(store) FROM projection_daemon.stores;
+			DROP TABLE IF EXISTS plain, hourly;
+			CREATE TABLE hourly (hour timestamptz, path text, hits bigint DEFAULT 0, total_ms bigint DEFAULT 0, PRIMARY KEY (hour, path))});
+		push @plain, timed(sub { $bench->sql("CREATE TABLE plain AS $query") });
+		push @ours, timed(sub { $bench->sql($start); $bench->await_ours });
+	}
+	Bench::Queries::check($bench, $query, 'hourly');
+	$bench->{report}->compare(
+		work => 'an hourly rollup by rules, over typed columns',
+		unit => 's',
+		ours => median(@ours),
+		against => 'CREATE TABLE AS',
+		theirs => median(@plain),
+		at_most => 2.5);
 	return;
 }
 

@@ -1,10 +1,10 @@
 /*
  * shortcuts.c
- *		Quicker equals of the three jsonb functions that rules spend their time in.
+ *		Quicker equals of the three jsonb functions that rules and maps spend their time in.
  *
  * They are ->, || and jsonb_build_object().  Each gives the same bytes as the
  * server's, but copies nested values whole and looks up no type.  They take the
- * server's place only in a rule's own evaluator, after the rights are checked.
+ * server's place only in the evaluators of rules and maps, after the rights are checked.
  */
 #include "postgres.h"
 
@@ -16,7 +16,7 @@
 
 #include "base/json_build.h"
 #include "dotnet/dotnet.h"
-#include "rules/shortcuts.h"
+#include "dotnet/shortcuts.h"
 
 /* A member of a call of jsonb_build_object(). */
 typedef struct Part
