@@ -11,6 +11,7 @@
 #include "base/names.h"
 #include "base/sql.h"
 #include "rules/rules.h"
+#include "store/letter.h"
 
 #define RULE_HINT                                                                                  \
 	"A rule is a SET list, the word DELETE, or an object with \"set\" or \"delete\" and "          \
@@ -179,8 +180,8 @@ read_rule(const char *event_type, int number, const JsonbValue *value)
 	RuleText *rule = palloc0(sizeof(RuleText));
 
 	rule->event_type = event_type;
-	rule->label = number > 0 ? psprintf("rule %d for event type \"%s\"", number, event_type)
-							 : psprintf("rule for event type \"%s\"", event_type);
+	rule->label = number > 0 ? psprintf("rule %d" RULE_LABEL_INFIX "\"%s\"", number, event_type)
+							 : psprintf("rule" RULE_LABEL_INFIX "\"%s\"", event_type);
 	rule->inserts = true;
 	if (event_type[0] == '\0')
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),

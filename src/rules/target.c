@@ -325,17 +325,21 @@ note_unique_columns(Target *target, Relation index)
 static void
 inspect_part(Target *target, Relation table, Relation part)
 {
+	bool is_partition = part->rd_id != table->rd_id;
+	bool checks_more = is_partition && count_constraints(part) != count_constraints(table);
+	bool generates = is_partition && generates_differently(table, part);
 	ListCell *cell;
 
+	target->has_stricter_partition |= checks_more || generates;
 	if (has_triggers(part))
 		target->per_event = "has triggers or foreign keys";
 	else if (part->rd_rel->relrowsecurity && !row_security_is_by_tenant_only(part))
 		target->per_event = "has row-level security";
 	else if (part->rd_rules != NULL)
 		target->per_event = "has rewrite rules";
-	else if (part->rd_id != table->rd_id && count_constraints(part) != count_constraints(table))
+	else if (checks_more)
 		target->per_event = "has a partition with constraints or computed indexes of its own";
-	else if (part->rd_id != table->rd_id && generates_differently(table, part))
+	else if (generates)
 		target->per_event = "has a partition with a generation expression of its own";
 
 	foreach(cell, RelationGetIndexList(part))
@@ -345,7 +349,10 @@ inspect_part(Target *target, Relation table, Relation part)
 		if (index->rd_index->indisprimary)
 			target->key_names = lappend(target->key_names, pstrdup(RelationGetRelationName(index)));
 		else if (index->rd_index->indisunique || index->rd_index->indisexclusion)
+		{
 			note_unique_columns(target, index);
+			target->has_stricter_partition |= is_partition && !index->rd_rel->relispartition;
+		}
 		index_close(index, AccessShareLock);
 	}
 }

@@ -27,11 +27,12 @@ typedef struct Target
 	bool partitioned;
 	bool has_checks;
 	bool has_generated;
-	bool has_unique;		   /* a further unique index or an exclusion constraint */
-	Bitmapset *unique_columns; /* that these depend on */
-	List *index_expressions;   /* those that could raise an error */
-	List *relids;			   /* it and its partitions */
-	List *key_names;		   /* of their primary key constraints */
+	bool has_stricter_partition; /* with constraints or generation expressions of its own */
+	bool has_unique;			 /* a further unique index or an exclusion constraint */
+	Bitmapset *unique_columns;	 /* that these depend on */
+	List *index_expressions;	 /* those that could raise an error */
+	List *relids;				 /* it and its partitions */
+	List *key_names;			 /* of their primary key constraints */
 	int nkeys;
 	KeyColumn keys[INDEX_MAX_KEYS];
 	const char *tenant_setting; /* that must name a row's tenant, or NULL */

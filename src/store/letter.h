@@ -23,13 +23,16 @@ typedef struct Letter
 	TimestampTz failed_at;
 } Letter;
 
+/* Part of each rule's label, which is in the context of the errors that the rule raises. */
+#define RULE_LABEL_INFIX " for event type "
+
 /* What it takes to find a letter again.  Many of these fit into memory, unlike letters. */
 typedef struct LetterRef
 {
 	int64 seq_id;
 	pg_uuid_t id;
 	const char *tenant;
-	int sqlerrcode; /* 0 if it is not known */
+	int sqlerrcode; /* 0 if a rule or another daemon failed, before anything was written */
 } LetterRef;
 
 /* Gets a letter that lasts as long as the call. */
