@@ -6,7 +6,6 @@
 
 #include "access/xact.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 
 #include "base/clock.h"
 #include "base/names.h"
@@ -18,39 +17,6 @@
 #include "recompute/in_place.h"
 #include "recompute/online_step.h"
 #include "recompute/query_rebuild.h"
-
-/*
- * Warns if the target has a BEFORE trigger for rows, since the scratch rows never pass
- * through it.
- */
-static void
-warn_of_trigger(const Scratch *scratch)
-{
-	const TriggerDesc *triggers = scratch->fold->table->trigdesc;
-
-	if (triggers != NULL && (triggers->trig_insert_before_row || triggers->trig_update_before_row))
-		ereport(
-			WARNING, errcode(ERRCODE_WARNING),
-			errmsg("table %s has a trigger that can change its rows",
-				   scratch->program->target.name),
-			errdetail("It fires once for each row that is merged, not for each event."),
-			errhint(
-				"If the rules read what it writes, call cancel_rebuild(), and rebuild() without online."));
-}
-
-/* Raises an error now if the workers would be unable to do the rebuild. */
-static void
-check_possible(const Extent *extent)
-{
-	Scratch *scratch = scratch_open(extent, NULL);
-	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-
-	online_step_check_possible(scratch);
-	baseline_check_mergeable(baseline_read(extent, snapshot, false));
-	warn_of_trigger(scratch);
-	UnregisterSnapshot(snapshot);
-	scratch_close(scratch);
-}
 
 /*
  * Starts an online rebuild, in place of any that is under way for the same rows.  The
@@ -66,7 +32,7 @@ online_start(Choice *choice, bool force)
 		query_rebuild_run(&extent, extent.projection, force);
 		return;
 	}
-	check_possible(&extent);
+	online_step_check_possible(&extent);
 	foreach_ptr(Rebuild, other, rebuilds_list(extent.projection))
 	{
 		if (extent.tenant != NULL && other->tenant == NULL && other->state == REBUILD_RUNNING)

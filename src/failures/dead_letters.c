@@ -169,12 +169,13 @@ keep_letter(const Letter *letter, void *arg)
 {
 	Reading *reading = arg;
 	Letters *letters = &reading->letters;
+	bool from_rule = letter->context != NULL && strstr(letter->context, RULE_LABEL_INFIX) != NULL;
 
 	if (letters->count == reading->room)
 		letters->items = repalloc_huge(letters->items, (reading->room *= 2) * sizeof(LetterRef));
 	letters->items[letters->count++] =
 		(LetterRef){letter->seq_id, letter->id, count_letter(reading, letter)->tenant,
-					letter_sqlerrcode(letter->sqlstate)};
+					from_rule ? 0 : letter_sqlerrcode(letter->sqlstate)};
 }
 
 /* A letter without a tenant sorts first. */

@@ -5,16 +5,20 @@
  * The fold checks whatever concerns one row alone.  An event that these would refuse
  * at its place in history must fail too, or the rebuild would give other rows than
  * batches do.  So each value that a scratch row has in a unique index is recorded, by
- * its hash, and each reference is looked up.
+ * its hash, and each reference is looked up.  A table is refused if it has anything else
+ * that can change or reject a row, and that cannot be repeated on the scratch rows.
  */
 #include "postgres.h"
 
 #include "access/genam.h"
+#include "access/table.h"
 #include "catalog/index.h"
+#include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 #include "common/hashfn.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "optimizer/optimizer.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -43,51 +47,78 @@ typedef struct ForeignKey
 struct Constraints
 {
 	int64 rebuild;
+	const Scratch *scratch;
 	Relation table;
 	EState *state;
 	TupleTableSlot *slot;
 	List *indexes;
 	List *foreign_keys;
 
-	/* What only the table itself can check. */
-	bool has_other_unique;
-	bool has_other_references;
-	bool has_triggers;
+	/* These stay in force for the merge, but do not see the scratch rows. */
+	bool is_referenced;
+	bool has_after_triggers;
 };
 
-/* Adds a unique index, unless its values cannot be hashed or are drawn from a sequence only at the merge. */
-static void
-add_index(Constraints *constraints, const Scratch *scratch, Relation index)
+/* Refuses the rebuild, because of an object that the table has. */
+COMPAT_NORETURN static void
+refuse(const Constraints *constraints, const char *kind, const char *name, const char *reason)
 {
+	const Program *program = constraints->scratch->program;
+
+	scratch_refuse(program->projection,
+				   psprintf("%s \"%s\" of table %s %s.", kind, name, program->target.name, reason));
+}
+
+/* Does each row draw a value of its own for one of the index's columns, as for a serial? */
+static bool
+has_drawn_column(const Program *program, const IndexInfo *info)
+{
+	for (int i = 0; i < info->ii_NumIndexKeyAttrs; i++)
+	{
+		int number = info->ii_IndexAttrNumbers[i];
+		const Column *column = number > 0 ? &program->environment.columns[number - 1] : NULL;
+
+		if (column != NULL && !column->assigned && !column->is_key &&
+			contain_volatile_functions(column->default_expr))
+			return true;
+	}
+	return false;
+}
+
+/* Adds an index if the scratch rows can conflict in it, and returns whether it has. */
+static bool
+add_index(Constraints *constraints, Relation index)
+{
+	const Scratch *scratch = constraints->scratch;
+	const char *name = RelationGetRelationName(index);
 	UniqueIndex unique = {.index = index, .info = BuildIndexInfo(index)};
 	int tenant_column = target_find_column(&scratch->program->target, "tenant_id");
 	bool has_tenant = false;
-	bool usable = true;
 
+	if (index->rd_index->indisexclusion)
+		refuse(constraints, "Exclusion constraint", name, "can be checked only in that table");
+	if (!index->rd_index->indisunique || index->rd_index->indisprimary ||
+		!index->rd_index->indisready || has_drawn_column(scratch->program, unique.info))
+		return false;
 	for (int i = 0; i < unique.info->ii_NumIndexKeyAttrs; i++)
 	{
 		TypeCacheEntry *type =
 			lookup_type_cache(getBaseType(TupleDescAttr(index->rd_att, i)->atttypid),
 							  TYPECACHE_HASH_EXTENDED_PROC_FINFO);
 
+		if (!OidIsValid(type->hash_extended_proc))
+			refuse(constraints, "Unique index", name, "has values that cannot be hashed");
+		unique.hash[i] = &type->hash_extended_proc_finfo;
 		has_tenant |=
 			tenant_column >= 0 && unique.info->ii_IndexAttrNumbers[i] == tenant_column + 1;
-		unique.hash[i] = &type->hash_extended_proc_finfo;
-		usable &= OidIsValid(type->hash_extended_proc);
-		foreach_ptr(Assignment, serial, scratch->serials)
-			usable &= serial->column + 1 != unique.info->ii_IndexAttrNumbers[i];
 	}
-
-	/* The rows of one tenant do not show which values the others have taken. */
-	constraints->has_other_unique |= !usable || (scratch->extent.tenant != NULL && !has_tenant);
-	if (!usable)
-	{
-		index_close(index, AccessShareLock);
-		return;
-	}
+	if (scratch->extent.tenant != NULL && !has_tenant)
+		refuse(constraints, "Unique index", name,
+			   "spans all tenants, so only all of them can be rebuilt online");
 	unique.predicate = ExecPrepareQual(unique.info->ii_Predicate, constraints->state);
 	constraints->indexes =
 		lappend(constraints->indexes, memcpy(palloc(sizeof(unique)), &unique, sizeof(unique)));
+	return true;
 }
 
 /* Adds a foreign key, with the query that finds the row which it refers to. */
@@ -98,6 +129,9 @@ add_foreign_key(Constraints *constraints, const ForeignKeyCacheInfo *info)
 	ForeignKey *key = palloc0(sizeof(ForeignKey));
 	StringInfoData query;
 
+	if (list_member_oid(constraints->scratch->program->target.relids, info->confrelid))
+		refuse(constraints, "Foreign key", get_constraint_name(info->conoid),
+			   "refers to the same table, where it would find the live rows");
 	initStringInfo(&query);
 	appendStringInfo(&query, "SELECT FROM %s%s",
 					 get_rel_relkind(info->confrelid) == RELKIND_RELATION ? "ONLY " : "",
@@ -117,29 +151,54 @@ add_foreign_key(Constraints *constraints, const ForeignKeyCacheInfo *info)
 	constraints->foreign_keys = lappend(constraints->foreign_keys, key);
 }
 
-/* Finds the foreign keys that are in force by their triggers, and notes what other triggers there are. */
+/* Looks at an enabled trigger of the table or of a partition.  A foreign key is in force if its trigger is. */
 static void
-inspect_triggers(Constraints *constraints)
+inspect_trigger(Constraints *constraints, Relation part, const Trigger *trigger)
 {
-	Relation table = constraints->table;
-	List *keys = copyObject(RelationGetFKeyList(table));
-
-	for (int i = 0; table->trigdesc != NULL && i < table->trigdesc->numtriggers; i++)
+	if (!trigger->tgisinternal)
 	{
-		Trigger trigger = table->trigdesc->triggers[i];
-
-		constraints->has_triggers |= !trigger.tgisinternal;
-		constraints->has_other_references |= RI_FKey_trigger_type(trigger.tgfoid) == RI_TRIGGER_PK;
-		foreach_ptr(ForeignKeyCacheInfo, key, keys)
-		{
-			if (trigger.tgfoid == F_RI_FKEY_CHECK_INS && trigger.tgenabled != TRIGGER_DISABLED &&
-				key->conoid == trigger.tgconstraint && key->confrelid != key->conrelid)
-				add_foreign_key(constraints, key);
-		}
+		if (TRIGGER_FOR_ROW(trigger->tgtype) && TRIGGER_FOR_BEFORE(trigger->tgtype))
+			refuse(constraints, "Trigger", trigger->tgname, "can change the row of each event");
+		if (OidIsValid(trigger->tgconstraint))
+			refuse(constraints, "Constraint trigger", trigger->tgname,
+				   "can reject the row of each event");
+		constraints->has_after_triggers = true;
+	}
+	constraints->is_referenced |= RI_FKey_trigger_type(trigger->tgfoid) == RI_TRIGGER_PK;
+	if (trigger->tgfoid != F_RI_FKEY_CHECK_INS)
+		return;
+	if (part != constraints->table && !trigger->tgisclone)
+		refuse(constraints, "Foreign key", get_constraint_name(trigger->tgconstraint),
+			   "belongs to one partition");
+	foreach_ptr(ForeignKeyCacheInfo, key, copyObject(RelationGetFKeyList(constraints->table)))
+	{
+		if (key->conoid == trigger->tgconstraint)
+			add_foreign_key(constraints, key);
 	}
 }
 
-/* They last as long as the current memory context.  The caller is the projection's owner. */
+/* Looks at the triggers of the table, or of one of its partitions. */
+static void
+inspect_triggers(Constraints *constraints, Relation part)
+{
+	const TriggerDesc *triggers = CopyTriggerDesc(part->trigdesc);
+
+	for (int i = 0; triggers != NULL && i < triggers->numtriggers; i++)
+	{
+		const Trigger *trigger = &triggers->triggers[i];
+
+		/* User code runs with session_replication_role = origin, and never truncates. */
+		if (trigger->tgenabled != TRIGGER_DISABLED &&
+			trigger->tgenabled != TRIGGER_FIRES_ON_REPLICA &&
+			(trigger->tgtype & (TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE)))
+			inspect_trigger(constraints, part, trigger);
+	}
+}
+
+/*
+ * Prepares the checks in the current memory context, or raises an error if the table has one that
+ * cannot be made.  The caller is the projection's owner.
+ */
 Constraints *
 constraints_open(const Scratch *scratch, int64 rebuild)
 {
@@ -147,7 +206,17 @@ constraints_open(const Scratch *scratch, int64 rebuild)
 	const Target *target = &scratch->program->target;
 	ListCell *cell;
 
+	if (scratch->fold->table->rd_rules != NULL || target->has_stricter_partition)
+		scratch_refuse(scratch->program->projection,
+					   psprintf("Table %s has %s.", target->name,
+								target->has_stricter_partition
+									? "a partition with constraints or expressions of its own"
+									: "rewrite rules"));
+
+	/* The fold defers its checks to a BEFORE trigger, but one that is enabled is refused below. */
+	scratch->fold->defers_checks = false;
 	constraints->rebuild = rebuild;
+	constraints->scratch = scratch;
 	constraints->table = scratch->fold->table;
 	constraints->state = CreateExecutorState();
 	constraints->slot = MakeSingleTupleTableSlot(target->desc, &TTSOpsVirtual);
@@ -156,14 +225,19 @@ constraints_open(const Scratch *scratch, int64 rebuild)
 	{
 		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
 
-		if (index->rd_index->indisunique && !index->rd_index->indisprimary &&
-			!index->rd_index->indisexclusion && index->rd_index->indisready)
-			add_index(constraints, scratch, index);
-		else
+		if (!add_index(constraints, index))
 			index_close(index, AccessShareLock);
 	}
-	constraints->has_other_unique |= target->has_unique && constraints->indexes == NIL;
-	inspect_triggers(constraints);
+	foreach(cell, target->relids)
+	{
+		Relation part = try_table_open(lfirst_oid(cell), AccessShareLock);
+
+		CHECK_FOR_INTERRUPTS();
+		if (part == NULL)
+			continue;
+		inspect_triggers(constraints, part);
+		table_close(part, AccessShareLock);
+	}
 	return constraints;
 }
 
@@ -175,14 +249,29 @@ constraints_close(Constraints *constraints)
 	FreeExecutorState(constraints->state);
 }
 
-/* Would an event that has failed on the table with this error fail on the scratch rows too, if the cause is still there? */
-bool
-constraints_can_judge(const Constraints *constraints, int sqlerrcode)
+/*
+ * Raises an error if a dead letter may come from a check that the scratch rows do not get.  The
+ * rebuild would apply its event, where a plain one would fail on it again.
+ */
+void
+constraints_check_letter(const Constraints *constraints, const LetterRef *letter)
 {
-	/* A trigger can raise any error, and can change what a constraint sees. */
-	return !constraints->has_triggers && sqlerrcode != ERRCODE_EXCLUSION_VIOLATION &&
-		   !(sqlerrcode == ERRCODE_UNIQUE_VIOLATION && constraints->has_other_unique) &&
-		   !(sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION && constraints->has_other_references);
+	const Program *program = constraints->scratch->program;
+	const char *cause = NULL;
+
+	if (constraints->has_after_triggers)
+		cause = "a trigger on";
+	else if (constraints->is_referenced && letter->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION)
+		cause = "a foreign key to";
+	if (cause != NULL && letter->sqlerrcode != 0)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot compute \"%s\" beside its live rows", program->projection->name),
+			errdetail("The dead letter of event " INT64_FORMAT " may come from %s table %s, "
+					  "which would not see that event.",
+					  letter->seq_id, cause, program->target.name),
+			errhint(
+				"Mend the cause and call retry_dead_letters(), or call rebuild() without online."));
 }
 
 /* What a row has in a unique index. */

@@ -6,13 +6,14 @@
 #define PD_CONSTRAINTS_H
 
 #include "recompute/scratch.h"
+#include "store/letter.h"
 
 typedef struct Constraints Constraints;
 
 extern Constraints *constraints_open(const Scratch *scratch, int64 rebuild);
 extern void constraints_check(Constraints *constraints, const RowSet *set, const Row *row,
 							  const Datum *values, const bool *nulls);
-extern bool constraints_can_judge(const Constraints *constraints, int sqlerrcode);
+extern void constraints_check_letter(const Constraints *constraints, const LetterRef *letter);
 extern void constraints_close(Constraints *constraints);
 
 #endif

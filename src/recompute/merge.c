@@ -9,9 +9,11 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "executor/tuptable.h"
 #include "miscadmin.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
+#include "utils/tuplestore.h"
 
 #include "agent/tracker.h"
 #include "base/names.h"
@@ -37,20 +39,23 @@ typedef struct Merge
 	OnlineStep *step;
 	RowSet *computed; /* the portion in hand */
 	bool only_deletes;
-	bool frees_unique; /* a row whose unique values change is deleted, and inserted again */
+
+	/* If set, a row whose unique values change is deleted, and waits here to be inserted again. */
+	Tuplestorestate *lifted;
 } Merge;
 
-/* Makes the live row what the computed one is. */
+/* Puts into the evaluator what the live row is to become: the computed one, with its own values where no rule gives any. */
 static void
-take_over(Scratch *scratch, RowSet *table, Row *live, const Row *computed)
+combine(Scratch *scratch, const Row *live, const Row *computed)
 {
 	const Program *program = scratch->program;
 	Evaluator *evaluator = scratch->evaluator;
 
 	for (int i = 0; i < program->environment.ncolumns; i++)
 	{
+		const Column *column = &program->environment.columns[i];
 		const Row *from =
-			!live->present || program->environment.columns[i].assigned ? computed : live;
+			!live->present || column->assigned || column->generated != NULL ? computed : live;
 
 		evaluator->values[i] = from->values[i];
 		evaluator->nulls[i] = from->nulls[i];
@@ -62,8 +67,21 @@ take_over(Scratch *scratch, RowSet *table, Row *live, const Row *computed)
 	if (program->modified_column >= 0)
 		evaluator->values[program->modified_column] =
 			TimestampTzGetDatum(GetCurrentTransactionStartTimestamp());
-	rows_store(table, live, evaluator->values, evaluator->nulls);
-	live->dirty = true;
+}
+
+/* Gives a row the values that are in the evaluator. */
+static void
+store_row(RowSet *table, Row *row, const Evaluator *evaluator)
+{
+	rows_store(table, row, evaluator->values, evaluator->nulls);
+	row->dirty = true;
+}
+
+static bool
+is_full(const RowSet *portion)
+{
+	return list_length(portion->rows) >= PORTION_ROWS ||
+		   portion->context->mem_allocated > settings_batch_bytes() / 4;
 }
 
 /* Gives the next part of the merge the projection's whole timeout. */
@@ -78,14 +96,16 @@ static void
 merge_portion(Merge *merge)
 {
 	Scratch *scratch = merge->step->scratch;
-	ExprContext *context = scratch->evaluator->context;
+	const Target *target = &scratch->program->target;
+	Evaluator *evaluator = scratch->evaluator;
+	ExprContext *context = evaluator->context;
 	RowSet *table = rows_create(scratch->program, NULL, false);
 	MemoryContext caller = MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
 
 	renew_timeout(merge->step);
 	foreach_ptr(Row, computed, merge->computed->rows)
 	{
-		if (!merge->only_deletes || merge->frees_unique || !computed->present)
+		if (!merge->only_deletes || merge->lifted != NULL || !computed->present)
 			(void) rows_enter(table, computed->values);
 	}
 	storage_load(table);
@@ -96,14 +116,20 @@ merge_portion(Merge *merge)
 		CHECK_FOR_INTERRUPTS();
 		ResetExprContext(context);
 		computed = rows_find(merge->computed, live->values);
-		if (!computed->present ||
-			(merge->only_deletes &&
-			 rows_would_change(table, live, scratch->program->target.unique_columns,
-							   computed->values, computed->nulls)))
+		if (!computed->present)
 			rows_delete(table, live);
-		else if (!merge->only_deletes &&
-				 (!live->present || compare_differs(scratch, live, computed)))
-			take_over(scratch, table, live, computed);
+		if (!computed->present ||
+			(live->present ? !compare_differs(scratch, live, computed) : merge->only_deletes))
+			continue;
+		combine(scratch, live, computed);
+		if (!merge->only_deletes)
+			store_row(table, live, evaluator);
+		else if (rows_would_change(table, live, target->unique_columns, evaluator->values,
+								   evaluator->nulls))
+		{
+			tuplestore_putvalues(merge->lifted, target->desc, evaluator->values, evaluator->nulls);
+			rows_delete(table, live);
+		}
 	}
 	storage_write(table);
 	MemoryContextSwitchTo(caller);
@@ -118,8 +144,7 @@ add_to_portion(const Row *key, int64 number, void *arg)
 
 	(void) rows_enter(merge->computed, key->values);
 	storage_load(merge->computed);
-	if (list_length(merge->computed->rows) >= PORTION_ROWS ||
-		merge->computed->context->mem_allocated > settings_batch_bytes() / 4)
+	if (is_full(merge->computed))
 		merge_portion(merge);
 }
 
@@ -129,6 +154,35 @@ merge_changes(Merge *merge, bool only_deletes)
 	merge->only_deletes = only_deletes;
 	saved_rows_visit_changes(&merge->step->rows, add_to_portion, merge);
 	merge_portion(merge);
+}
+
+/* Inserts the rows that were deleted to free their unique values. */
+static void
+insert_lifted(Merge *merge)
+{
+	const Program *program = merge->step->scratch->program;
+	Evaluator *evaluator = merge->step->scratch->evaluator;
+	TupleDesc desc = program->target.desc;
+	TupleTableSlot *slot = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	RowSet *table = rows_create(program, NULL, true);
+
+	while (tuplestore_gettupleslot(merge->lifted, true, false, slot))
+	{
+		CHECK_FOR_INTERRUPTS();
+		slot_getallattrs(slot);
+		memset(evaluator->nulls, true, program->environment.ncolumns * sizeof(bool));
+		memcpy(evaluator->values, slot->tts_values, desc->natts * sizeof(Datum));
+		memcpy(evaluator->nulls, slot->tts_isnull, desc->natts * sizeof(bool));
+		store_row(table, rows_enter(table, evaluator->values), evaluator);
+		if (!is_full(table))
+			continue;
+		renew_timeout(merge->step);
+		storage_write(table);
+	}
+	renew_timeout(merge->step);
+	storage_write(table);
+	ExecDropSingleTupleTableSlot(slot);
+	tuplestore_end(merge->lifted);
 }
 
 /* A row that goes may hold a unique value that a row of another portion needs, so deletions come first. */
@@ -141,34 +195,9 @@ merge_rows(void *arg)
 	merge->computed = rows_create(merge->step->scratch->program, &merge->step->rows.base, false);
 	if (target->has_unique || target->per_event != NULL)
 		merge_changes(merge, true);
+	if (merge->lifted != NULL)
+		insert_lifted(merge);
 	merge_changes(merge, false);
-}
-
-/* Deletes the live letters of the rebuilt events, but for those that are skipped or that the rebuild has kept. */
-static void
-delete_letters(const OnlineStep *step, const Baseline *baseline, const Value *key)
-{
-	TableScan *scan = tables_scan(TABLE_SCRATCH_FAILURE, key, 0);
-	const char *tenant = baseline->shard->lane->tenant == NULL ? step->extent.tenant : NULL;
-	List *kept = NIL;
-
-	while (tables_next(scan))
-	{
-		int64 seq_id = sql_int8(&scan->row);
-
-		if (sql_int8(&scan->row) == seq_id &&
-			sql_value(sql_skip_to(&scan->row, "letter_id")).isnull)
-			kept = ranges_append(kept, seq_id, seq_id);
-	}
-	tables_end(scan);
-	(void) dead_letters_delete(
-		baseline->shard->lane->store,
-		dead_letters_filter(
-			baseline->letters,
-			ranges_subtract(ranges_above(0), ranges_union(kept, skips_read(baseline->shard))),
-			tenant));
-	parking_forget(baseline->shard, ranges_above(0),
-				   tenant != NULL ? list_make1(pstrdup(tenant)) : NIL);
 }
 
 /* Gives a shard the rebuild's dead letters and parked events in place of its own. */
@@ -180,12 +209,15 @@ merge_failures(const OnlineStep *step, const Baseline *baseline)
 	const Value *key = VALUES(value_int8(step->rebuild->id), value_text(lane_key(shard->lane)));
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon letter",
 												  ALLOCSET_DEFAULT_SIZES);
+	const char *tenant = shard->lane->tenant == NULL ? step->extent.tenant : NULL;
 	Transition merged = {.kind = ON_MERGE};
 	TableScan *scan;
 
-	unapplied_begin_replay(shard, baseline->letters,
-						   shard->lane->tenant == NULL ? step->extent.tenant : NULL);
-	delete_letters(step, baseline, key);
+	unapplied_begin_replay(shard, baseline->letters, tenant);
+	(void) dead_letters_delete(
+		store, dead_letters_filter(baseline->letters,
+								   ranges_subtract(ranges_above(0), skips_read(shard)), tenant));
+	parking_forget(shard, ranges_above(0), tenant != NULL ? list_make1(pstrdup(tenant)) : NIL);
 	for (scan = tables_scan(TABLE_SCRATCH_FAILURE, key, 0); tables_next(scan);
 		 MemoryContextReset(context))
 	{
@@ -212,21 +244,7 @@ merge_failures(const OnlineStep *step, const Baseline *baseline)
 	tracker_change_shard(shard, &merged);
 }
 
-/* Would a row that is deleted and inserted again lose nothing? */
-static bool
-sets_all_columns(const Program *program)
-{
-	for (int i = 0; i < program->target.desc->natts; i++)
-	{
-		const Column *column = &program->environment.columns[i];
-
-		if (column->name != NULL && !column->is_key && !column->assigned &&
-			column->generated == NULL && column->read_only == NULL)
-			return false;
-	}
-	return true;
-}
-
+/* Applies the last events and writes all, under the projection's timeout. */
 static void
 merge_in_time(void *arg)
 {
@@ -242,10 +260,11 @@ merge_in_time(void *arg)
 
 	/* Rows that have to swap unique values cannot be updated one after the other, so they are made anew. */
 	error = attempt_run(merge_rows, &merge);
-	merge.frees_unique = true;
-	if (error != NULL && error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION &&
-		sets_all_columns(step->scratch->program))
+	if (error != NULL && error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION)
+	{
+		merge.lifted = tuplestore_begin_heap(false, false, work_mem);
 		merge_rows(&merge);
+	}
 	else if (error != NULL)
 		ReThrowError(error);
 	bystanders_check(projection, bystanders);

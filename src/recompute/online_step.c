@@ -35,10 +35,11 @@
 #define FAILURE_KEY(step)                                                                          \
 	value_int8((step)->rebuild->id), value_text(lane_key((step)->baseline->shard->lane))
 
-/* Raises an error unless the table's rows can be merged into. */
-void
-online_step_check_possible(const Scratch *scratch)
+/* Raises an error unless the rebuild can give the rows and letters of a plain one, and merge them. */
+static void
+check_possible(const OnlineStep *step)
 {
+	const Scratch *scratch = step->scratch;
 	const Program *program = scratch->program;
 
 	scratch_check_recomputable(scratch);
@@ -52,6 +53,38 @@ online_step_check_possible(const Scratch *scratch)
 					   psprintf("Row-level security may hide rows of table %s from role \"%s\".",
 								program->target.name, GetUserNameFromId(GetUserId(), false)));
 	relations_check_rights(program->target.relid, GetUserId(), ACL_DELETE);
+	baseline_check_mergeable(step->baselines);
+
+	foreach_ptr(Baseline, baseline, step->baselines)
+	{
+		Letters letters = dead_letters_filter(
+			baseline->letters, ranges_subtract(ranges_above(baseline->floor), baseline->left_out),
+			step->extent.tenant);
+
+		for (int i = 0; i < letters.count; i++)
+			constraints_check_letter(step->rows.constraints, &letters.items[i]);
+		pfree(letters.items);
+	}
+}
+
+/* Opens the scratch rows, reads the baselines under a new snapshot, and checks both. */
+static void
+prepare(OnlineStep *step)
+{
+	step->scratch = saved_rows_open(&step->rows, &step->extent, &step->progress);
+	step->snapshot = RegisterSnapshot(GetLatestSnapshot());
+	step->baselines = baseline_read(&step->extent, step->snapshot, true);
+	check_possible(step);
+}
+
+/* Raises the error now that the first step of a rebuild would. */
+void
+online_step_check_possible(const Extent *extent)
+{
+	OnlineStep step = {.extent = *extent};
+
+	prepare(&step);
+	online_step_close(&step);
 }
 
 /*
@@ -131,11 +164,7 @@ online_step_open(OnlineStep *step)
 
 	step->opened = GetCurrentTimestamp();
 	step->progress = rebuilds_read_progress(step->rebuild->id);
-	step->scratch = saved_rows_open(&step->rows, &step->extent, &step->progress);
-	step->snapshot = RegisterSnapshot(GetLatestSnapshot());
-	step->baselines = baseline_read(&step->extent, step->snapshot, true);
-	online_step_check_possible(step->scratch);
-	baseline_check_mergeable(step->baselines);
+	prepare(step);
 
 	/* A stream can be archived between two steps, and its row must not stay half done. */
 	selection = &step->scratch->fold->base.selection;
@@ -155,7 +184,7 @@ online_step_close(OnlineStep *step)
 	saved_rows_close(&step->rows);
 }
 
-/* Records an event that has failed or waits.  Without a letter, one that is behind itself keeps the live shard's. */
+/* Records an event that has failed, with its letter, or one that waits, without. */
 static void
 save_failure(OnlineStep *step, const Parked *parked, const Letter *letter)
 {
@@ -200,13 +229,6 @@ settle_fault(Pass *pass, const Fault *fault)
 					 : &(Parked){.seq_id = fault->seq_id, .behind = fault->seq_id},
 				 letter);
 	return true;
-}
-
-/* For the pass: an event stays a letter if only the table could tell whether it still fails. */
-static int64
-find_undecided(Pass *pass, const EventKeys *event)
-{
-	return ranges_contain(((OnlineStep *) pass->arg)->undecided, event->seq_id) ? event->seq_id : 0;
 }
 
 static bool
@@ -284,21 +306,12 @@ make_pass(OnlineStep *step)
 	Pass pass = scratch_make_pass(step->scratch, baseline->shard->lane);
 	TimestampTz started = GetCurrentTimestamp();
 
-	step->undecided = NIL;
-	for (int i = 0; i < baseline->letters.count; i++)
-	{
-		const LetterRef *letter = &baseline->letters.items[i];
-
-		if (!constraints_can_judge(step->rows.constraints, letter->sqlerrcode))
-			step->undecided = ranges_append(step->undecided, letter->seq_id, letter->seq_id);
-	}
 	pass.applier->unseen = baseline->unapplied;
 	pass.snapshot = step->snapshot;
 	pass.excluded = baseline->left_out;
 	pass.limits_keys = true;
 	pass.on_fault = settle_fault;
 	pass.on_parked = save_parked;
-	pass.find_obstacle = step->undecided != NIL ? find_undecided : NULL;
 	pass.arg = step;
 	if (step->extent.projection->on_error == ON_ERROR_PARK)
 	{

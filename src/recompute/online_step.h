@@ -25,11 +25,9 @@ typedef struct OnlineStep
 	TimestampTz opened;
 	int64 setup_time;		  /* that each step spends before it gets to any event */
 	const Baseline *baseline; /* of the lane in hand */
-
-	List *undecided; /* SeqRanges of its events whose letters only the table can judge */
 } OnlineStep;
 
-extern void online_step_check_possible(const Scratch *scratch);
+extern void online_step_check_possible(const Extent *extent);
 extern bool online_step_open(OnlineStep *step);
 extern bool online_step_fold(OnlineStep *step, bool may_stop);
 extern void online_step_compare(OnlineStep *step);

@@ -5,7 +5,8 @@ CALL quick_store('es');
 \i :top/sql/include/property.psql
 SET client_min_messages = warning;
 
--- A unique tag makes an event's fate depend on other rows.
+-- A unique tag makes an event's fate depend on other rows.  Where the tags are free, the tables that are rebuilt have a trigger.
+CREATE FUNCTION watch() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 CREATE TABLE models AS
 	SELECT concat_ws('_', on_error, keyed_by, tag) AS model, on_error, key, tag
 	FROM unnest('{park,dead_letter}'::text[]) AS on_error, unnest('{free,unique}'::text[]) AS tag,
@@ -22,7 +23,7 @@ DECLARE
 	run record;
 BEGIN
 	FOR run IN TABLE runs LOOP
-		EXECUTE format('CREATE TABLE %I (id text PRIMARY KEY, total integer NOT NULL DEFAULT 0, trail text, tag text %s)',
+		EXECUTE format('CREATE TABLE %I (id text PRIMARY KEY, total integer NOT NULL DEFAULT 0, trail text, tag text %s, remark text)',
 			run.name, nullif(run.tag, 'free'));
 		PERFORM create_table_projection(run.name, run.name, $r${
 			"add": "total = total + (e.data->>'Amount')::integer, trail = concat_ws(' ', trail, e.seq_id)",
@@ -30,6 +31,9 @@ BEGIN
 			"untag": "tag = NULL",
 			"end": {"delete": true}}$r$,
 			key => run.key, on_error => run.on_error, batch_size => run.batch_size, paused => true);
+		IF run.tag = 'free' AND run.way IN ('in_place', 'online') THEN
+			EXECUTE format('CREATE TRIGGER watch AFTER INSERT OR UPDATE OR DELETE ON %I FOR EACH ROW EXECUTE FUNCTION watch()', run.name);
+		END IF;
 		IF run.way = 'stage' THEN
 			PERFORM create_composite(run.name || '_composite', ARRAY[run.name]);
 		END IF;
@@ -49,7 +53,7 @@ $$;
 CREATE VIEW sound_streams AS
 	SELECT stream_id AS id FROM es.mt_events GROUP BY 1 HAVING NOT bool_or(type = 'add' AND data->>'Amount' = 'much');
 
--- A rebuild has to repair the rows, so that one which does nothing shows.
+-- A rebuild has to repair the rows, so that one which does nothing shows.  That takes swapping the tags back.
 CREATE PROCEDURE recompute(name text, way text) LANGUAGE plpgsql AS $$
 BEGIN
 	IF way = 'by_stream' THEN
@@ -57,6 +61,8 @@ BEGIN
 		PERFORM rebuild(name, stream => id) FROM sound_streams;
 	ELSE
 		EXECUTE format('UPDATE %I SET total = -1 WHERE draw(2, id) = 0', name);
+		EXECUTE format($u$UPDATE %1$I SET tag = '_' || other FROM (SELECT id, lag(tag) OVER (ORDER BY id) AS other FROM %1$I) n
+			WHERE n.id = %1$I.id; UPDATE %1$I SET tag = substr(tag, 2)$u$, name);
 		PERFORM rebuild(name, online => way = 'online');
 	END IF;
 END

@@ -67,18 +67,70 @@ CALL rebuild_online('Shows');
 TABLE shows;
 CALL start_over();
 
--- With a trigger, only the table can tell whether an event still fails.
-CREATE TABLE funds (id text PRIMARY KEY, n integer DEFAULT 0 CHECK (n >= 0));
-CREATE TRIGGER quiet BEFORE UPDATE ON funds FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
-SELECT create_table_projection('Funds', 'funds', $${"booked": "n = n + (e.data->'N')::integer"}$$, paused => true);
-SELECT count(append('a', 'booked', jsonb_build_object('N', n))) FROM unnest('{10,-25,100}'::integer[]) AS n;
+-- An AFTER trigger does not keep a mended event from being applied, unless it may have raised the error itself.
+CREATE TABLE funds (id text PRIMARY KEY, n integer DEFAULT 0);
+CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM 1 / (NEW.n >= 0)::integer; RETURN NEW; END $$;
+CREATE TRIGGER veto AFTER UPDATE ON funds FOR EACH ROW EXECUTE FUNCTION veto();
+SELECT create_table_projection('Funds', 'funds', $${"booked": "n = n + (e.data->'N')::integer / (e.data->'By')::integer"}$$, paused => true);
+SELECT append('a', 'booked', '{"N": 10, "By": 0}');
 CALL catch_up();
+CALL mend(1);
 CALL rebuild_online('Funds');
-TABLE funds;
-TABLE held;
+SELECT n, (SELECT count(*) FROM letters) FROM funds;
+SELECT count(append('a', 'booked', jsonb_build_object('N', n, 'By', 1))) FROM unnest('{-25,100}'::integer[]) AS n;
+CALL catch_up();
+SELECT rebuild('Funds', online => true) :refused
 CALL start_over();
 
--- Rows swap their unique values, unless that would lose a column that no rule sets.
+-- Nor can it tell whether a row that another table refers to could be deleted.
+CREATE TABLE guests (id text PRIMARY KEY, n integer);
+SELECT create_table_projection('Guests', 'guests', '{"came": "n = 1", "left": {"delete": true}}', paused => true);
+SELECT append('a', 'came', '{}');
+CALL catch_up();
+CREATE TABLE bills (guest text REFERENCES guests);
+INSERT INTO bills VALUES ('a');
+SELECT append('a', 'left', '{}');
+CALL catch_up();
+SELECT rebuild('Guests', online => true) :refused
+CALL start_over('conjoined');
+
+-- Whatever else can change or reject an event's row is refused at the call.
+CREATE TABLE nodes (tenant_id text, id text, parent text, span int4range, cost money, PRIMARY KEY (tenant_id, id)) PARTITION BY LIST (tenant_id);
+CREATE TABLE nodes_rest PARTITION OF nodes DEFAULT;
+CREATE TABLE plain (LIKE nodes INCLUDING ALL);
+SELECT create_table_projection(name, name, $${"linked": "parent = e.data->>0"}$$, paused => true) FROM unnest('{nodes,plain}'::text[]) AS name;
+CREATE FUNCTION refusal(name text, change text, tenant text DEFAULT NULL) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+	detail text;
+BEGIN
+	EXECUTE change;
+	PERFORM rebuild(name, tenant, online => true);
+	RAISE USING DETAIL = 'accepted';
+EXCEPTION WHEN OTHERS THEN
+	GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
+	RETURN detail;
+END
+$$;
+SELECT refusal('plain', change) FROM (VALUES
+	('CREATE TRIGGER t BEFORE UPDATE ON plain FOR EACH ROW EXECUTE FUNCTION veto()'),
+	('CREATE TRIGGER t BEFORE UPDATE ON plain FOR EACH ROW EXECUTE FUNCTION veto(); ALTER TABLE plain DISABLE TRIGGER t'),
+	('CREATE CONSTRAINT TRIGGER t AFTER UPDATE ON plain FOR EACH ROW EXECUTE FUNCTION veto()'),
+	('CREATE RULE r AS ON DELETE TO plain DO INSTEAD NOTHING'),
+	('ALTER TABLE plain ADD EXCLUDE USING gist (span WITH &&)'),
+	('ALTER TABLE plain ADD UNIQUE (cost)'),
+	('ALTER TABLE plain ADD CONSTRAINT up FOREIGN KEY (tenant_id, parent) REFERENCES plain')) AS changes (change);
+SELECT refusal('nodes', change) FROM (VALUES
+	('CREATE TRIGGER t BEFORE UPDATE ON nodes_rest FOR EACH ROW EXECUTE FUNCTION veto()'),
+	('ALTER TABLE nodes_rest ADD CHECK (parent <> id)'),
+	('ALTER TABLE nodes_rest ADD UNIQUE (parent)'),
+	('ALTER TABLE nodes_rest ADD FOREIGN KEY (parent) REFERENCES guests'),
+	('ALTER TABLE nodes ADD FOREIGN KEY (parent) REFERENCES guests, ADD UNIQUE (tenant_id, parent), ADD CHECK (parent <> id)')) AS changes (change);
+SELECT refusal('plain', change, 'a') FROM (VALUES
+	('ALTER TABLE plain ADD UNIQUE (parent)'),
+	('ALTER TABLE plain ADD UNIQUE (tenant_id, parent), ADD number serial UNIQUE')) AS changes (change);
+CALL start_over();
+
+-- Rows swap their unique values, and keep the columns that no rule sets.
 CREATE TABLE desks (id text PRIMARY KEY, room text UNIQUE);
 SELECT create_table_projection('Desks', 'desks', $${"moved": "room = e.data->>0"}$$, paused => true);
 SELECT append('a', 'moved', '["1", "2"]'), append('b', 'moved', '["2", "1"]');
@@ -86,22 +138,11 @@ CALL catch_up();
 SELECT create_table_projection('Desks', 'desks', $${"moved": "room = e.data->>1"}$$, paused => true, replace => true);
 CALL rebuild_online('Desks');
 TABLE desks ORDER BY id;
-ALTER TABLE desks ADD remark text;
-UPDATE desks SET remark = 'by hand';
+ALTER TABLE desks ADD remark text, ADD number integer GENERATED ALWAYS AS IDENTITY UNIQUE;
+UPDATE desks SET remark = 'by hand for ' || id;
+CREATE TABLE desks_before AS TABLE desks;
 SELECT create_table_projection('Desks', 'desks', $${"moved": "room = e.data->>0"}$$, paused => true, replace => true);
-\set VERBOSITY sqlstate
 CALL rebuild_online('Desks');
-\set VERBOSITY default
-TABLE desks ORDER BY id;
-CALL start_over('conjoined');
-
--- One tenant's rebuild keeps a letter that another tenant's value has caused.
-CREATE TABLE users (tenant_id text, id text, email text UNIQUE, PRIMARY KEY (tenant_id, id));
-SELECT create_table_projection('Users', 'users', $${"joined": "email = e.data->>'Email'"}$$, paused => true);
-SELECT append('s', 'joined', '{"Email": "x"}', 'a'), append('s', 'joined', '{"Email": "x"}', 'b');
-CALL catch_up();
-SELECT rebuild('Users', 'b', online => true);
-CALL catch_up();
-SELECT tenant, seq_id, sqlstate FROM letters;
+SELECT id, d.room, d.remark, d.number = b.number FROM desks d JOIN desks_before b USING (id) ORDER BY id;
 
 \i :top/sql/include/teardown.psql
