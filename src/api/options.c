@@ -47,31 +47,6 @@ check_list_length(const char *option, int length, bool may_be_empty)
 				errmsg("%s can have at most %d elements", option, MAX_LIST_LENGTH));
 }
 
-static int
-compare_strings(const ListCell *left, const ListCell *right)
-{
-	return strcmp(lfirst(left), lfirst(right));
-}
-
-/*
- * Sorts strings and drops duplicates, so that neither order nor repetition makes two
- * definitions differ.
- */
-static List *
-as_set(List *strings)
-{
-	List *set = NIL;
-	ListCell *cell;
-
-	list_sort(strings, compare_strings);
-	foreach(cell, strings)
-	{
-		if (set == NIL || strcmp(llast(set), lfirst(cell)) != 0)
-			set = lappend(set, lfirst(cell));
-	}
-	return set;
-}
-
 /* Reads start_from, start_sequence and start_time, of which at most one may be given. */
 static void
 read_start(const Args *args, Projection *projection)
@@ -110,7 +85,7 @@ read_common(const Args *args, Projection *projection)
 	if (names_contain(projection->event_types, ""))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("an event type must not be empty"));
-	projection->event_types = as_set(projection->event_types);
+	projection->event_types = names_as_set(projection->event_types);
 
 	check_list_length("after", list_length(after), true);
 	foreach(cell, after)
@@ -122,7 +97,7 @@ read_common(const Args *args, Projection *projection)
 		lfirst(cell) = pstrdup(is_self ? projection->identity
 									   : resolve_by_name(projection->store, name)->identity);
 	}
-	projection->after = as_set(after);
+	projection->after = names_as_set(after);
 
 	if (!args_value(args, "stream_type").isnull)
 		projection->stream_type = args_required_text(args, "stream_type");
@@ -176,7 +151,7 @@ read_tables(const Args *args)
 	check_list_length("tables", count, false);
 	for (int i = 0; i < count; i++)
 		names = lappend(names, names_of_relation(DatumGetObjectId(tables[i])));
-	return as_set(names);
+	return names_as_set(names);
 }
 
 /* Reads an option that names a member of a JSON document. */
@@ -204,7 +179,7 @@ read_delete_on(const Args *args, Projection *projection)
 				errmsg("delete_on is for an evolve function"),
 				errhint("Give each of those types the rule \"DELETE\"."));
 	check_list_length("delete_on", list_length(args_text_list(args, "delete_on")), true);
-	projection->delete_on = as_set(args_text_list(args, "delete_on"));
+	projection->delete_on = names_as_set(args_text_list(args, "delete_on"));
 	foreach_ptr(char, type, projection->delete_on)
 	{
 		if (projection->event_types != NIL && strcmp(type, OTHER_TYPES) != 0 &&

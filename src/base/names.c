@@ -76,6 +76,27 @@ names_contain(List *names, const char *name)
 	return false;
 }
 
+static int
+compare_names(const ListCell *left, const ListCell *right)
+{
+	return strcmp(lfirst(left), lfirst(right));
+}
+
+/* Sorts a list of strings by their bytes, and returns a new list without the duplicates. */
+List *
+names_as_set(List *names)
+{
+	List *set = NIL;
+
+	list_sort(names, compare_names);
+	foreach_ptr(char, name, names)
+	{
+		if (set == NIL || strcmp(llast(set), name) != 0)
+			set = lappend(set, name);
+	}
+	return set;
+}
+
 /* Returns a copy without surrounding white space, or the byte-order mark of a pasted file. */
 char *
 names_trim(const char *text)

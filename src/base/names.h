@@ -18,6 +18,7 @@ extern uint64 names_hash(const char *name, uint64 seed);
 extern char *names_fold(const char *name);
 extern bool names_match(const char *left, const char *right);
 extern bool names_contain(List *names, const char *name);
+extern List *names_as_set(List *names);
 extern char *names_trim(const char *text);
 extern char *names_join(List *names);
 extern int names_parse_word(const char *option, const char *word, const char *const *words);

@@ -9,6 +9,7 @@
 
 #include "access/table.h"
 #include "access/tableam.h"
+#include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
@@ -85,6 +86,15 @@ relations_check_rights(Oid relid, Oid role, AclMode rights)
 	ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 			errmsg("permission denied for table %s", names_of_relation(relid)),
 			errhint("Grant role \"%s\" %s on it.", GetUserNameFromId(role, false), wanted.data));
+}
+
+/* Is the first table the second, or a partition of it?  Never, if either is InvalidOid. */
+bool
+relations_is_within(Oid relid, Oid whole)
+{
+	return OidIsValid(relid) &&
+		   (relid == whole || (get_rel_relispartition(relid) &&
+							   list_member_oid(get_partition_ancestors(relid), whole)));
 }
 
 /* Lists the plain tables that hold a table's rows: itself, or its partitions.  It takes no lock. */

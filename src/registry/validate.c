@@ -6,7 +6,6 @@
 
 #include "catalog/catalog.h"
 #include "catalog/namespace.h"
-#include "catalog/partition.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
@@ -23,15 +22,6 @@
 #include "pass/user_code.h"
 #include "registry/validate.h"
 
-/* Is the first table the second, or a partition of it? */
-static bool
-is_within(Oid relid, Oid whole)
-{
-	return OidIsValid(relid) &&
-		   (relid == whole || (get_rel_relispartition(relid) &&
-							   list_member_oid(get_partition_ancestors(relid), whole)));
-}
-
 /*
  * Is the table part of a store, the extension or the system catalogs?  No projection may
  * own such a table, since a rebuild would empty it.
@@ -40,7 +30,8 @@ static bool
 is_infrastructure(Oid relid)
 {
 	foreach_ptr(Store, store, cache_get()->stores)
-		if (is_within(relid, store->events.relid) || is_within(relid, store->streams.relid) ||
+		if (relations_is_within(relid, store->events.relid) ||
+			relations_is_within(relid, store->streams.relid) ||
 			list_member_oid(store->relids, relid))
 			return true;
 	return IsCatalogRelationOid(relid) ||
@@ -85,7 +76,7 @@ check_sole_owner(const char *name, const Projection *other)
 	{
 		Oid owned = names_find_relation(lfirst(cell), true);
 
-		if (is_within(relid, owned) || is_within(owned, relid))
+		if (relations_is_within(relid, owned) || relations_is_within(owned, relid))
 			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 					errmsg("table %s already belongs to projection \"%s\"", name,
 						   other->version > 1 ? other->identity : other->name),
