@@ -7,20 +7,10 @@
  */
 #include "postgres.h"
 
-#include "catalog/partition.h"
-#include "utils/lsyscache.h"
-
 #include "base/names.h"
+#include "base/relations.h"
 #include "catalog/cache.h"
 #include "history/origins.h"
-
-/* Is the first table the second, or a partition of it? */
-static bool
-is_within(Oid relid, Oid whole)
-{
-	return relid == whole || (get_rel_relispartition(relid) &&
-							  list_member_oid(get_partition_ancestors(relid), whole));
-}
 
 /* Raises an error if the projection updates the store's rows. */
 static void
@@ -32,8 +22,7 @@ check_pair(const Store *store, const Projection *projection)
 					 ? names_find_relation(linitial(projection->tables), true)
 					 : InvalidOid;
 
-	if (OidIsValid(target) && OidIsValid(events) &&
-		(is_within(target, events) || is_within(events, target)))
+	if (relations_is_within(target, events) || relations_is_within(events, target))
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("table %s cannot be both store \"%s\" and the target of projection \"%s\"",

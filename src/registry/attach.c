@@ -5,15 +5,14 @@
 #include "postgres.h"
 
 #include "catalog/namespace.h"
-#include "catalog/partition.h"
 #include "miscadmin.h"
 #include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
 
 #include "agent/claim.h"
 #include "agent/tracker.h"
 #include "base/locks.h"
 #include "base/names.h"
+#include "base/relations.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
 #include "catalog/losses.h"
@@ -80,14 +79,6 @@ inspect_map(Store *store, const TableMap *former)
 	map_inspect(map, relid);
 }
 
-/* Is the first table the second, or a partition of it? */
-static bool
-is_part_of(Oid relid, Oid whole)
-{
-	return relid == whole || (get_rel_relispartition(relid) &&
-							  list_member_oid(get_partition_ancestors(relid), whole));
-}
-
 /*
  * Raises an error if another store has the same table, or a parent or partition of it.  An
  * append wakes only one store for each table.
@@ -97,8 +88,8 @@ check_table_is_free(const Store *store)
 {
 	foreach_ptr(Store, other, cache_get()->stores)
 		if (strcmp(other->name, store->name) != 0 &&
-			(is_part_of(store->events.relid, other->events.relid) ||
-			 is_part_of(other->events.relid, store->events.relid)))
+			(relations_is_within(store->events.relid, other->events.relid) ||
+			 relations_is_within(other->events.relid, store->events.relid)))
 			ereport(
 				ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
 				errmsg("table %s already belongs to store \"%s\"", store->events.name, other->name),
