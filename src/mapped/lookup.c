@@ -216,13 +216,6 @@ find(Search search)
 	return search.found;
 }
 
-/* Orders strings for list_sort(). */
-static int
-compare_strings(const ListCell *left, const ListCell *right)
-{
-	return strcmp(lfirst(left), lfirst(right));
-}
-
 /* The distinct tenants, or else stream types, of some Founds, sorted. */
 static List *
 distinct_texts(List *events, bool of_tenants)
@@ -234,11 +227,10 @@ distinct_texts(List *events, bool of_tenants)
 		char *text = of_tenants ? found->tenant : found->stream_type;
 
 		CHECK_FOR_INTERRUPTS();
-		if (text != NULL && !names_contain(texts, text))
+		if (text != NULL)
 			texts = lappend(texts, text);
 	}
-	list_sort(texts, compare_strings);
-	return texts;
+	return names_as_set(texts);
 }
 
 /* Orders SeqRanges for list_sort(). */
