@@ -92,6 +92,7 @@ reader_seek_within(Reader *reader, int64 after, int64 upto, List *only)
 	reader->position = after;
 	reader->upto = upto;
 	reader->only = only;
+	reader->taken = reader->next_event = 0;
 	reader->next_range = ranges_seek(only, after + 1);
 	reader->scan->row = NULL;
 	if (only == NIL)
@@ -384,6 +385,23 @@ reader_read(Reader *reader, int max_events, Event **events)
 	}
 	*events = ((Selector *) linitial(reader->selectors))->events;
 	return reader->taken;
+}
+
+/* For a reader with one selection: its next event, which lasts until the next call; or NULL at the end. */
+Event *
+reader_next(Reader *reader)
+{
+	Event *events = ((Selector *) linitial(reader->selectors))->events;
+
+	Assert(list_length(reader->selectors) == 1);
+	while (reader->next_event == reader->taken)
+	{
+		if (reader->position >= reader->upto)
+			return NULL;
+		(void) reader_read(reader, MAX_CHUNK_EVENTS, &events);
+		reader->next_event = 0;
+	}
+	return &events[reader->next_event++];
 }
 
 /*

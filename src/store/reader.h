@@ -27,6 +27,7 @@ typedef struct Reader
 	/* Private. */
 	List *only; /* see reader_seek_within() */
 	int next_range;
+	int next_event; /* of the chunk, for reader_next() */
 	uint32 optional_fields;
 	LaneScan *scan;
 	List *selectors;
@@ -43,6 +44,7 @@ extern Selector *reader_add(Reader *reader, const Selection *selection);
 extern void reader_seek(Reader *reader, int64 after, int64 upto);
 extern void reader_seek_within(Reader *reader, int64 after, int64 upto, List *only);
 extern int reader_read(Reader *reader, int max_events, Event **events);
+extern Event *reader_next(Reader *reader);
 extern int reader_skim(Reader *reader, int max_rows, bool singly, List **ranges);
 extern List *reader_keep_gap(List *gaps, int64 first, int64 last);
 extern int64 reader_blame(const Reader *reader, int *preceding);
