@@ -247,13 +247,9 @@ warn_of_archived(const Shard *shard, int64 floor)
 		reader_open(shard->lane,
 					&(Selection){.include_archived = true, .tells_archived = true, .lenient = true},
 					InvalidSnapshot);
-	for (reader_seek_within(reader, floor, PG_INT64_MAX, parked); reader->position < reader->upto;)
-	{
-		Event *events;
-
-		for (int i = reader_read(reader, MAX_CHUNK_EVENTS, &events); i > 0; i--)
-			count += events[i - 1].archived;
-	}
+	reader_seek_within(reader, floor, PG_INT64_MAX, parked);
+	for (Event *event; (event = reader_next(reader)) != NULL;)
+		count += event->archived;
 	reader_close(reader);
 	if (count > 0)
 		ereport(

@@ -185,14 +185,9 @@ leave_out_tenant(const Shard *shard, List *numbers, const char *tenant)
 									  .lenient = true,
 									  .tenants = list_make1(pstrdup(tenant))},
 						 InvalidSnapshot);
-	for (reader_seek_within(reader, 0, PG_INT64_MAX, numbers); reader->position < reader->upto;)
-	{
-		Event *events;
-		int count = reader_read(reader, MAX_CHUNK_EVENTS, &events);
-
-		for (int i = 0; i < count; i++)
-			own = ranges_append(own, event_seq_id(&events[i]), event_seq_id(&events[i]));
-	}
+	reader_seek_within(reader, 0, PG_INT64_MAX, numbers);
+	for (Event *event; (event = reader_next(reader)) != NULL;)
+		own = ranges_append(own, event_seq_id(event), event_seq_id(event));
 	reader_close(reader);
 	return ranges_subtract(numbers, own);
 }

@@ -117,15 +117,8 @@ lint_sample(Store *store)
 		reader = reader_open(lane, &filter, InvalidSnapshot);
 		reader_seek(reader, Max(last - Max(SAMPLE_EVENTS / list_length(lanes), MIN_LANE_SAMPLE), 0),
 					last);
-		while (reader->position < last)
-		{
-			Event *events;
-			int count = reader_read(reader, MAX_CHUNK_EVENTS, &events);
-
-			for (int e = 0; e < count; e++)
-				sample = add_event(sample, lane, &events[e]);
-			total += count;
-		}
+		for (Event *event; (event = reader_next(reader)) != NULL; total++)
+			sample = add_event(sample, lane, event);
 		reader_close(reader);
 	}
 	return sample;
