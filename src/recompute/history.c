@@ -512,15 +512,11 @@ find_latest_time(const Lane *lane, int64 upto)
 		InvalidSnapshot);
 	TimestampTz latest = DT_NOBEGIN;
 
-	for (reader_seek(reader, 0, upto); reader->position < reader->upto;)
-	{
-		Event *events;
-
-		for (int i = reader_read(reader, MAX_CHUNK_EVENTS, &events) - 1; i >= 0; i--)
-			latest = Max(latest, events[i].nulls[EVENT_TIMESTAMP]
-									 ? DT_NOEND
-									 : DatumGetTimestampTz(events[i].values[EVENT_TIMESTAMP]));
-	}
+	reader_seek(reader, 0, upto);
+	for (Event *event; (event = reader_next(reader)) != NULL;)
+		latest = Max(latest, event->nulls[EVENT_TIMESTAMP]
+								 ? DT_NOEND
+								 : DatumGetTimestampTz(event->values[EVENT_TIMESTAMP]));
 	reader_close(reader);
 	return latest != DT_NOBEGIN ? latest : GetCurrentTimestamp();
 }
