@@ -8,11 +8,13 @@
 
 #include "access/xact.h"
 #include "postmaster/bgworker.h"
+#include "utils/guc.h"
 #include "utils/portal.h"
 #include "utils/snapmgr.h"
 
 #include "applier/composite.h"
 #include "applier/handler.h"
+#include "base/attempt.h"
 #include "base/session.h"
 #include "base/settings.h"
 #include "documents/format.h"
@@ -22,6 +24,16 @@
 #include "query/query.h"
 #include "replica/subscription.h"
 #include "rules/conversion.h"
+
+/* Looking at a projection does not wait for a migration of its table. */
+#define INSPECTION_LOCK_TIMEOUT "10ms"
+
+typedef struct Inspection
+{
+	const Projection *projection;
+	ApplierVisitor visit;
+	void *arg;
+} Inspection;
 
 /* The appliers whose owners we have become: one, or a composite and its stage. */
 static struct
@@ -180,4 +192,24 @@ user_code_close(Applier *applier)
 	if (applier->close != NULL)
 		applier->close(applier);
 	user_code_leave(applier);
+}
+
+static void
+inspect(void *arg)
+{
+	const Inspection *inspection = arg;
+	Applier *applier;
+
+	(void) set_config_option("lock_timeout", INSPECTION_LOCK_TIMEOUT, PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_LOCAL, true, 0, false);
+	applier = user_code_open(inspection->projection, NULL);
+	inspection->visit(applier, inspection->arg);
+	user_code_close(applier);
+}
+
+/* Shows a visitor the projection's applier, in a subtransaction that is rolled back.  Returns the error, if any. */
+ErrorData *
+user_code_inspect(const Projection *projection, ApplierVisitor visit, void *arg)
+{
+	return attempt_and_roll_back(inspect, &(Inspection){projection, visit, arg});
 }
