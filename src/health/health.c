@@ -7,7 +7,6 @@
 #include "access/xlog.h"
 #include "common/string.h"
 #include "miscadmin.h"
-#include "utils/guc.h"
 
 #include "applier/blame.h"
 #include "base/attempt.h"
@@ -30,7 +29,6 @@
 
 #define LONG_HOLD SECS(1)
 #define LONG_LAG_SECONDS 60
-#define LINT_LOCK_TIMEOUT "10ms"
 
 #define PREPARED_PREFIX "prepared "
 
@@ -47,7 +45,6 @@ typedef struct Subject
 
 typedef struct Lint
 {
-	Projection *projection;
 	List *sample;
 	bool sampled;
 	bool compiled;
@@ -323,26 +320,19 @@ check_shard(const ShardReport *state, void *arg)
 			"another writer, probably a .NET daemon, has moved the position or stamped its row");
 }
 
-/* Compiles a projection, and compares it with recent events.  It runs in a subtransaction that is rolled back. */
+/* Compares a projection that has compiled with recent events, which are sampled once for a store. */
 static void
-open_and_lint(void *arg)
+lint_applier(const Applier *applier, void *arg)
 {
 	Lint *lint = arg;
-	Applier *applier;
 
-	/* A lock on the target may be the very problem.  The rollback undoes this. */
-	(void) set_config_option("lock_timeout", LINT_LOCK_TIMEOUT, PGC_USERSET, PGC_S_SESSION,
-							 GUC_ACTION_LOCAL, true, 0, false);
-	applier = user_code_open(lint->projection, NULL);
 	lint->compiled = true;
-	if (lint_applies(lint->projection))
-	{
-		if (!lint->sampled)
-			lint->sample = lint_sample(lint->projection->store);
-		lint->sampled = true;
-		lint->findings = lint_check(applier, lint->sample, false);
-	}
-	user_code_close(applier);
+	if (!lint_applies(applier->projection))
+		return;
+	if (!lint->sampled)
+		lint->sample = lint_sample(applier->projection->store);
+	lint->sampled = true;
+	lint->findings = lint_check(applier, lint->sample, false);
 }
 
 /*
@@ -357,10 +347,9 @@ check_definition(const Subject *subject, Lint *lint)
 
 	if (RecoveryInProgress() || !rights_may_control(projection))
 		return true;
-	lint->projection = projection;
 	lint->findings = NIL;
 	lint->compiled = false;
-	error = attempt_and_roll_back(open_and_lint, lint);
+	error = user_code_inspect(projection, lint_applier, lint);
 
 	/* Its shards pause on this at their next event, but do not keep the hint. */
 	if (!lint->compiled && error->hint != NULL && blame_classify(error) == FAILURE_SETUP)
