@@ -6,20 +6,13 @@
  */
 #include "postgres.h"
 
-#include "utils/guc.h"
-
-#include "base/attempt.h"
 #include "base/changes.h"
 #include "base/memo.h"
 #include "history/terms.h"
 #include "pass/user_code.h"
 
-/* A statement on the events does not wait for a migration of a projection's table. */
-#define TARGET_LOCK_TIMEOUT "10ms"
-
 typedef struct Reads
 {
-	const Projection *projection;
 	uint32 fields;
 	uint64 changes; /* they hold while changes_count() is this */
 } Reads;
@@ -38,22 +31,13 @@ terms_of(const Projection *projection)
 	return (Terms){.keeps_state = projection->tables != NIL};
 }
 
-/* Runs in a subtransaction that is rolled back. */
 static void
-ask_applier(void *arg)
+note_fields(const Applier *applier, void *fields)
 {
-	Reads *reads = arg;
-	Applier *applier;
-	const Selection *selection;
+	const Selection *selection = &applier->selection;
 
-	(void) set_config_option("lock_timeout", TARGET_LOCK_TIMEOUT, PGC_USERSET, PGC_S_SESSION,
-							 GUC_ACTION_LOCAL, true, 0, false);
-	applier = user_code_open(reads->projection, NULL);
-	selection = &applier->selection;
-
-	reads->fields =
+	*(uint32 *) fields =
 		selection->fields | selection->optional_fields | selection_tested_fields(selection);
-	user_code_close(applier);
 }
 
 /* The fields of an event that it reads.  If it cannot be opened, those that it last did, or else all.  This compiles it, so ask late. */
@@ -67,8 +51,8 @@ terms_find_fields(const Projection *projection)
 	if (reads.changes == changes_count())
 		return reads.fields;
 	former = reads.changes != 0 ? reads.fields : PG_UINT32_MAX;
-	reads = (Reads){.projection = projection, .changes = changes_count()};
-	if (attempt_and_roll_back(ask_applier, &reads) != NULL)
+	reads = (Reads){.changes = changes_count()};
+	if (user_code_inspect(projection, note_fields, &reads.fields) != NULL)
 		return former;
 	if (reads.fields & FIELD(EVENT_STREAM_KEY))
 		reads.fields |= FIELD(EVENT_STREAM_ID);
