@@ -102,6 +102,15 @@ attempt_error_text(const ErrorData *error)
 	return clip(error->detail != NULL ? psprintf("%s: %s", message, error->detail) : message);
 }
 
+/* The same, followed by the context in parentheses. */
+char *
+attempt_error_with_context(const ErrorData *error)
+{
+	char *text = attempt_error_text(error);
+
+	return error->context != NULL ? psprintf("%s (%s)", text, clip(error->context)) : text;
+}
+
 char *
 attempt_error_context(const ErrorData *error)
 {

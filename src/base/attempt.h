@@ -12,6 +12,7 @@ extern ErrorData *attempt_and_roll_back(AttemptFunction function, void *arg);
 extern void attempt_keep_if(AttemptFunction function, void *arg, const bool *keep);
 extern ErrorData *attempt_catching_cancel(AttemptFunction function, void *arg);
 extern char *attempt_error_text(const ErrorData *error);
+extern char *attempt_error_with_context(const ErrorData *error);
 extern char *attempt_error_context(const ErrorData *error);
 
 #endif

@@ -62,6 +62,13 @@ names_match(const char *left, const char *right)
 	return pg_strcasecmp(left, right) == 0 || strcmp(names_fold(left), names_fold(right)) == 0;
 }
 
+/* Like strcmp(), for names that may be NULL, which sorts first. */
+int
+names_compare(const char *left, const char *right)
+{
+	return left == NULL || right == NULL ? (left != NULL) - (right != NULL) : strcmp(left, right);
+}
+
 /* Does a list of strings have exactly this one? */
 bool
 names_contain(List *names, const char *name)

@@ -17,6 +17,7 @@ extern char *names_with_tenant(const char *name, const char *tenant);
 extern uint64 names_hash(const char *name, uint64 seed);
 extern char *names_fold(const char *name);
 extern bool names_match(const char *left, const char *right);
+extern int names_compare(const char *left, const char *right);
 extern bool names_contain(List *names, const char *name);
 extern List *names_as_set(List *names);
 extern char *names_trim(const char *text);

@@ -178,19 +178,12 @@ keep_letter(const Letter *letter, void *arg)
 					from_rule ? 0 : letter_sqlerrcode(letter->sqlstate)};
 }
 
-/* A letter without a tenant sorts first. */
-static int
-compare_tenants(const char *left, const char *right)
-{
-	return left == NULL || right == NULL ? (left != NULL) - (right != NULL) : strcmp(left, right);
-}
-
 static int
 compare_letters(const void *left, const void *right, void *arg)
 {
 	const LetterRef *a = left;
 	const LetterRef *b = right;
-	int order = compare_tenants(a->tenant, b->tenant);
+	int order = names_compare(a->tenant, b->tenant);
 
 	if (order == 0 && a->seq_id != b->seq_id)
 		order = a->seq_id < b->seq_id ? -1 : 1;
@@ -223,7 +216,7 @@ find_run(Letters letters, const char *tenant, int64 seq_id)
 		{
 			int middle = ends[side] + (high - ends[side]) / 2;
 			const LetterRef *letter = &letters.items[middle];
-			int order = tenant != NULL ? compare_tenants(letter->tenant, tenant)
+			int order = tenant != NULL ? names_compare(letter->tenant, tenant)
 									   : (letter->seq_id > seq_id) - (letter->seq_id < seq_id);
 
 			if (order < 0 || (order == 0 && side == 1))
@@ -259,7 +252,7 @@ dead_letters_filter(Letters letters, List *numbers, const char *tenant)
 	for (int i = 0; i < letters.count; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if ((tenant == NULL || compare_tenants(letters.items[i].tenant, tenant) == 0) &&
+		if ((tenant == NULL || names_compare(letters.items[i].tenant, tenant) == 0) &&
 			ranges_contain(numbers, Max(letters.items[i].seq_id, 1)))
 			found.items[found.count++] = letters.items[i];
 	}

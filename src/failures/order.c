@@ -56,17 +56,6 @@ visit_keys(Applier *applier, int64 after, int64 upto, List *only, List *excluded
 	pass_list_keys(&pass, visit, arg);
 }
 
-/* The numbers of a portion of Parked events, as SeqRanges. */
-static List *
-to_numbers(List *parked)
-{
-	List *numbers = NIL;
-
-	foreach_ptr(Parked, event, parked)
-		numbers = ranges_append(numbers, event->seq_id, event->seq_id);
-	return numbers;
-}
-
 /* Surveys the later events of each event's stream, where an index finds those. */
 static void
 survey_streams(const Shard *shard, Applier *applier, List *numbers, List *unapplied, HTAB *survey)
@@ -110,7 +99,7 @@ survey_lane(const Shard *shard, Applier *applier, int64 after, List *unapplied, 
 		visit_keys(
 			applier, after, upto, NIL,
 			ranges_union(ranges_intersect(list_make1(event_range(after + 1, upto)), unapplied),
-						 to_numbers(parked)),
+						 parking_list_numbers(parked)),
 			note_applied, survey);
 		MemoryContextReset(CurrentMemoryContext);
 		after = upto;
@@ -151,7 +140,7 @@ order_survey(const Shard *shard, Applier *applier, Letters letters, List *number
 	{
 		first = Min(first, ((Parked *) linitial(parked))->seq_id);
 		after = ((Parked *) llast(parked))->seq_id;
-		visit_keys(applier, 0, after, to_numbers(parked), NIL, enter_keys, survey);
+		visit_keys(applier, 0, after, parking_list_numbers(parked), NIL, enter_keys, survey);
 		MemoryContextReset(CurrentMemoryContext);
 	}
 	if (by_stream)

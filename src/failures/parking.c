@@ -150,6 +150,17 @@ parking_read(const Shard *shard, int64 after, int most)
 	return events;
 }
 
+/* The numbers of a list of Parked events, which is in order, as SeqRanges. */
+List *
+parking_list_numbers(List *parked)
+{
+	List *numbers = NIL;
+
+	foreach_ptr(Parked, event, parked)
+		numbers = ranges_append(numbers, event->seq_id, event->seq_id);
+	return numbers;
+}
+
 /* The numbers of the parked events of a kind, as SeqRanges. */
 List *
 parking_read_numbers(const Shard *shard, ParkedKind kind)

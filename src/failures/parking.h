@@ -32,6 +32,7 @@ extern HTAB *parking_count_behind_letters(const Store *store);
 extern int64 parking_get_count(HTAB *counts, const Projection *runner, const Lane *lane,
 							   int64 seq_id);
 extern List *parking_read(const Shard *shard, int64 after, int most);
+extern List *parking_list_numbers(List *parked);
 extern List *parking_read_numbers(const Shard *shard, ParkedKind kind);
 extern Holds *parking_get_holds(const Shard *shard, Applier *applier);
 

@@ -69,8 +69,7 @@ is_chosen(const Retry *retry, const LetterRef *letter)
 {
 	return retry->any &&
 		   (retry->id == NULL || memcmp(retry->id, &letter->id, sizeof(pg_uuid_t)) == 0) &&
-		   (retry->tenant == NULL ||
-			(letter->tenant != NULL && strcmp(letter->tenant, retry->tenant) == 0));
+		   (retry->tenant == NULL || names_compare(letter->tenant, retry->tenant) == 0);
 }
 
 /* The numbers of the chosen letters, as SeqRanges. */

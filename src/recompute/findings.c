@@ -8,6 +8,7 @@
 #include "utils/json.h"
 
 #include "base/attempt.h"
+#include "base/names.h"
 #include "recompute/compare.h"
 #include "recompute/findings.h"
 #include "store/source.h"
@@ -187,15 +188,13 @@ void
 findings_add_fault(Findings *findings, Scratch *scratch, RowSet *kept, const Fault *fault)
 {
 	RowSet *rows = rows_create(scratch->program, NULL, true);
-	char *context = attempt_error_context(fault->error);
-	char *message = attempt_error_text(fault->error);
 	Difference *difference;
 	StringInfoData text;
 	Datum json;
 
 	initStringInfo(&text);
 	appendStringInfo(&text, "{\"seq_id\": " INT64_FORMAT ", \"error\": ", fault->seq_id);
-	escape_json(&text, context != NULL ? psprintf("%s (%s)", message, context) : message);
+	escape_json(&text, attempt_error_with_context(fault->error));
 	appendStringInfoChar(&text, '}');
 	json = value_jsonb(text.data).datum;
 
@@ -218,19 +217,13 @@ findings_add_fault(Findings *findings, Scratch *scratch, RowSet *kept, const Fau
 }
 
 static int
-compare_texts(const char *left, const char *right)
-{
-	return strcmp(left != NULL ? left : "", right != NULL ? right : "");
-}
-
-static int
 compare_differences(const ListCell *left, const ListCell *right)
 {
 	const Difference *a = lfirst(left);
 	const Difference *b = lfirst(right);
-	int order = compare_texts(a->tenant, b->tenant);
+	int order = names_compare(a->tenant, b->tenant);
 
-	return order != 0 ? order : compare_texts(a->key, b->key);
+	return order != 0 ? order : names_compare(a->key, b->key);
 }
 
 /* Gives the totals in a notice, and returns the Differences in order. */

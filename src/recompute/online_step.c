@@ -288,11 +288,8 @@ note_changes(Pass *pass, List *parked)
 {
 	OnlineStep *step = pass->arg;
 	RowSet *rows = rows_create(step->scratch->program, NULL, true);
-	List *numbers = NIL;
 
-	foreach_ptr(Parked, event, parked)
-		numbers = ranges_append(numbers, event->seq_id, event->seq_id);
-	scratch_list_rows(step->scratch, numbers, rows);
+	scratch_list_rows(step->scratch, parking_list_numbers(parked), rows);
 	foreach_ptr(Row, row, rows->rows)
 		saved_rows_note_change(&step->rows, row->values);
 	saved_rows_write_changes(&step->rows);

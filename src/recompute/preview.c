@@ -45,14 +45,12 @@ static bool
 note_fault(Pass *pass, const Fault *fault)
 {
 	Preview *preview = pass->arg;
-	char *context = attempt_error_context(fault->error);
-	char *message = attempt_error_text(fault->error);
 
 	if (fault->kind != FAILURE_EVENT)
 		ReThrowError(fault->error);
 	preview->steps = list_truncate(preview->steps, preview->before);
-	preview->event.error = MemoryContextStrdup(
-		preview->context, context != NULL ? psprintf("%s (%s)", message, context) : message);
+	preview->event.error =
+		MemoryContextStrdup(preview->context, attempt_error_with_context(fault->error));
 	add_step(preview, "failed", 0);
 	return true;
 }
