@@ -313,12 +313,6 @@ definitions_read_projections(List *stores)
 	return projections;
 }
 
-static int
-compare_names(const ListCell *left, const ListCell *right)
-{
-	return strcmp(lfirst(left), lfirst(right));
-}
-
 /* The names of the options in which a definition differs from the stored one, sorted. */
 List *
 definitions_list_changes(const Projection *projection)
@@ -340,8 +334,7 @@ definitions_list_changes(const Projection *projection)
 								   get_typlen(given.type))))
 			changes = lappend(changes, pstrdup(fields[i].column));
 	}
-	list_sort(changes, compare_names);
-	return changes;
+	return names_as_set(changes);
 }
 
 void
