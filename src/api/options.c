@@ -221,7 +221,10 @@ read_document(const Args *args, Projection *projection)
 	projection->dotnet_type = args_text(args, "dotnet_type");
 }
 
-/* Order does not matter to a query, so no event has to wait behind a letter. */
+/*
+ * Reads the options of a query projection.  It never parks, since the order of events does not
+ * matter to it.
+ */
 static void
 read_query(const Args *args, Projection *projection)
 {

@@ -83,7 +83,7 @@ pd_create_document_projection(PG_FUNCTION_ARGS)
 	return create(fcinfo, KIND_DOCUMENT);
 }
 
-/* The query says which store it is of. */
+/* create_query_projection().  It takes its store from the query. */
 Datum
 pd_create_query_projection(PG_FUNCTION_ARGS)
 {

@@ -18,7 +18,10 @@ PG_FUNCTION_INFO_V1(pd_wait_for_rebuild);
 PG_FUNCTION_INFO_V1(pd_cancel_rebuild);
 PG_FUNCTION_INFO_V1(pd_verify);
 
-/* A look-up that has found no uuid must not stand for all streams. */
+/*
+ * Reads the argument "stream".  A NULL of type uuid is refused: it comes from a look-up that
+ * has found nothing, and would otherwise mean all streams.
+ */
 static char *
 read_stream(const Args *args)
 {
@@ -27,6 +30,7 @@ read_stream(const Args *args)
 	return args_text(args, "stream");
 }
 
+/* rebuild().  The history is checked before the shards are locked, since that can take long. */
 Datum
 pd_rebuild(PG_FUNCTION_ARGS)
 {

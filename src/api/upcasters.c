@@ -34,7 +34,10 @@ read_type(const Args *args, const char *name)
 	return type;
 }
 
-/* Rights come before the lock, and the store is read again under it. */
+/*
+ * Locks the definitions, and returns the call's store as read under that lock.  Rights are
+ * checked first, so that a role without them blocks nobody.
+ */
 static Store *
 lock_store(const Args *args)
 {

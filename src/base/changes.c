@@ -37,7 +37,10 @@ catalog_changed(Datum arg, int cache, uint32 hash)
 	general_count += cache == PROCOID || cache == OPEROID || cache == CASTSOURCETARGET;
 }
 
-/* Never zero.  Keep it from before a result is worked out; the result holds while it is the same. */
+/*
+ * Returns a counter of the catalog changes that this process has seen, which is never zero.
+ * Take it before working out a result; the result holds while the counter is the same.
+ */
 uint64
 changes_count(void)
 {

@@ -67,7 +67,7 @@ compare_statements(const void *left, const void *right, Size size)
 		   memcmp(a->types, b->types, a->nargs * sizeof(Oid)) != 0 || strcmp(a->sql, b->sql) != 0;
 }
 
-/* No plan is in use between transactions, so this is the time to free some. */
+/* Frees the saved plans at commit, when none is in use, if there are too many. */
 static void
 trim_saved_plans(XactEvent event, void *arg)
 {
@@ -97,7 +97,10 @@ prepare(Statement *statement, int options)
 	return plan;
 }
 
-/* Prepares and saves it on first use.  SPI is connected, and we are the statement's role. */
+/*
+ * Returns a statement's plan, which is prepared and saved on first use.  The caller has
+ * connected to SPI, and become the statement's role.
+ */
 static SPIPlanPtr
 find_saved_plan(Statement *statement)
 {
@@ -143,7 +146,7 @@ typedef struct Planner
 	bool jit;
 } Planner;
 
-/* Returns the switches as they were. */
+/* Sets the planner's switches, and returns them as they were. */
 static Planner
 set_planner(Planner wanted)
 {
@@ -208,7 +211,7 @@ take_args(Statement *statement, const Value *args, Datum *datums, char *nulls)
 	}
 }
 
-/* Copies the rows into the caller's memory context. */
+/* Runs a statement as a role, and copies its rows into the caller's memory context. */
 static SqlResult
 run(Oid role, const char *sql, const Value *args, bool save)
 {
@@ -254,21 +257,24 @@ run(Oid role, const char *sql, const Value *args, bool save)
 	return result;
 }
 
-/* For a statement that finds its rows by key.  Its plan is saved, per role. */
+/* Runs a statement that finds its rows by key.  Its plan is saved, per role. */
 SqlResult
 sql_run(Oid role, const char *sql, const Value *args)
 {
 	return run(role, sql, args, true);
 }
 
-/* For DDL, and statements that scan. */
+/* Runs DDL or a statement that scans, without saving its plan. */
 SqlResult
 sql_run_once(Oid role, const char *sql, const Value *args)
 {
 	return run(role, sql, args, false);
 }
 
-/* For a query whose rows need not fit into memory.  The visitor runs as the caller. */
+/*
+ * Calls a visitor for each row of a query, so that they need not fit into memory.  The visitor
+ * runs as the caller.
+ */
 void
 sql_visit(Oid role, const char *sql, const Value *args, Snapshot snapshot, SqlVisitor visit,
 		  void *arg)
@@ -390,7 +396,7 @@ sql_int8_or(SqlResult *result, int64 if_null)
 	return value.isnull ? if_null : DatumGetInt64(value.datum);
 }
 
-/* An empty list is NULL. */
+/* Makes a text[] of a list of strings, or NULL of an empty one. */
 Value
 value_text_list(List *strings)
 {
@@ -408,7 +414,7 @@ value_text_list(List *strings)
 													false, TYPALIGN_INT)));
 }
 
-/* The array must hold no NULL. */
+/* Makes a list of strings of a text[], which must hold no NULL. */
 List *
 value_to_text_list(Datum array)
 {

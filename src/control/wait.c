@@ -54,7 +54,7 @@ refuse(const char *reason, const char *hint)
 			errmsg("cannot wait for projections: %s", reason), errhint("%s", hint));
 }
 
-/* For whichever projection runs on the lane. */
+/* Works out the number that a lane's shards must reach.  The caller fills in the projection. */
 static Goal
 find_goal(const Choice *choice, const Lane *lane, int64 sequence)
 {
@@ -73,7 +73,10 @@ find_goal(const Choice *choice, const Lane *lane, int64 sequence)
 	return goal;
 }
 
-/* All are fixed before the first is waited for, so that later appends do not count. */
+/*
+ * Makes a Goal for each chosen shard.  All are fixed before the first is waited for, so that
+ * later appends do not count.
+ */
 static List *
 set_goals(List *choices, int64 sequence)
 {
@@ -102,7 +105,10 @@ set_goals(List *choices, int64 sequence)
 	return goals;
 }
 
-/* What the publisher committed before the event has arrived with it, so the goal is all that is here. */
+/*
+ * On a replica, sets the goal's number once the publisher's event has arrived.  All that was
+ * committed before it has arrived too, so the goal is the newest local event.
+ */
 static void
 look_for_arrival(Goal *goal, const Lane *lane)
 {
@@ -113,7 +119,10 @@ look_for_arrival(Goal *goal, const Lane *lane)
 		goal->seq_id = scan_last_event(lane, PG_INT64_MAX, NULL);
 }
 
-/* After a reset that no worker has noticed yet, the position is that of other events. */
+/*
+ * Has the shard passed this number?  Not if the store has been reset and no worker has noticed
+ * yet, since its position then belongs to other events.
+ */
 static bool
 has_reached(const Shard *shard, const Mark *mark, int64 seq_id)
 {
@@ -155,6 +164,7 @@ check_can_succeed(Wait *wait, const Shard *shard, const Mark *mark, int64 seq_id
 		refuse("this transaction holds the mark", "Commit first.");
 }
 
+/* Raises the error for a wait that has timed out, with what the shard is waiting for. */
 COMPAT_NORETURN static void
 report_timeout(const Shard *shard, int64 seq_id)
 {
@@ -251,7 +261,10 @@ await_goal(Wait *wait, Goal *goal)
 	}
 }
 
-/* For the Choices' events up to a number or, given -1, for all so far.  False on timeout. */
+/*
+ * Waits until the chosen shards have passed a number or, given -1, all events so far.  Returns
+ * false on timeout.
+ */
 bool
 wait_for_shards(Wait *wait, List *choices, int64 sequence)
 {

@@ -235,7 +235,7 @@ dead_letters_of_lane(Letters letters, const Lane *lane)
 	return lane->tenant != NULL ? find_run(letters, lane->tenant, 0) : letters;
 }
 
-/* Likewise those of one event, for which another daemon can leave several. */
+/* The part of a lane's letters that is one event's.  Another daemon can leave several. */
 Letters
 dead_letters_at(Letters of_lane, int64 seq_id)
 {
@@ -270,7 +270,7 @@ dead_letters_numbers(Letters of_lane)
 	return numbers;
 }
 
-/* Returns how many of them were still there. */
+/* Deletes letters, and returns how many of them were still there. */
 int64
 dead_letters_delete(const Store *store, Letters letters)
 {

@@ -12,6 +12,7 @@
 
 #include "failures/holes.h"
 
+/* The shard's holes, as SeqRanges in order, each with the time at which it expires. */
 List *
 holes_read(const Shard *shard)
 {

@@ -36,7 +36,7 @@ typedef struct WaitingCount
 	value_text((projection)->store->name), value_text(lane_key(lane)),                             \
 		value_text((projection)->identity)
 
-/* Takes the columns that follow the shard's key.  The tenant is left out. */
+/* Reads a Parked event, without its tenant, from the columns that follow the shard's key. */
 static Parked
 read_parked(SqlResult *row)
 {
@@ -53,7 +53,7 @@ read_parked(SqlResult *row)
 	return parked;
 }
 
-/* Has the projection any on this lane or, given NULL, on any? */
+/* Has the projection parked events on this lane or, given NULL, on any? */
 bool
 parking_has_any(const Projection *projection, Lane *lane)
 {
@@ -65,7 +65,10 @@ parking_has_any(const Projection *projection, Lane *lane)
 	return tally.keys + tally.waiting > 0;
 }
 
-/* Counts them on this lane or, given NULL, on all, including those that the store no longer has. */
+/*
+ * Counts the parked keys and events on this lane or, given NULL, on all, including lanes that
+ * the store no longer has.
+ */
 ParkedTally
 parking_tally(const Projection *projection, Lane *lane)
 {

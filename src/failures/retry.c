@@ -206,7 +206,10 @@ write_letter(Sweep *sweep, RetryItem *item, Letter *letter)
 	sweep->retry->errors++;
 }
 
-/* For the pass.  A broken set-up is the caller's error, which leaves every letter as it was. */
+/*
+ * For the pass: stores the letter of an event that has failed.  An error that is not the
+ * event's own is raised, which leaves every letter as it was.
+ */
 static bool
 note_fault(Pass *pass, const Fault *fault)
 {
@@ -223,6 +226,7 @@ note_fault(Pass *pass, const Fault *fault)
 	return true;
 }
 
+/* Tells the caller what has become of each chosen letter of an item, or of its new one. */
 static void
 report(const Sweep *sweep, const RetryItem *item)
 {
@@ -333,7 +337,10 @@ sweep_unparked(Sweep *sweep, List *numbers)
 	run_portion(sweep);
 }
 
-/* Goes over all parked events, since with several keys to an event, any letter's can be entangled with any other's. */
+/*
+ * Retries the parked events.  It takes all of them, since an event with several keys can wait
+ * behind several letters.
+ */
 static void
 sweep_parked(Sweep *sweep)
 {

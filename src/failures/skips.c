@@ -7,7 +7,7 @@
 #include "failures/skips.h"
 #include "store/ranges.h"
 
-/* Their numbers, as SeqRanges. */
+/* The numbers of the shard's skipped events, as SeqRanges. */
 List *
 skips_read(const Shard *shard)
 {

@@ -162,7 +162,10 @@ find_near(const char *name, List *candidates)
 	return NULL;
 }
 
-/* "intended" is what the sampled events or streams have that is nearly the same, or NULL. */
+/*
+ * Adds a finding for a name that the sample lacks.  "intended" is a name in the sample that is
+ * spelt nearly alike, or NULL.
+ */
 static List *
 add_unmatched(List *findings, const Store *store, const char *code, const char *detail,
 			  const char *sampled, const char *intended)
@@ -200,7 +203,11 @@ list_payload_keys(const Program *program, const RuleList *rules)
 	return keys;
 }
 
-/* Rules for every other type may concern a type that is not in the sample. */
+/*
+ * Finds the JSON keys that a type's rules read and its sampled events lack.  For the rules of
+ * all other types only a near miss counts, since they may concern a type that is not in the
+ * sample.
+ */
 static List *
 check_keys(List *findings, const Program *program, const RuleList *rules, List *sample)
 {
@@ -308,7 +315,10 @@ check_types(List *findings, const Store *store, List *types, List *sample, bool 
 	return findings;
 }
 
-/* The sample is not of the latest streams, so only a near miss tells anything. */
+/*
+ * Finds a misspelt stream type.  Only a near miss counts, since the sample is not of the
+ * latest streams.
+ */
 static List *
 check_stream_type(List *findings, const Projection *projection)
 {
@@ -423,7 +433,7 @@ check_versions(List *findings, const Applier *applier, List *types, List *sample
 	return findings;
 }
 
-/* Has it anything that lint_check() looks at? */
+/* Has the projection anything that lint_check() looks at? */
 bool
 lint_applies(const Projection *projection)
 {
@@ -431,7 +441,10 @@ lint_applies(const Projection *projection)
 		   projection->stream_type != NULL || projection->kind == KIND_QUERY;
 }
 
-/* Returns LintFindings.  With "guess", also for types that only look wrong. */
+/*
+ * Compares a projection with a sample of events, and returns LintFindings.  With "guess", it
+ * also reports types that only look like .NET names.
+ */
 List *
 lint_check(const Applier *applier, List *sample, bool guess)
 {

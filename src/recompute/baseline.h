@@ -18,8 +18,9 @@ typedef struct Baseline
 	Letters letters;
 	List *holes;	/* SeqRanges, like the next two */
 	List *left_out; /* its holes and skips */
-	List *
-		unapplied; /* all that it has passed and not applied or, if asked for, all that it has never applied */
+
+	/* All that it has passed and not applied or, if asked for, all that it has never applied. */
+	List *unapplied;
 } Baseline;
 
 extern List *baseline_read(const Extent *extent, Snapshot snapshot, bool never_applied);

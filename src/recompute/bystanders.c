@@ -22,7 +22,10 @@ typedef struct Bystander
 	int64 changes;
 } Bystander;
 
-/* Call it before the changes, as the projection's owner. */
+/*
+ * Lists the other tables that changing the projection's rows can reach, each with its count of
+ * changes so far.  The caller is the projection's owner.
+ */
 List *
 bystanders_note(const Projection *projection)
 {
@@ -58,7 +61,7 @@ bystanders_note(const Projection *projection)
 	return bystanders;
 }
 
-/* Raises an error if any has changed since. */
+/* Raises an error if any of the tables has changed since bystanders_note(). */
 void
 bystanders_check(const Projection *projection, List *bystanders)
 {

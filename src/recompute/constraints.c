@@ -282,7 +282,7 @@ typedef struct IndexEntry
 	bool nulls[INDEX_MAX_KEYS];
 } IndexEntry;
 
-/* The row's values are NULL if there is none. */
+/* Works out a row's entry in a unique index.  The values are NULL for a row that is absent. */
 static void
 form_entry(Constraints *constraints, const UniqueIndex *unique, const Datum *values,
 		   const bool *nulls, IndexEntry *entry)
@@ -378,7 +378,10 @@ check_reference(const Constraints *constraints, const ForeignKey *key, const Dat
 			errdetail("Key is not present in table \"%s\".", get_rel_name(key->info->confrelid)));
 }
 
-/* As a RowStorage's check.  What it records is undone with the attempt. */
+/*
+ * Raises the error that the table would if the row got these values or, given NULL, went.
+ * What it records is undone with the attempt.
+ */
 void
 constraints_check(Constraints *constraints, const RowSet *set, const Row *row, const Datum *values,
 				  const bool *nulls)

@@ -23,7 +23,10 @@ typedef enum Kind
 
 static const char *const kind_words[] = {"missing", "extra", "changed", "failed"};
 
-/* A document, or the key and the columns that are compared.  It lasts until the next call. */
+/*
+ * A row as JSON: its document, or its key and the columns that are compared.  It lasts until
+ * the next call.
+ */
 static Datum
 row_as_json(const Scratch *scratch, const Row *row)
 {
@@ -73,7 +76,7 @@ describe_key(const Scratch *scratch, const Row *row, Difference *difference)
 	}
 }
 
-/* Counts it, and returns it for the caller to complete unless there are enough. */
+/* Counts a difference, and returns it for the caller to complete; or NULL if enough are listed. */
 static Difference *
 add_difference(Findings *findings, Kind kind, const Scratch *scratch, const Row *row, List *members)
 {
@@ -134,7 +137,10 @@ note_archived(const StreamHistory *stream, void *archived)
 	*(bool *) archived |= stream->archived;
 }
 
-/* Its events were applied before that, and no longer count.  That is no fault of the row. */
+/*
+ * Is this the row of an archived stream?  Its events no longer count, so it is not reported as
+ * extra.
+ */
 static bool
 is_of_archived_stream(const Scratch *scratch, const Row *row)
 {

@@ -185,7 +185,10 @@ insert_lifted(Merge *merge)
 	tuplestore_end(merge->lifted);
 }
 
-/* A row that goes may hold a unique value that a row of another portion needs, so deletions come first. */
+/*
+ * Writes the rows that differ.  Deletions come first, since a row that goes may hold a unique
+ * value that another needs.
+ */
 static void
 merge_rows(void *arg)
 {
@@ -254,6 +257,7 @@ merge_in_time(void *arg)
 	Merge merge = {.step = step};
 	ErrorData *error;
 
+	Assert(step->progress.phase == PHASE_MERGING);
 	(void) online_step_fold(step, false);
 	step->scratch->fold->base.unseen = NIL;
 	step->scratch->fold->base.last_seq_id = 0;

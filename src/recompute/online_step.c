@@ -205,7 +205,10 @@ save_parked(Pass *pass, List *parked)
 		save_failure(pass->arg, event, NULL);
 }
 
-/* For the pass.  Where a rebuild in place would pause, this one ends. */
+/*
+ * For the pass: records the letter of an event that has failed.  Where a rebuild in place
+ * would pause, it raises the error, which ends this one.
+ */
 static bool
 settle_fault(Pass *pass, const Fault *fault)
 {
@@ -231,6 +234,7 @@ settle_fault(Pass *pass, const Fault *fault)
 	return true;
 }
 
+/* For the pass: has the step had its share of time, or does someone wait for its locks? */
 static bool
 should_stop(Pass *pass, int64 attempt_time)
 {
@@ -282,7 +286,10 @@ restore_holds(Pass *pass, List *parked)
 	pass_restore_holds(pass->applier, pass->holds, parked);
 }
 
-/* The live shard may have applied these events, so their rows may differ although the fold has not come to them. */
+/*
+ * Notes the rows of events that have failed or wait here as changed, since the live shard may
+ * have applied those events.
+ */
 static void
 note_changes(Pass *pass, List *parked)
 {
@@ -387,7 +394,10 @@ typedef struct Comparison
 	int64 rows;
 } Comparison;
 
-/* A comparison cannot be taken up again, so giving way means doing the step again. */
+/*
+ * Counts a compared row, and now and then gives way to whoever waits for a lock.  A comparison
+ * cannot be continued, so that cancels the step.
+ */
 static void
 count_row(Comparison *comparison)
 {
@@ -428,6 +438,7 @@ online_step_compare(OnlineStep *step)
 	Comparison comparison = {.step = step,
 							 .matched = palloc0(step->progress.next_number / BITS_PER_BYTE + 1)};
 
+	Assert(step->progress.phase == PHASE_COMPARING);
 	scratch_visit_stored(step->scratch, step->snapshot, compare_live_row, &comparison);
 	saved_rows_visit(&step->rows, note_if_missing, &comparison);
 	saved_rows_write_changes(&step->rows);

@@ -182,7 +182,10 @@ run_next(void *arg)
 	}
 }
 
-/* Has the step only been in someone's way? */
+/*
+ * Does the error come from a conflict with another transaction, so that the step may be tried
+ * again?
+ */
 static bool
 will_pass(const ErrorData *error)
 {

@@ -76,7 +76,7 @@ decode(char **next, const Program *program, bool key_only)
 	return row;
 }
 
-/* Takes the columns number and contents. */
+/* Reads a stored row from the columns number and contents, and returns its number. */
 static int64
 read_row(const Program *program, SqlResult *stored, Row *row)
 {
@@ -157,7 +157,7 @@ saved_rows_note_change(SavedRows *rows, const Datum *key)
 		saved_rows_write_changes(rows);
 }
 
-/* The rows that it visits have only their keys. */
+/* Visits the keys that have been noted as changed, as rows that have only those columns. */
 void
 saved_rows_visit_changes(const SavedRows *rows, SavedRowVisitor visit, void *arg)
 {
@@ -209,7 +209,10 @@ load_rows(RowSet *set)
 	saved_rows_load(set, set->storage->id);
 }
 
-/* Once the rows have been compared, any that an event has come to may differ again. */
+/*
+ * The RowStorage's write.  After the comparison it also notes each row as changed, since it
+ * may differ from the live one again.
+ */
 static void
 write_rows(RowSet *set)
 {

@@ -32,7 +32,7 @@ typedef struct StoredScan
 	bool *nulls;
 } StoredScan;
 
-/* The one tenant of a single-tenant store stands for all rows. */
+/* Describes a projection's rows, or one tenant's.  On a single-tenant store that is all of them. */
 Extent
 scratch_extent(Projection *projection, List *lanes, const char *tenant)
 {
@@ -40,6 +40,7 @@ scratch_extent(Projection *projection, List *lanes, const char *tenant)
 					NULL, NULL};
 }
 
+/* Raises the error for a projection whose rows cannot be computed without writing them. */
 void
 scratch_refuse(const Projection *projection, const char *reason)
 {
@@ -77,7 +78,10 @@ inspect_rules(Scratch *scratch, const RuleList *list)
 	}
 }
 
-/* Of what a document's table has besides the JSON, only a flag says something about the document. */
+/*
+ * Is this one of the metadata columns of a document's table, which are not compared?  A flag,
+ * such as that for deletion, is none.
+ */
 static bool
 is_bookkeeping(const Program *program, int index)
 {
@@ -87,7 +91,10 @@ is_bookkeeping(const Program *program, int index)
 		   column->read_only != NULL && column->type != BOOLOID;
 }
 
-/* A row that is only compared must draw no number from a sequence. */
+/*
+ * Replaces a default that draws from a sequence by a constant, so that a row which is only
+ * compared uses up no number.  The merge draws it for the rows that it inserts.
+ */
 static void
 put_off_default(Scratch *scratch, int index)
 {
@@ -103,6 +110,7 @@ put_off_default(Scratch *scratch, int index)
 										Int64GetDatum(1), false, true));
 }
 
+/* Sorts the columns into those that are compared, those that rules only read, and the rest. */
 static void
 inspect_program(Scratch *scratch)
 {
@@ -242,7 +250,10 @@ scratch_check_tenant(const Program *program)
 				errhint("Rebuild or verify the whole projection."));
 }
 
-/* Raises an error for what the definition alone shows.  A function is watched as it runs. */
+/*
+ * Raises an error if a rule reads the live rows, or if one tenant's cannot be told apart.
+ * What a function reads is seen only as it runs, in scratch_run().
+ */
 void
 scratch_check_recomputable(const Scratch *scratch)
 {
@@ -279,7 +290,7 @@ scratch_stream_column(const Program *program)
 	return target->keys[target->keys[0].column == target_find_column(target, "tenant_id")].column;
 }
 
-/* NULL for NULL, and for column -1. */
+/* A column's value as text; NULL if it is NULL, or if the column is -1. */
 char *
 scratch_text(const Scratch *scratch, const Datum *values, const bool *nulls, int column)
 {
