@@ -237,6 +237,8 @@ check_failure(const Subject *subject, const ShardReport *state)
 
 	if (shard->position > shard->valid_until)
 		remedy = start_over(subject);
+	else if (incidents_may_stop(shard))
+		remedy = psprintf("%s -- or resume(), to go on as it is", start_over(subject));
 	else if (shard->position < shard_applied_upto(shard) && shard->projection->tables != NIL)
 		remedy = psprintf("%s -- or rebuild(), if the rows have changed too",
 						  command(subject, ROWS("rewind"),

@@ -78,4 +78,23 @@ ALTER TABLE es.mt_streams RENAME TO gone;
 TABLE problems;
 ROLLBACK;
 
+-- An event that came below a shard's position.  The remedy takes it in, where resume() would give it up.
+CREATE TABLE log (id bigserial PRIMARY KEY) PARTITION BY RANGE (id);
+CREATE TABLE log_new PARTITION OF log FOR VALUES FROM (2) TO (MAXVALUE);
+CREATE TABLE log_old AS SELECT nextval('log_id_seq') AS id;
+ALTER TABLE log_old ALTER id SET NOT NULL;
+CREATE TABLE tally (id text PRIMARY KEY, n integer DEFAULT 0);
+SET client_min_messages = error;
+SELECT attach_table('log', $$seq_id = id, stream_id = 's', type = 'logged'$$, name => 'log');
+SELECT attach_store('log', append_mode => 'quick');
+SELECT create_table_projection('Logged', 'tally', '{"logged": "n = n + 1"}', store => 'log', paused => true);
+INSERT INTO log DEFAULT VALUES;
+CALL catch_up('Logged');
+ALTER TABLE log ATTACH PARTITION log_old FOR VALUES FROM (1) TO (2);
+\set VERBOSITY sqlstate
+CALL catch_up('Logged');
+SELECT remedy FROM health() WHERE projection = 'Logged' AND code = 'shard_paused' \gexec
+CALL catch_up('Logged');
+TABLE tally;
+
 \i :top/sql/include/teardown.psql
