@@ -304,8 +304,7 @@ end_batch(Shard *shard, const Transition *batch)
 static void
 pass_over(Shard *shard, const Transition *batch)
 {
-	bool lazy = shard->lane->store->ledger->keeps_lazy && shard->stored &&
-				batch->holes_added == NIL && !tracker_is_outdated(shard);
+	bool lazy = shard->stored && batch->holes_added == NIL && !tracker_is_outdated(shard);
 
 	Assert(shard->state == SHARD_LIVE);
 	if (!lazy)

@@ -210,7 +210,6 @@ own_ledger_forget(const Store *store)
 }
 
 const LedgerRoutine own_ledger = {
-	.keeps_lazy = true,
 	.check_name = check_name,
 	.read_position = read_position,
 	.write_position = write_position,

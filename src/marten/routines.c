@@ -94,7 +94,6 @@ const SourceRoutine marten_source = {
 };
 
 const LedgerRoutine marten_ledger = {
-	.keeps_lazy = true,
 	.check_name = check_name,
 	.read_position = progression_read,
 	.write_position = progression_write,

@@ -72,8 +72,6 @@ typedef struct MarkNews
 
 typedef struct LedgerRoutine
 {
-	/* Does it remember Telemetry.lazy with a position, until someone else moves that? */
-	bool keeps_lazy;
 	/* Raises an error for a projection's name that the ledger keeps for itself. */
 	void (*check_name)(const char *name);
 
