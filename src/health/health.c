@@ -216,6 +216,13 @@ start_over(const Subject *subject)
 					command(subject, SCALAR("rebuild"), ""));
 }
 
+/* The same for rows that have lost part of their past, which resume() would accept as they are. */
+static char *
+start_over_or_accept(const Subject *subject)
+{
+	return psprintf("%s -- or resume(), if that was meant", start_over(subject));
+}
+
 /*
  * Reports a paused shard, with the remedy for its failure.  The error's text can quote an
  * event, so only those who control the projection get it.
@@ -237,8 +244,11 @@ check_failure(const Subject *subject, const ShardReport *state)
 
 	if (shard->position > shard->valid_until)
 		remedy = start_over(subject);
+	else if (shard->position > 0 && losses_list(shard->projection) != NIL)
+		remedy = start_over_or_accept(
+			&(Subject){.store = subject->store, .projection = subject->projection});
 	else if (incidents_may_stop(shard))
-		remedy = psprintf("%s -- or resume(), to go on as it is", start_over(subject));
+		remedy = start_over_or_accept(subject);
 	else if (shard->position < shard_applied_upto(shard) && shard->projection->tables != NIL)
 		remedy = psprintf("%s -- or rebuild(), if the rows have changed too",
 						  command(subject, ROWS("rewind"),
@@ -392,7 +402,7 @@ check_tables(const Subject *subject)
 		report(subject, "warning", "table_emptied",
 			   psprintf("truncated or replaced, so the earlier events may be missing from: %s",
 						names_join(lost)),
-			   psprintf("%s -- or resume(), if that was meant", start_over(subject)));
+			   start_over_or_accept(subject));
 }
 
 /* Adds a warning for a caller who may not see everything, since an empty result would read as "all is well". */

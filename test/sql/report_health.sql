@@ -97,4 +97,12 @@ SELECT remedy FROM health() WHERE projection = 'Logged' AND code = 'shard_paused
 CALL catch_up('Logged');
 TABLE tally;
 
+-- Likewise where the table has been emptied.
+TRUNCATE tally;
+INSERT INTO log DEFAULT VALUES;
+CALL catch_up('Logged');
+SELECT remedy FROM health() WHERE projection = 'Logged' AND code = 'shard_paused' \gexec
+CALL catch_up('Logged');
+TABLE tally;
+
 \i :top/sql/include/teardown.psql
