@@ -51,7 +51,7 @@ struct Applier
 	/* If set, it is called instead of "apply". */
 	void (*apply_ranges)(Applier *self, const RangeChunk *chunk);
 
-	/* If set, "apply" runs the upcasters and then this; see rules/conversion.c. */
+	/* If set, "apply" runs the upcasters and then this; see rules/upcast.c. */
 	void (*apply_upcast)(Applier *self, Event *events, int count);
 
 	/* The tag for an event type, or NULL.  "listed": the option event_types lets it through. */

@@ -17,7 +17,7 @@
 #include "fold/buckets.h"
 #include "fold/row_order.h"
 #include "fold/storage.h"
-#include "rules/conversion.h"
+#include "rules/upcast.h"
 
 /* The sections of a file of rows. */
 #define SECTION_ROWS 0
@@ -98,7 +98,7 @@ buckets_of_events(Fold *fold, Event *events, int count, uint32 *buckets)
 {
 	BucketNotes notes = {.set.program = fold->program};
 	RowSet *rows = fold->rows;
-	Conversion *upcast = conversion_begin(&fold->base, events, count);
+	Upcast *upcast = upcast_begin(&fold->base, events, count);
 	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
 
 	fold->rows = &notes.set;
@@ -110,7 +110,7 @@ buckets_of_events(Fold *fold, Event *events, int count, uint32 *buckets)
 	}
 	fold->rows = rows;
 	MemoryContextSwitchTo(caller);
-	conversion_end(upcast);
+	upcast_end(upcast);
 	applier_set_current(&fold->base, NULL, 0);
 }
 

@@ -14,7 +14,7 @@
 
 #include "fold/row_keys.h"
 #include "fold/step.h"
-#include "rules/conversion.h"
+#include "rules/upcast.h"
 
 /* Stands in for a fold's rows, and has none. */
 typedef struct KeyNotes
@@ -77,12 +77,12 @@ row_keys_list(Applier *applier, const Event *events, int count, const KeyVisitor
 	for (int i = 0; i < count; i++)
 	{
 		Event event = events[i];
-		Conversion *upcast = conversion_begin(&fold.base, &event, 1);
+		Upcast *upcast = upcast_begin(&fold.base, &event, 1);
 
 		MemoryContextSwitchTo(fold.evaluator->context->ecxt_per_tuple_memory);
 		step_list_candidates(&fold, &event, note_key);
 		MemoryContextSwitchTo(caller);
-		conversion_end(upcast);
+		upcast_end(upcast);
 		if (visitor->event_done != NULL)
 			visitor->event_done(visitor->arg);
 	}

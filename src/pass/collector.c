@@ -16,7 +16,7 @@
 
 #include "catalog/upcaster_table.h"
 #include "pass/collector.h"
-#include "rules/conversion.h"
+#include "rules/upcast.h"
 #include "rules/parse.h"
 
 typedef struct Collector
@@ -80,9 +80,9 @@ list_keys(Applier *applier, const Event *events, int count, const KeyVisitor *vi
 	{
 		Event event = events[i];
 		text *type = DatumGetTextPP(event.values[EVENT_TYPE]);
-		Conversion *upcast =
+		Upcast *upcast =
 			upcaster_table_find(applier->lane->store, VARDATA_ANY(type), VARSIZE_ANY_EXHDR(type))
-				? conversion_begin(applier, &event, 1)
+				? upcast_begin(applier, &event, 1)
 				: NULL;
 		text *key = evaluate_key(collector, evaluator, &event);
 
@@ -90,7 +90,7 @@ list_keys(Applier *applier, const Event *events, int count, const KeyVisitor *vi
 		if (key != NULL)
 			keys_add(visitor->list, hash_bytes_extended((unsigned char *) VARDATA_ANY(key),
 														(int) VARSIZE_ANY_EXHDR(key), 0));
-		conversion_end(upcast);
+		upcast_end(upcast);
 		if (visitor->event_done != NULL)
 			visitor->event_done(visitor->arg);
 	}

@@ -23,7 +23,7 @@
 #include "pass/user_code.h"
 #include "query/query.h"
 #include "replica/subscription.h"
-#include "rules/conversion.h"
+#include "rules/upcast.h"
 
 /* Looking at a projection does not wait for a migration of its table. */
 #define INSPECTION_LOCK_TIMEOUT "10ms"
@@ -158,7 +158,7 @@ user_code_open(const Projection *projection, Lane *lane)
 	applier->selection.include_archived = projection->include_archived;
 	applier->selection.not_before = projection->not_before;
 	if (projection->kind != KIND_COMPOSITE && projection->kind != KIND_QUERY)
-		conversion_attach(applier);
+		upcast_attach(applier);
 	active[depth - 1].applier = applier;
 	return applier;
 }

@@ -64,15 +64,9 @@ add_reads(Bitmapset *reads, List *assignments)
 static void
 inspect_rules(Scratch *scratch, const RuleList *list)
 {
-	const Key *conditional = NULL;
-
 	foreach_ptr(Rule, rule, list->rules)
 	{
-		scratch->independent &= conditional == NULL || conditional == rule->key;
-
 		scratch->inputs = add_reads(scratch->inputs, rule->set);
-		if (rule_depends_on_row(rule))
-			conditional = rule->key;
 		if (rule->where != NULL)
 			scratch->inputs = bms_add_members(scratch->inputs, rule->where->columns);
 	}
@@ -117,7 +111,6 @@ inspect_program(Scratch *scratch)
 	const Program *program = scratch->program;
 	Bitmapset *reads;
 
-	scratch->independent = true;
 	foreach_ptr(RuleList, list, program->rule_lists)
 		inspect_rules(scratch, list);
 	if (program->other_types != NULL)

@@ -8,7 +8,7 @@
 
 #include "control/operate.h"
 #include "registry/upcaster_commands.h"
-#include "rules/conversion.h"
+#include "rules/upcast.h"
 
 static bool
 is_same(const Upcaster *a, const Upcaster *b)
@@ -62,7 +62,7 @@ upcaster_commands_create(const Store *store, Upcaster *upcaster, bool replace)
 	upcaster->settings =
 		role_keep_settings(existing != NULL ? existing->settings : NIL, role_capture_settings(),
 						   psprintf("the upcaster of \"%s\"", upcaster->event_type));
-	conversion_check(store, upcaster);
+	upcast_check(store, upcaster);
 	operate_quiesce_store(store);
 	upcaster_table_save(store, upcaster);
 }

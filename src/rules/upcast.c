@@ -1,5 +1,5 @@
 /*
- * conversion.c
+ * upcast.c
  *		Runs a store's upcasters on the events in hand.
  *
  * The type that an event ends up with is known without running anything, so the
@@ -17,10 +17,10 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
-#include "rules/conversion.h"
+#include "rules/upcast.h"
 #include "rules/parse.h"
 
-struct Conversion
+struct Upcast
 {
 	MemoryContext context; /* of this and the new values */
 	Event *events;
@@ -66,7 +66,7 @@ enter(Run *run, const Store *store, const Upcaster *upcaster)
 
 /* Raises the error that its expression would meet when it is compiled. */
 void
-conversion_check(const Store *store, const Upcaster *upcaster)
+upcast_check(const Store *store, const Upcaster *upcaster)
 {
 	Run run;
 
@@ -84,7 +84,7 @@ report_upcaster(void *label)
 
 /* Frees what an earlier upcaster made, so that a chain needs no more memory than one link. */
 static void
-replace_payload(Conversion *upcast, int index, Datum data)
+replace_payload(Upcast *upcast, int index, Datum data)
 {
 	MemoryContext caller = MemoryContextSwitchTo(upcast->context);
 	Event *event = &upcast->events[index];
@@ -98,7 +98,7 @@ replace_payload(Conversion *upcast, int index, Datum data)
 }
 
 static void
-change_payloads(Applier *applier, Conversion *upcast, const Upcaster *upcaster,
+change_payloads(Applier *applier, Upcast *upcast, const Upcaster *upcaster,
 				const Upcaster **pending)
 {
 	ErrorContextCallback callback = {error_context_stack, report_upcaster, NULL};
@@ -142,7 +142,7 @@ change_payloads(Applier *applier, Conversion *upcast, const Upcaster *upcaster,
 
 /* Takes the events that wait for the same upcaster as the first one a step further. */
 static void
-run_upcaster(Applier *applier, Conversion *upcast, const Upcaster **pending, int *steps, int first)
+run_upcaster(Applier *applier, Upcast *upcast, const Upcaster **pending, int *steps, int first)
 {
 	const Upcaster *upcaster = pending[first];
 	Datum type = CStringGetTextDatum(upcaster->to_type);
@@ -161,25 +161,25 @@ run_upcaster(Applier *applier, Conversion *upcast, const Upcaster **pending, int
 }
 
 /*
- * Changes the events in place until conversion_end(), or for good after an error.
+ * Changes the events in place until upcast_end(), or for good after an error.
  * They must have been read with the applier's selection.
  */
-Conversion *
-conversion_begin(Applier *applier, Event *events, int count)
+Upcast *
+upcast_begin(Applier *applier, Event *events, int count)
 {
 	const Store *store = applier->projection->store;
 	const Upcaster **pending;
 	int *steps; /* that each event has yet to take */
 	int most = 0;
 	MemoryContext caller;
-	Conversion *upcast;
+	Upcast *upcast;
 
 	if (applier->apply_upcast == NULL)
 		return NULL;
 	caller = MemoryContextSwitchTo(AllocSetContextCreate(
 		CurrentMemoryContext, "projection_daemon upcast", ALLOCSET_DEFAULT_SIZES));
-	upcast = palloc(sizeof(Conversion));
-	*upcast = (Conversion){CurrentMemoryContext, events, palloc(count * sizeof(Event)), count};
+	upcast = palloc(sizeof(Upcast));
+	*upcast = (Upcast){CurrentMemoryContext, events, palloc(count * sizeof(Event)), count};
 	memcpy(upcast->stored, events, count * sizeof(Event));
 
 	pending = palloc(count * sizeof(Upcaster *));
@@ -210,7 +210,7 @@ conversion_begin(Applier *applier, Event *events, int count)
 }
 
 void
-conversion_end(Conversion *upcast)
+upcast_end(Upcast *upcast)
 {
 	if (upcast == NULL)
 		return;
@@ -221,15 +221,15 @@ conversion_end(Conversion *upcast)
 static void
 apply(Applier *applier, Event *events, int count)
 {
-	Conversion *upcast = conversion_begin(applier, events, count);
+	Upcast *upcast = upcast_begin(applier, events, count);
 
 	applier->apply_upcast(applier, events, count);
-	conversion_end(upcast);
+	upcast_end(upcast);
 }
 
 /* Puts the upcasters before an applier whose selection is complete, if it takes any one's events. */
 void
-conversion_attach(Applier *applier)
+upcast_attach(Applier *applier)
 {
 	Selection *selection = &applier->selection;
 
