@@ -16,6 +16,7 @@
 #include "failures/skips.h"
 #include "failures/unapplied.h"
 #include "pass/deadline.h"
+#include "pass/parallel.h"
 #include "pass/pass.h"
 #include "pass/user_code.h"
 
@@ -72,7 +73,7 @@ is_in_the_way(Pass *pass)
 	const BatchOptions *options = ((const ApplyState *) pass->arg)->options;
 
 	return locks_are_wanted(true) ||
-		   (options->should_yield != NULL && options->should_yield(SHARED_KEYS_DURATION));
+		   (options->should_yield != NULL && options->should_yield(PARALLEL_AGE));
 }
 
 static void

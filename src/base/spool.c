@@ -3,7 +3,7 @@
  *		Temporary files that one process writes in sections, and others read by the section.
  *
  * A section is read and written with one call, where a BufFile would take one for
- * each page.  The files count against temp_file_limit, and go with their set.
+ * each page.  The files go with their set.
  */
 #include "postgres.h"
 

@@ -226,7 +226,7 @@ reserve_slot(Oid database, TimestampTz now)
  * Ranks a worker as a candidate to give up its slot: the lowest rank goes first, and 0
  * means that it stays.  Idle workers go before busy ones, and a database's further workers
  * before its only one.  A busy one goes only for tasks that have no worker, and after its
- * time slice.
+ * time slice, unless it merely helps another process.
  */
 static int
 rank_for_leaving(const WorkerSlot *slot, const Demand *demand, TimestampTz now)
@@ -238,10 +238,12 @@ rank_for_leaving(const WorkerSlot *slot, const Demand *demand, TimestampTz now)
 	is_second = pool_count_workers(slot->database) > 1;
 	if (slot->asleep && (demand->need == NEED_WORKER || now - slot->needed_at >= TIME_SLICE))
 		return is_second ? 1 : 2;
+	if (demand->need == NEED_WORKER && slot->has_task && slot->task.kind == TASK_PARALLEL)
+		return 3;
 	if (demand->need == NEED_WORKER &&
 		(slot->slice_since != 0 ? now - slot->slice_since >= TIME_SLICE
 								: now - slot->started_at >= LONGEST_START))
-		return is_second ? 3 : 4;
+		return is_second ? 4 : 5;
 	return 0;
 }
 

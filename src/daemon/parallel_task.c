@@ -42,21 +42,34 @@ count_shards(dlist_head *queue)
 static int
 count_spare(void)
 {
-	int spare = Min(cores_count() - 1, settings_max_workers - (my_slot != NULL));
+	int cores = cores_count() - 1;
+	int slots = settings_max_workers;
+	int waiting = 0;
 	Database *database;
 
 	if (!settings_enabled || RecoveryInProgress())
 		return 0;
 	LWLockAcquire(&shared->lock, LW_SHARED);
 	for (int i = 0; i < settings_max_workers; i++)
-		spare -= &shared->slots[i] != my_slot && shared_slot_is_applying(&shared->slots[i]) &&
-				 (shared->slots[i].task.kind != TASK_PARALLEL ||
-				  shared->slots[i].task.relid != (Oid) MyProcPid);
+	{
+		const WorkerSlot *slot = &shared->slots[i];
+
+		/* One that is still leaving the caller's last attempt is as good as idle. */
+		bool is_busy = slot != my_slot && shared_slot_is_applying(slot) &&
+					   (slot->task.kind != TASK_PARALLEL || slot->task.relid != (Oid) MyProcPid);
+
+		cores -= is_busy;
+
+		/* Another database would soon want its only worker back. */
+		slots -= is_busy || slot == my_slot ||
+				 (OidIsValid(slot->database) && slot->database != MyDatabaseId &&
+				  pool_count_workers(slot->database) == 1);
+	}
 	database = shared_find_database(MyDatabaseId);
 	if (database != NULL)
-		spare -= count_shards(&database->live) + count_shards(&database->backlog);
+		waiting = count_shards(&database->live) + count_shards(&database->backlog);
 	LWLockRelease(&shared->lock);
-	return spare;
+	return Min(cores, slots) - waiting;
 }
 
 static void
@@ -97,6 +110,7 @@ parallel_task_run(Job *job)
 	if (job->flags & WAKE_EXITED)
 		return;
 	error = transaction_run(parallel_worker_join, &call);
+	LockReleaseSession(USER_LOCKMETHOD);
 	(void) deadline_expired();
 	if (error != NULL)
 		ereport(DEBUG1,

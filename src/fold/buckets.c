@@ -42,15 +42,12 @@ bool
 buckets_are_possible(const Applier *applier)
 {
 	const Fold *fold = (const Fold *) applier;
-	const Environment *environment;
 
 	if (applier->projection == NULL || !projection_is_fold(applier->projection))
 		return false;
-	environment = &fold->program->environment;
 	return applier->buffers && !applier->shared_keys && !applier->retrying &&
-		   fold->program->independent && !environment->has_subquery &&
-		   !OidIsValid(environment->opaque_function) && fold->filter == NULL &&
-		   fold->on_change == NULL &&
+		   fold->program->independent && expression_is_portable(&fold->program->environment) &&
+		   fold->filter == NULL && fold->on_change == NULL &&
 		   (fold->storage == NULL ||
 			(fold->storage->check == NULL && (fold->storage->is_empty || fold->storage->id != 0)));
 }
@@ -94,9 +91,10 @@ note_bucket(RowSet *set, const Datum *key)
 
 /* Within an attempt of the fold: gives each event a bit for each bucket in which it could change a row. */
 void
-buckets_of_events(Fold *fold, Event *events, int count, uint32 *buckets)
+buckets_of_events(Fold *fold, Event *events, int count)
 {
 	BucketNotes notes = {.set.program = fold->program};
+	uint32 *buckets = palloc(count * sizeof(uint32));
 	RowSet *rows = fold->rows;
 	Upcast *upcast = upcast_begin(&fold->base, events, count);
 	MemoryContext caller = MemoryContextSwitchTo(fold->evaluator->context->ecxt_per_tuple_memory);
@@ -111,6 +109,8 @@ buckets_of_events(Fold *fold, Event *events, int count, uint32 *buckets)
 	fold->rows = rows;
 	MemoryContextSwitchTo(caller);
 	upcast_end(upcast);
+	for (int i = 0; i < count; i++)
+		events[i].buckets = buckets[i];
 	applier_set_current(&fold->base, NULL, 0);
 }
 

@@ -10,7 +10,7 @@
 
 extern bool buckets_are_possible(const Applier *applier);
 extern uint64 buckets_fingerprint(const Fold *fold);
-extern void buckets_of_events(Fold *fold, Event *events, int count, uint32 *buckets);
+extern void buckets_of_events(Fold *fold, Event *events, int count);
 extern void buckets_export_rows(const Fold *fold, Spool *spool);
 extern void buckets_import_rows(Fold *fold, const SpoolFile *file, SharedFileSet *files);
 

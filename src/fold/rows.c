@@ -182,7 +182,13 @@ rows_enter(RowSet *set, const Datum *key)
 	bool found;
 
 	if (set->bucket != ALL_BUCKETS && rows_bucket(hash) != set->bucket)
+	{
+		/* A key that depends on the time, say, may have changed.  Then no bucket would apply the event. */
+		if (!(set->event_buckets & 1U << rows_bucket(hash)))
+			ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					errmsg("an event's key has changed since it was first computed"));
 		return NULL;
+	}
 	entry = rowhash_lookup_hash(set->hash, key, hash);
 	if (entry != NULL)
 		return entry->row;

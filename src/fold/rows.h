@@ -58,12 +58,13 @@ typedef struct RowSet
 	const Program *program;
 	MemoryContext context; /* of the rows, and reset with them */
 	struct rowhash_hash *hash;
-	List *rows;		  /* in the order of their first use */
-	List *unloaded;	  /* not looked up in the table yet */
-	bool skip_loads;  /* the table is known to be empty, or is to be ignored */
-	bool is_unlocked; /* others may change the stored rows between their load and their write */
-	int bucket;		  /* events have no rows in other buckets than this; or ALL_BUCKETS */
-	void **replaced;  /* work space of rows_store() */
+	List *rows;			  /* in the order of their first use */
+	List *unloaded;		  /* not looked up in the table yet */
+	bool skip_loads;	  /* the table is known to be empty, or is to be ignored */
+	bool is_unlocked;	  /* others may change the stored rows between their load and their write */
+	int bucket;			  /* events have no rows in other buckets than this; or ALL_BUCKETS */
+	uint32 event_buckets; /* with a bucket: those of the event in hand */
+	void **replaced;	  /* work space of rows_store() */
 
 	RowStorage *storage;	 /* NULL for the target */
 	const KeyFilter *filter; /* may be NULL */

@@ -144,6 +144,7 @@ start_event(Fold *fold, const Event *event)
 	ResetExprContext(fold->evaluator->context);
 	applier_set_current(&fold->base, event, 1);
 	fold->evaluator->event = event;
+	fold->rows->event_buckets = event->buckets;
 }
 
 /* Finds the event's rows without reading them, so that many can be loaded at once. */

@@ -11,6 +11,7 @@
 #include "port/pg_bitutils.h"
 #include "utils/memutils.h"
 
+#include "base/clock.h"
 #include "fold/buckets.h"
 #include "pass/exchange.h"
 
@@ -20,10 +21,15 @@ StaticAssertDecl(SECTION_WAITING < SPOOL_SECTIONS, "a range's sections must fit 
 #define READ_CHUNK_EVENTS 256
 #define FOLD_CHUNK_EVENTS 1024
 
+/* A part begins with few, and takes more while a chunk is done within this time. */
+#define FIRST_CHUNK_EVENTS 8
+#define CHUNK_DURATION MSECS(5)
+
 /* Precedes the values of a spooled event, each of which is aligned as an int. */
 typedef struct EventHeader
 {
 	int64 seq_id;
+	uint32 buckets;
 	uint16 fields; /* those that are not NULL */
 	bool archived;
 } EventHeader;
@@ -43,7 +49,7 @@ static void
 spool_event(Participant *self, int bucket, const Event *event)
 {
 	const Store *store = self->job.applier->lane->store;
-	EventHeader header = {event_seq_id(event), 0, event->archived};
+	EventHeader header = {event_seq_id(event), event->buckets, 0, event->archived};
 	Size sizes[EVENT_NFIELDS];
 	Size total = EVENT_HEADER_SIZE;
 	char *next;
@@ -87,6 +93,7 @@ restore_event(const Applier *applier, char *next, Event *event)
 	memset(event->nulls, true, sizeof(event->nulls));
 	event->values[EVENT_SEQ_ID] = Int64GetDatum(header.seq_id);
 	event->nulls[EVENT_SEQ_ID] = false;
+	event->buckets = header.buckets;
 	event->archived = header.archived;
 	for (uint32 rest = header.fields; rest != 0; rest &= rest - 1)
 	{
@@ -154,25 +161,38 @@ set_aside_waiting(Participant *self, Event *events, int count)
 	return kept;
 }
 
+/* Chooses the size of the next chunk by how long one has taken, so that a process can stop on time. */
+static void
+adapt_chunk(Participant *self, int count, TimestampTz started)
+{
+	int64 took = GetCurrentTimestamp() - started;
+
+	if (took < CHUNK_DURATION && count == self->chunk)
+		self->chunk = Min(self->chunk * 2, FOLD_CHUNK_EVENTS);
+	else if (took > 4 * CHUNK_DURATION)
+		self->chunk = Max(count / 2, 1);
+}
+
 /* Reads a chunk into the spool, and adds its counts to the result. */
 static void
 spool_chunk(Participant *self, Part *result)
 {
-	uint32 buckets[READ_CHUNK_EVENTS];
+	TimestampTz started = GetCurrentTimestamp();
 	Event *events;
-	int count = reader_read(self->reader, READ_CHUNK_EVENTS, &events);
+	int count = reader_read(self->reader, Min(self->chunk, READ_CHUNK_EVENTS), &events);
 	MemoryContext caller = MemoryContextSwitchTo(self->reader->chunk_context);
 
 	if (count > 0 && self->job.holds != NULL)
 		count = set_aside_waiting(self, events, count);
 	if (count > 0)
-		buckets_of_events((Fold *) self->job.applier, events, count, buckets);
+		buckets_of_events((Fold *) self->job.applier, events, count);
 	MemoryContextSwitchTo(caller);
 
+	adapt_chunk(self, count, started);
 	result->events += count;
 	for (int i = 0; i < count; i++)
 	{
-		for (uint32 rest = buckets[i]; rest != 0; rest &= rest - 1, result->copies++)
+		for (uint32 rest = events[i].buckets; rest != 0; rest &= rest - 1, result->copies++)
 			spool_event(self, pg_rightmost_one_pos32(rest), &events[i]);
 		if (self->spool->bytes > self->parts->batch_bytes / 2)
 			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
@@ -198,6 +218,7 @@ begin_part(Participant *self, int bucket)
 	MemoryContext caller = MemoryContextSwitchTo(self->part_context);
 
 	MemoryContextReset(self->part_context);
+	self->chunk = FIRST_CHUNK_EVENTS;
 	fold->base.full = false;
 	fold->base.begin(&fold->base);
 	fold->rows->bucket = bucket;
@@ -247,11 +268,13 @@ fold_section(Participant *self, const Part *range, int bucket, Event *events)
 
 	for (char *next = section; next != end;)
 	{
+		TimestampTz started = GetCurrentTimestamp();
 		int count = 0;
 
-		while (next != end && count < FOLD_CHUNK_EVENTS)
+		while (next != end && count < self->chunk)
 			next = restore_event(applier, next, &events[count++]);
 		applier->apply(applier, events, count);
+		adapt_chunk(self, count, started);
 		pg_atomic_fetch_add_u64(&self->parts->copies_folded, count);
 		if (applier->full || !self->may_go_on(self))
 			return false;

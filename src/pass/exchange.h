@@ -37,6 +37,7 @@ typedef struct Participant
 	bool (*may_go_on)(struct Participant *self);
 
 	MemoryContext part_context; /* reset for each part */
+	int chunk;					/* events to take at once */
 	Reader *reader;
 	Spool *spool;
 } Participant;

@@ -19,6 +19,7 @@
 
 #include "access/xact.h"
 #include "miscadmin.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "base/attempt.h"
@@ -29,6 +30,7 @@
 #include "fold/fold.h"
 #include "pass/parallel.h"
 #include "pass/parallel_job.h"
+#include "rules/upcast.h"
 
 /* An attempt cannot end halfway, so giving way loses its work.  A further worker starts sooner than this. */
 #define GIVE_WAY_DELAY MSECS(40)
@@ -40,6 +42,9 @@
 /* A worker may take this long for a part, or a few times what the leader's own have taken. */
 #define MIN_PATIENCE MSECS(100)
 #define PATIENCE_PER_PART 3
+
+/* Reading ends once the files have this many times batch_memory. */
+#define FILES_PER_MEMORY 16
 
 /* After an attempt that was in vain, none is made for this many times as long as it took. */
 #define PAUSE_PER_LOSS 10
@@ -66,6 +71,9 @@ typedef struct Leader
 	TimestampTz folding_since;
 	int64 numbers;
 	int64 copies;
+	int own_buckets;
+	int imports; /* of the others' buckets */
+	int64 import_time;
 	int64 expected_duration; /* set if that is too long */
 	bool joined;
 } Leader;
@@ -79,6 +87,22 @@ least_numbers(void)
 	return settings_batch_memory;
 }
 
+/* How long the whole attempt will take at its pace so far, or at least. */
+static double
+estimate_duration(const Leader *leader, TimestampTz now)
+{
+	Parts *parts = leader->base.parts;
+	double folded = (double) Max(pg_atomic_read_u64(&parts->copies_folded), 1);
+	double folding = (double) (now - leader->folding_since);
+	double to_fold = folding * ((double) leader->copies / folded - 1);
+	double to_write = (double) leader->import_time / Max(leader->imports, 1) *
+					  (ROW_BUCKETS - leader->imports - leader->own_buckets);
+
+	if (leader->folding_since == 0 || folding < (double) leader->attempt->duration / PACE_SAMPLE)
+		return (double) (now - leader->started);
+	return (double) (now - leader->started) + Max(to_fold, to_write);
+}
+
 /* The Participant's callback.  It raises an error where the leader has to give up. */
 static bool
 check_progress(Participant *participant)
@@ -86,32 +110,29 @@ check_progress(Participant *participant)
 	Leader *leader = (Leader *) participant;
 	const ParallelAttempt *attempt = leader->attempt;
 	TimestampTz now = GetCurrentTimestamp();
-	int64 folding = now - leader->folding_since;
-	uint64 folded = pg_atomic_read_u64(&participant->parts->copies_folded);
+	double expected;
 
 	CHECK_FOR_INTERRUPTS();
 	if (now - leader->checked_at < CHECK_INTERVAL)
 		return true;
 	leader->checked_at = now;
-	if (!attempt->is_in_the_way(attempt->arg))
-		leader->in_the_way_since = DT_NOEND;
-	else if (now - GIVE_WAY_DELAY >=
-			 (leader->in_the_way_since = Min(leader->in_the_way_since, now)))
+	leader->in_the_way_since =
+		attempt->is_in_the_way(attempt->arg) ? Min(leader->in_the_way_since, now) : DT_NOEND;
+	if (now - GIVE_WAY_DELAY >= leader->in_the_way_since)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE), errmsg("other work is waiting"));
 
-	if (leader->folding_since != 0 && attempt->duration > 0 &&
-		folding >= attempt->duration / PACE_SAMPLE)
-	{
-		double expected = (double) folding * (double) Max(leader->copies, (int64) folded) /
-							  (double) Max(folded, 1) +
-						  (double) (leader->folding_since - leader->started);
+	/* The server counts only the files that a process has open. */
+	if (temp_file_limit >= 0 &&
+		parts_count_bytes(participant->parts) / 1024 > (Size) temp_file_limit)
+		ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				errmsg("its files exceed temp_file_limit"));
 
-		if (expected > 2.0 * (double) attempt->duration)
-		{
-			leader->expected_duration = (int64) Min(expected, (double) CLOCK_FOREVER);
-			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-					errmsg("so many events would take too long"));
-		}
+	expected = estimate_duration(leader, now);
+	if (attempt->duration > 0 && expected > 2.0 * (double) attempt->duration)
+	{
+		leader->expected_duration = (int64) Min(expected, (double) CLOCK_FOREVER);
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("so many events would take too long"));
 	}
 	return true;
 }
@@ -165,6 +186,7 @@ static void
 write_if_done(Leader *leader, Part *bucket)
 {
 	Participant *self = &leader->base;
+	TimestampTz started = GetCurrentTimestamp();
 	MemoryContext caller;
 
 	if (parts_get_state(self->parts, bucket) != PART_DONE)
@@ -174,6 +196,8 @@ write_if_done(Leader *leader, Part *bucket)
 	buckets_import_rows((Fold *) self->job.applier, &bucket->file, &self->parts->files);
 	MemoryContextSwitchTo(caller);
 	parts_finish(self->parts, bucket, PART_DONE, &(Part){.state = PART_WRITTEN});
+	leader->imports++;
+	leader->import_time += GetCurrentTimestamp() - started;
 	(void) check_progress(self);
 }
 
@@ -189,6 +213,7 @@ fold_buckets(Leader *leader)
 	ConditionVariableBroadcast(&parts->changed);
 	while ((bucket = parts_take_bucket(parts, PART_AT_LEADER)) != NULL)
 	{
+		leader->own_buckets++;
 		do_part(leader, bucket, exchange_fold_bucket);
 		for (int i = 0; i < ROW_BUCKETS; i++)
 			write_if_done(leader, &parts->buckets[i]);
@@ -247,11 +272,17 @@ lead(void *arg)
 	dsm_segment *segment = dsm_create(offsetof(Parts, description) + description->len, 0);
 	Parts *parts = leader->base.parts = dsm_segment_address(segment);
 
+	if (!upcast_is_portable(attempt->job.applier))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("an upcaster may give another result each time"));
 	memset(parts, 0, offsetof(Parts, description));
 	memcpy(parts->description, description->data, description->len);
 	parts->magic = PARTS_MAGIC;
 	parts->leader = MyProc;
 	parts->batch_bytes = settings_batch_bytes();
+	parts->read_bytes = FILES_PER_MEMORY * parts->batch_bytes;
+	if (temp_file_limit >= 0)
+		parts->read_bytes = Min(parts->read_bytes, (Size) temp_file_limit * 1024 / 4);
 	parts->read_until = attempt->duration > 0 ? leader->started + attempt->duration / 2 : DT_NOEND;
 	parts->position = attempt->position;
 	parts->upto = attempt->position + leader->numbers;
@@ -283,7 +314,8 @@ learn(Experience *experience, const Leader *leader, bool succeeded)
 
 	if (leader->attempt->duration > 0 && (succeeded || leader->expected_duration != 0))
 		experience->numbers = (int64) Min(fitting, (double) (PG_INT64_MAX / 2)) + 1;
-	if (!leader->joined && (leader->expected_duration == 0 || experience->numbers < ROW_BUCKETS))
+	if (!leader->joined && (leader->expected_duration == 0 || leader->folding_since == 0 ||
+							experience->numbers < ROW_BUCKETS))
 	{
 		experience->numbers = 0;
 		experience->none_before = now + PAUSE_PER_LOSS * (now - leader->started);

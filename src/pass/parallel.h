@@ -7,7 +7,11 @@
 
 #include "storage/dsm.h"
 
+#include "base/clock.h"
 #include "pass/exchange.h"
+
+/* An attempt and its parts give way only to what a batch of this age would: live work, but no other backlog. */
+#define PARALLEL_AGE MSECS(50)
 
 /* The way to the workers, which the daemon provides. */
 typedef struct ParallelWorkers

@@ -20,12 +20,11 @@
 #include "fold/fold.h"
 #include "fold/storage.h"
 #include "pass/deadline.h"
+#include "pass/parallel.h"
 #include "pass/parallel_job.h"
 #include "pass/parallel_worker.h"
 #include "pass/user_code.h"
 
-/* In the middle of a part, it gives way only to what a batch of this age would. */
-#define PART_AGE MSECS(50)
 #define CHECK_INTERVAL MSECS(5)
 
 typedef struct Worker
@@ -88,7 +87,7 @@ may_go_on(Participant *self)
 	deadline_renew(worker->projection.timeout, worker->projection.timeout);
 	if (parts_get_phase(self->parts) == ATTEMPT_OVER)
 		return false;
-	worker->call->yielded = worker->call->should_yield(PART_AGE);
+	worker->call->yielded = worker->call->should_yield(PARALLEL_AGE);
 	return !worker->call->yielded;
 }
 

@@ -14,9 +14,6 @@
 #include "base/clock.h"
 #include "pass/parts.h"
 
-/* The files of one attempt take about this many times batch_memory, at most. */
-#define FILES_PER_MEMORY 16
-
 /* A range should fit a processor's cache, and end soon for whoever waits for the last one. */
 #define RANGES_PER_MEMORY 32
 #define RANGE_DURATION MSECS(20)
@@ -33,8 +30,7 @@ parts_take_range(Parts *parts, PartState taker)
 
 	SpinLockAcquire(&parts->mutex);
 	if (parts->nranges == MAX_RANGES || parts->phase != ATTEMPT_READING ||
-		parts->bytes >= FILES_PER_MEMORY * parts->batch_bytes ||
-		(parts->nranges > 0 && now >= parts->read_until))
+		(parts->nranges > 0 && (parts->bytes >= parts->read_bytes || now >= parts->read_until)))
 		parts->upto = parts->position;
 	if (parts->position < parts->upto)
 	{
@@ -137,6 +133,18 @@ parts_get_state(Parts *parts, const Part *part)
 	state = part->state;
 	SpinLockRelease(&parts->mutex);
 	return state;
+}
+
+/* The size of the files of all parts that are done. */
+Size
+parts_count_bytes(Parts *parts)
+{
+	Size bytes;
+
+	SpinLockAcquire(&parts->mutex);
+	bytes = parts->bytes;
+	SpinLockRelease(&parts->mutex);
+	return bytes;
 }
 
 AttemptPhase

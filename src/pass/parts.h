@@ -49,6 +49,7 @@ typedef struct Parts
 	uint32 magic;
 	PGPROC *leader;
 	Size batch_bytes; /* its setting */
+	Size read_bytes;  /* with the next: no range is begun after that */
 	TimestampTz read_until;
 	SharedFileSet files;
 
@@ -78,6 +79,7 @@ extern bool parts_take_over(Parts *parts, Part *part, int64 patience);
 extern void parts_finish(Parts *parts, Part *part, PartState taker, const Part *result);
 extern void parts_return(Parts *parts, Part *part);
 extern PartState parts_get_state(Parts *parts, const Part *part);
+extern Size parts_count_bytes(Parts *parts);
 extern AttemptPhase parts_get_phase(Parts *parts);
 extern void parts_set_phase(Parts *parts, AttemptPhase phase);
 extern void parts_await_change(Parts *parts);

@@ -403,3 +403,10 @@ constraints_check(Constraints *constraints, const RowSet *set, const Row *row, c
 			check_reference(constraints, key, values, nulls);
 	}
 }
+
+/* Is there anything for constraints_check() to check? */
+bool
+constraints_exist(const Constraints *constraints)
+{
+	return constraints->indexes != NIL || constraints->foreign_keys != NIL;
+}

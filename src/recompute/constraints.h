@@ -11,6 +11,7 @@
 typedef struct Constraints Constraints;
 
 extern Constraints *constraints_open(const Scratch *scratch, int64 rebuild);
+extern bool constraints_exist(const Constraints *constraints);
 extern void constraints_check(Constraints *constraints, const RowSet *set, const Row *row,
 							  const Datum *values, const bool *nulls);
 extern void constraints_check_letter(const Constraints *constraints, const LetterRef *letter);

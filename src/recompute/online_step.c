@@ -21,6 +21,7 @@
 #include "base/relations.h"
 #include "failures/parking.h"
 #include "marten/row_security.h"
+#include "pass/parallel.h"
 #include "recompute/compare.h"
 #include "recompute/online_step.h"
 
@@ -43,7 +44,7 @@ check_possible(const OnlineStep *step)
 	const Program *program = scratch->program;
 
 	scratch_check_recomputable(scratch);
-	if (!scratch->independent)
+	if (!program->independent)
 		scratch_refuse(
 			program->projection,
 			"A rule's condition on one row of its own table decides whether an event goes to a row under another key.");
@@ -246,6 +247,15 @@ should_stop(Pass *pass, int64 attempt_time)
 																	step->should_yield(elapsed))));
 }
 
+static bool
+is_in_the_way(Pass *pass)
+{
+	const OnlineStep *step = pass->arg;
+
+	return locks_are_wanted(true) ||
+		   (step->should_yield != NULL && step->should_yield(PARALLEL_AGE));
+}
+
 /* Calls a function for each portion of the lane's failures among these numbers, with a list of Parked events. */
 static void
 for_each_failure(OnlineStep *step, List *numbers, void (*use)(Pass *pass, List *parked), Pass *pass)
@@ -351,6 +361,8 @@ fold_lane(OnlineStep *step, Place *place, bool may_stop)
 	pass.position = place->position;
 	pass.upto = baseline->upto;
 	pass.should_stop = may_stop ? should_stop : NULL;
+	pass.is_in_the_way = may_stop ? is_in_the_way : NULL;
+	pass.parallel_duration = STEP_DURATION;
 	scratch_run(step->scratch, &pass);
 
 	place->position = pass.position;

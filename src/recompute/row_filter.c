@@ -147,7 +147,7 @@ row_filter_for_scratch(Scratch *scratch, const char *condition)
 
 	if (condition == NULL)
 		return NULL;
-	if (!scratch->independent)
+	if (!scratch->program->independent)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot compute only some rows of \"%s\"", scratch->extent.projection->name),
 				errdetail("A condition on one row decides whether an event goes to another."),

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/datum.h"
 #include "utils/memutils.h"
 
@@ -260,12 +261,15 @@ saved_rows_open(SavedRows *rows, const Extent *extent, RebuildProgress *progress
 {
 	*rows = (SavedRows){.base = {.load = load_rows,
 								 .write = write_rows,
-								 .check = check_row,
 								 .is_empty = progress->next_number == 0,
 								 .id = progress->rebuild},
 						.progress = progress};
+
+	/* Rows that another process has loaded must stay in their places until they are written. */
+	LockRelationOid(tables_relid(TABLE_SCRATCH_ROW), RowExclusiveLock);
 	rows->scratch = scratch_open(extent, &rows->base);
 	rows->constraints = constraints_open(rows->scratch, progress->rebuild);
+	rows->base.check = constraints_exist(rows->constraints) ? check_row : NULL;
 	rows->none = rows_create(rows->scratch->program, NULL, true);
 	initStringInfo(&rows->changes);
 	begin_bytes(&rows->changes);

@@ -29,7 +29,6 @@ typedef struct Scratch
 	Bitmapset *compared; /* the columns that rules set, or once did */
 	Bitmapset *inputs;	 /* those that they only read */
 	List *serials;		 /* Assignments of the defaults that are put off until a row is inserted */
-	bool independent;	 /* what an event does to a row depends on no other row */
 } Scratch;
 
 /* Gets a row of the table, in arrays of the program's width. */

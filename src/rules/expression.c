@@ -171,6 +171,8 @@ note_function(Oid function, void *arg)
 	HeapTuple tuple;
 	Form_pg_proc proc;
 
+	environment->reads_settings |=
+		function == F_CURRENT_SETTING_TEXT || function == F_CURRENT_SETTING_TEXT_BOOL;
 	if (function < FirstNormalObjectId)
 		return false;
 	tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));

@@ -78,6 +78,7 @@ typedef struct Environment
 	uint32 named_fields; /* those that are read by themselves, not as part of the whole event */
 	bool has_subquery;	 /* such a plan holds no locks, and is good for one transaction */
 	bool has_volatile;	 /* a function that may, like pg_notify(), keep memory */
+	bool reads_settings; /* through current_setting() */
 	List *relations;	 /* that subqueries read */
 	Oid opaque_function; /* a user's function that may read any table */
 } Environment;
@@ -114,6 +115,14 @@ extern Datum expression_evaluate(Evaluator *evaluator, const Expression *express
 extern void expression_assign(Evaluator *evaluator, int column, const Expression *expression);
 extern void expression_assign_all(Evaluator *evaluator, List *assignments);
 extern void expression_end(Evaluator *evaluator);
+
+/* Can its expressions be evaluated twice, and in another process, without anyone noticing? */
+static inline bool
+expression_is_portable(const Environment *environment)
+{
+	return !environment->has_subquery && !environment->has_volatile &&
+		   !environment->reads_settings && !OidIsValid(environment->opaque_function);
+}
 
 static inline void
 expression_set(Evaluator *evaluator, int column, Datum value)

@@ -246,3 +246,27 @@ upcast_attach(Applier *applier)
 		}
 	}
 }
+
+/* Is expression_is_portable() true of each upcaster whose events the applier takes?  It compiles them. */
+bool
+upcast_is_portable(const Applier *applier)
+{
+	const Selection *selection = &applier->selection;
+	const Store *store = applier->projection->store;
+
+	foreach_ptr(Upcaster, upcaster, store->upcasters)
+	{
+		Run run;
+
+		CHECK_FOR_INTERRUPTS();
+		if (upcaster->data == NULL ||
+			selection->classify(selection->classify_arg, upcaster->event_type,
+								strlen(upcaster->event_type)) == NULL)
+			continue;
+		enter(&run, store, upcaster);
+		role_leave(&run.role);
+		if (!expression_is_portable(&run.environment))
+			return false;
+	}
+	return true;
+}

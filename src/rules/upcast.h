@@ -12,6 +12,7 @@ typedef struct Upcast Upcast;
 
 extern void upcast_check(const Store *store, const Upcaster *upcaster);
 extern void upcast_attach(Applier *applier);
+extern bool upcast_is_portable(const Applier *applier);
 extern Upcast *upcast_begin(Applier *applier, Event *events, int count);
 extern void upcast_end(Upcast *upcast);
 

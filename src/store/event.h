@@ -51,7 +51,8 @@ typedef struct Event
 	Datum values[EVENT_NFIELDS];
 	bool nulls[EVENT_NFIELDS]; /* also the fields that nobody asked for */
 	const void *tag;		   /* from the selection's classify function */
-	bool archived;			   /* known only to a selection that tells_archived */
+	uint32 buckets; /* in a parallel attempt, a bit for each bucket that it has been put into */
+	bool archived;	/* known only to a selection that tells_archived */
 } Event;
 
 /* Sequence numbers, both ends included. */

@@ -183,6 +183,7 @@ copy_event(Reader *reader, const LeafScan *row, Event *event)
 	memset(event->nulls, true, sizeof(event->nulls));
 	event->values[EVENT_SEQ_ID] = Int64GetDatum(row->seq_id);
 	event->nulls[EVENT_SEQ_ID] = false;
+	event->buckets = 0;
 	event->archived = scan_has_value(row, row->is_archived) &&
 					  DatumGetBool(scan_get_value(row, row->is_archived));
 	reader->bytes_read += sizeof(int64);

@@ -213,6 +213,20 @@ scenario 'a row that someone changes after a worker has read it' => sub {
 	equals_serial('keeps that change');
 };
 
+scenario 'a key that is another each time' => sub {
+	prepare_store();
+	sql(q{
+		CREATE FUNCTION key_of(seq_id bigint) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN random() * 500; END';
+		CREATE TABLE shared (id int PRIMARY KEY, n int DEFAULT 0);
+		SELECT create_table_projection('shared', 'shared', '{"noted": "n = n + 1"}', key => 'key_of(e.seq_id)', paused => true)});
+	until_logged('key has changed', sub { load_backlog(); catch_up_alone('shared') });
+	is_sql(q{SELECT sum(n) = (SELECT count(*) FROM es.mt_events WHERE type = 'noted') FROM shared}, 't', 'loses no event');
+
+	sql(q{SELECT create_upcaster('old', 'noted', $$jsonb_build_object('Id', gen_random_uuid())$$)});
+	restart_workers();
+	until_logged('an upcaster may give another result', sub { load_backlog(); catch_up_alone('shared') });
+};
+
 scenario 'a server that may use one core' => sub {
 	prepare_store();
 	register('shared');
