@@ -17,6 +17,7 @@
 #include "base/guard.h"
 #include "base/session.h"
 #include "base/settings.h"
+#include "consumer/statement.h"
 #include "daemon/crash.h"
 #include "daemon/launcher.h"
 #include "daemon/parallel_task.h"
@@ -85,5 +86,6 @@ _PG_init(void)
 	parallel_task_install();
 	rivals_install_hook();
 	utility_install_hook();
+	statement_install_hook();
 	launcher_register();
 }

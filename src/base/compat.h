@@ -82,6 +82,8 @@
 #define compat_index_beginscan(heap, index, snapshot, nkeys)                                       \
 	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
 #define compat_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
+#define COMPAT_EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count
+#define COMPAT_EXECUTOR_RUN_ARGUMENTS query, direction, count
 #define compat_expand_generated(node, table) expand_generated_columns_in_expr(node, table, 1)
 #define compat_has_returning(update) ((update)->returningClause != NULL)
 #define compat_primary_key_index(table) RelationGetPrimaryKeyIndex(table, false)
@@ -90,6 +92,9 @@
 #define compat_index_beginscan(heap, index, snapshot, nkeys)                                       \
 	index_beginscan(heap, index, snapshot, nkeys, 0)
 #define compat_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0, true)
+#define COMPAT_EXECUTOR_RUN_PARAMETERS                                                             \
+	QueryDesc *query, ScanDirection direction, uint64 count, bool execute_once
+#define COMPAT_EXECUTOR_RUN_ARGUMENTS query, direction, count, execute_once
 #define compat_expand_generated(node, table) (node)
 #define compat_has_returning(update) ((update)->returningList != NIL)
 #define compat_primary_key_index(table) RelationGetPrimaryKeyIndex(table)

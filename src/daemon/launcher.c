@@ -25,6 +25,7 @@
 #include "daemon/launcher.h"
 #include "daemon/pool.h"
 #include "daemon/queue.h"
+#include "daemon/readers.h"
 
 /* pg_database is read this often, besides whenever a command asks for it. */
 #define SCAN_INTERVAL SECS(10)
@@ -461,6 +462,7 @@ projection_daemon_launcher_main(Datum arg)
 		}
 
 		reap_workers();
+		readers_alert_if_blocking();
 		if (shared->scan_wanted || scan_due <= GetCurrentTimestamp())
 		{
 			databases_scan();
