@@ -174,11 +174,11 @@ claim_find_waiting_controller(const Shard *shard)
 	return locks_find_waiter(LOCK_PROJECTION, shard->projection->id, ExclusiveLock);
 }
 
-/* The pid of the other process that runs a batch of the shard, or 0. */
+/* The pid of another process that runs a batch of the shard or, as a reader, has its events; or 0. */
 int
 claim_find_runner(const Shard *shard)
 {
-	List *holders = locks_list_holders(LOCK_SHARD, shard->id, ShareLock);
+	List *holders = locks_list_holders(LOCK_SHARD, shard->id, AccessExclusiveLock);
 	PGPROC *proc;
 
 	if (holders == NIL || claim_list_controllers(shard) != NIL)
