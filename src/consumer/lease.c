@@ -96,6 +96,11 @@ end_leases(SubTransactionId first)
 static void
 transaction_event(XactEvent event, void *arg)
 {
+	if (event == XACT_EVENT_PRE_PREPARE && lease_holds_claim())
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot PREPARE a transaction that has received events from a consumer"),
+				errdetail("No timeout could end its claim."),
+				errhint("Commit it instead, and make the other effects idempotent."));
 	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_PREPARE || event == XACT_EVENT_ABORT)
 		end_leases(InvalidSubTransactionId);
 }
