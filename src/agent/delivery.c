@@ -39,6 +39,10 @@
 /* A reader that has found an event looks no longer than this for more. */
 #define COLLECT_DURATION MSECS(100)
 
+/* Many walks end at their first event, and a small chunk stays in the processor's cache. */
+#define SMALLEST_CHUNK 16
+#define LARGEST_CHUNK 256
+
 typedef struct Walk Walk;
 
 /* Lists of numbers are sets of SeqRanges. */
@@ -119,11 +123,22 @@ takes(Pass *pass, const EventKeys *event)
 	return taken;
 }
 
+/* How many events to read next: not many more than a walk that collects is likely to need. */
+static int
+size_chunk(const Walk *walk)
+{
+	int wanted = (walk->max_events - walk->ntaken) * walk->plan->shard->projection->partitions;
+
+	return Min(Max(wanted, SMALLEST_CHUNK), LARGEST_CHUNK);
+}
+
 static bool
 should_stop(Pass *pass, int64 elapsed)
 {
 	Walk *walk = pass->arg;
 
+	if (walk->max_events > 0)
+		pass->chunk = Min(pass->chunk, size_chunk(walk));
 	return walk->stop != 0 || (walk->has_enough != NULL && walk->has_enough(walk));
 }
 
@@ -158,6 +173,32 @@ stop_at_fault(Pass *pass, const Fault *fault)
 	return false;
 }
 
+/* Becomes the consumer's owner, and makes the pass. */
+static void
+open_pass(Walk *walk)
+{
+	const Shard *shard = walk->plan->shard;
+	Pass *pass = &walk->pass;
+
+	/* Opening it on a lane would make the constraints of a reader's transaction immediate. */
+	Applier *applier = user_code_open(shard->projection, NULL);
+
+	applier->lane = shard->lane;
+	*pass = pass_make(applier);
+	if (shard->projection->on_error == ON_ERROR_PARK)
+		pass->holds = parking_get_holds(shard, applier);
+	if (walk->max_events == 0)
+		collector_read_only_keys(applier);
+	pass->chunk = size_chunk(walk);
+	pass->batch_size = 0;
+	pass->snapshot = walk->plan->snapshot;
+	pass->takes = takes;
+	pass->should_stop = should_stop;
+	pass->on_parked = store_parked;
+	pass->on_fault = stop_at_fault;
+	pass->arg = walk;
+}
+
 /* Takes the pass over a cursor's numbers, but for the known ones.  False if it has stopped early. */
 static bool
 walk_cursor(Walk *walk, const Cursor *cursor)
@@ -165,13 +206,15 @@ walk_cursor(Walk *walk, const Cursor *cursor)
 	Pass *pass = &walk->pass;
 	List *offered = walk->receipts->offered;
 
-	pass->excluded = cursor->excluded;
-	pass->gap_step = cursor->notes_gaps ? walk->plan->increment : 0;
-	pass->gaps_after = cursor->gaps_after;
 	foreach_ptr(
 		SeqRange, range,
 		ranges_subtract(list_make1(event_range(cursor->position + 1, cursor->upto)), walk->known))
 	{
+		if (pass->applier == NULL)
+			open_pass(walk);
+		pass->excluded = cursor->excluded;
+		pass->gap_step = cursor->notes_gaps ? walk->plan->increment : 0;
+		pass->gaps_after = cursor->gaps_after;
 		for (pass->position = range->first - 1; pass->position < range->last;)
 		{
 			/* An event that is offered again counts even if it has been archived since. */
@@ -192,32 +235,16 @@ walk_cursor(Walk *walk, const Cursor *cursor)
 	return true;
 }
 
+/* The pass is opened only if there is something to read, or for a batch to find out whether a failure is over. */
 static void
-open_and_walk(void *arg)
+walk_cursors(void *arg)
 {
 	Walk *walk = arg;
 	const Shard *shard = walk->plan->shard;
-	Pass *pass = &walk->pass;
+	const Pass *pass = &walk->pass;
 
-	/* Opening it on a lane would make the constraints of a reader's transaction immediate. */
-	Applier *applier = user_code_open(shard->projection, NULL);
-
-	applier->lane = shard->lane;
-	*pass = pass_make(applier);
-	if (shard->projection->on_error == ON_ERROR_PARK)
-		pass->holds = parking_get_holds(shard, applier);
-	if (walk->max_events > 0)
-		pass->chunk = Min(walk->max_events, MAX_CHUNK_EVENTS);
-	else
-		collector_read_only_keys(applier);
-	pass->batch_size = 0;
-	pass->snapshot = walk->plan->snapshot;
-	pass->takes = takes;
-	pass->should_stop = should_stop;
-	pass->on_parked = store_parked;
-	pass->on_fault = stop_at_fault;
-	pass->arg = walk;
-
+	if (walk->options != NULL && shard->failure.kind != FAILURE_NONE)
+		open_pass(walk);
 	foreach_ptr(Cursor, cursor, walk->plan->cursors)
 	{
 		bool ended;
@@ -230,8 +257,10 @@ open_and_walk(void *arg)
 		if (!ended || pass->stopped)
 			break;
 	}
-	walk->rows = collector_rows(applier);
-	user_code_close(applier);
+	if (pass->applier == NULL)
+		return;
+	walk->rows = collector_rows(pass->applier);
+	user_code_close(pass->applier);
 }
 
 /* Goes over the plan's cursors as the consumer's owner, and completes the results. */
@@ -240,7 +269,7 @@ run(Walk *walk)
 {
 	walk->context = CurrentMemoryContext;
 	walk->started = GetCurrentTimestamp();
-	deadline_run(walk->plan->shard->projection->timeout, open_and_walk, walk);
+	deadline_run(walk->plan->shard->projection->timeout, walk_cursors, walk);
 	forget_above(walk, walk->reached);
 	walk->walked = ranges_subtract(walk->walked, walk->pass.gaps);
 	Assert(list_length(walk->rows) == walk->ntaken);
@@ -369,6 +398,7 @@ delivery_has_events(Outlook *outlook, int partition)
 				 .partition = partition,
 				 .arg = &lookout};
 	Sightings *sightings;
+	bool next_is_last = false;
 	MemoryContext caller;
 	List *seen;
 
@@ -377,11 +407,15 @@ delivery_has_events(Outlook *outlook, int partition)
 
 	/*
 	 * A late event can hide behind a later one of its partition that has been acknowledged.
-	 * The position comes to rest just below it, so the number after that is always read.
+	 * The position comes to rest just below it, so the number after that is read again, unless
+	 * it is itself a partition's last.
 	 */
 	lookout = (Lookout){.outlook = outlook};
 	sightings = get_sightings(shard);
-	seen = ranges_intersect(sightings->seen, ranges_above(shard->position + 1));
+	for (int i = 0; i < shard->projection->partitions; i++)
+		next_is_last |= sightings->last[i] == shard->position + 1;
+	seen =
+		ranges_intersect(sightings->seen, ranges_above(shard->position + (next_is_last ? 0 : 1)));
 	walk.known = ranges_union(receipts_list_common(shard, outlook->receipts), seen);
 	run(&walk);
 	outlook->complete = walk.reached == ((Cursor *) llast(outlook->plan->cursors))->upto;

@@ -59,6 +59,7 @@ pd_receive(PG_FUNCTION_ARGS)
 	request.max_events = (int) args_number(&args, "max_events", 1, MAX_RECEIVED_EVENTS, 0);
 	request.wait = args_duration(&args, "wait");
 	InitMaterializedSRF(fcinfo, 0);
+	request.caller = ((ReturnSetInfo *) fcinfo->resultinfo)->econtext->ecxt_estate;
 	foreach_ptr(HeapTupleData, row, receive_events(&request))
 	{
 		CHECK_FOR_INTERRUPTS();

@@ -27,6 +27,7 @@
 #include "consumer/acknowledge.h"
 #include "consumer/lease.h"
 #include "consumer/receive.h"
+#include "consumer/statement.h"
 #include "daemon/queue.h"
 #include "daemon/readers.h"
 #include "failures/holes.h"
@@ -35,14 +36,14 @@
 /* How long a call that is not to wait still gives the mark to pass what has just been committed. */
 #define MARK_PATIENCE SECS(1)
 
-/* How often a sleeping reader makes sure that nobody waits for its transaction. */
-#define IN_THE_WAY_INTERVAL MSECS(500)
-
 /* The wait after meeting a control function, which wakes nobody if it never gets its lock. */
 #define LOCKED_OUT_DELAY MSECS(250)
 
 /* So many events may fail in one call before it returns, to have their letters committed. */
 #define MAX_FAULTS 100
+
+/* One block for a usual portion.  Many small ones would go back to the kernel after each call. */
+#define PORTION_BYTES ((Size) 1024 * 1024)
 
 typedef struct Search
 {
@@ -134,28 +135,38 @@ take_portion(Search *search, const Batch *batch, const Receipts *receipts, int p
 		acknowledge_reject(projection, portion.fault, portion.error);
 }
 
-/* Claims a partition if it is free and has events. */
+/* Takes a partition's lock, unless another reader has it. */
+static bool
+try_to_claim(Search *search, Projection *projection, Lane *lane, int partition)
+{
+	bool is_free = claim_try_partition(projection->id, lane, partition);
+
+	search->met_rival |= !is_free;
+
+	/* Its last reader may have rejected an event. */
+	AcceptInvalidationMessages();
+	return is_free;
+}
+
+/* Like take_portion(), with a new plan, which shows what the partition's last reader has done. */
 static void
-try_partition(Search *search, Projection *projection, Lane *lane, int partition)
+plan_and_take_portion(Search *search, Projection *projection, Lane *lane, int partition)
 {
 	Receipts receipts;
 	Batch batch;
 
-	if (!claim_try_partition(projection->id, lane, partition))
-	{
-		search->met_rival = true;
-		return;
-	}
-
-	/* Its last reader may have rejected an event. */
-	AcceptInvalidationMessages();
 	if (make_plan(&batch, &receipts, projection, lane))
 	{
 		take_portion(search, &batch, &receipts, partition);
 		UnregisterSnapshot(batch.plan.snapshot);
 	}
-	if (!search->claimed)
-		claim_release_partition(projection->id, lane, partition);
+}
+
+/* A count that rises whenever a transaction ends that has written, before it releases its locks. */
+static uint64
+count_ended_transactions(void)
+{
+	return GetLatestSnapshot()->snapXactCompletionCount;
 }
 
 /* Tries those of several partitions that have events, and wakes another reader for what it leaves. */
@@ -164,6 +175,7 @@ try_partitions(Search *search, Projection *projection, Lane *lane)
 {
 	TaskKey key = queue_shard_key(projection, lane);
 	uint32 *turn = get_turn(projection, shard_id(projection->id, lane));
+	uint64 ended = count_ended_transactions();
 	bool leaves_more = false;
 	Receipts receipts;
 	Outlook outlook;
@@ -178,11 +190,17 @@ try_partitions(Search *search, Projection *projection, Lane *lane)
 
 		if (search->claimed)
 			leaves_more |= outlook.has_events[partition] || !outlook.complete;
-		else if (delivery_has_events(&outlook, partition))
-		{
-			*turn = first + i + 1;
-			try_partition(search, projection, lane, partition);
-		}
+		if (search->claimed || !delivery_has_events(&outlook, partition))
+			continue;
+		*turn = first + i + 1;
+		if (!try_to_claim(search, projection, lane, partition))
+			continue;
+		if (count_ended_transactions() == ended)
+			take_portion(search, &batch, &receipts, partition);
+		else
+			plan_and_take_portion(search, projection, lane, partition);
+		if (!search->claimed)
+			claim_release_partition(projection->id, lane, partition);
 	}
 	UnregisterSnapshot(batch.plan.snapshot);
 	if (leaves_more)
@@ -207,10 +225,10 @@ look_at_lane(void *arg)
 	lane = driver_find_shard(search->projection_id, search->lane_id, &projection);
 	if (lane == NULL || projection->kind != KIND_CONSUMER)
 		return;
-	if (projection->partitions == 1)
-		try_partition(search, projection, lane, 0);
-	else
+	if (projection->partitions > 1)
 		try_partitions(search, projection, lane);
+	else if (try_to_claim(search, projection, lane, 0))
+		plan_and_take_portion(search, projection, lane, 0);
 }
 
 /* Tells cheaply, and without a lock on the store, that a shard has nothing for a reader. */
@@ -265,8 +283,9 @@ search_once(Search *search)
 {
 	for (int faults = 0; faults == 0 || (search->has_failed && faults < MAX_FAULTS); faults++)
 	{
-		MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(
-			CurrentMemoryContext, "projection_daemon receive", ALLOCSET_DEFAULT_SIZES));
+		MemoryContext caller = MemoryContextSwitchTo(
+			AllocSetContextCreate(CurrentMemoryContext, "projection_daemon receive", 0,
+								  PORTION_BYTES, ALLOCSET_DEFAULT_MAXSIZE));
 		MemoryContext context;
 
 		search->claimed = search->locked_out = search->met_rival = search->has_failed = false;
@@ -304,8 +323,8 @@ await_marks(void *arg)
 }
 
 /*
- * Does anyone wait for this transaction?  CREATE INDEX CONCURRENTLY does, because of the calling
- * statement's snapshot; it first moves the lock on our virtual id out of the fast path.
+ * Does anyone wait for this transaction?  CREATE INDEX CONCURRENTLY does if it has seen us with
+ * a snapshot; it first moves the lock on our virtual id out of the fast path.
  */
 static bool
 is_in_the_way(void)
@@ -317,18 +336,16 @@ is_in_the_way(void)
 static bool
 await_wake_up(const Search *search, TimestampTz deadline)
 {
-	for (;;)
-	{
-		TimestampTz until =
-			GetCurrentTimestamp() + (search->locked_out ? LOCKED_OUT_DELAY : IN_THE_WAY_INTERVAL);
+	TimestampTz until =
+		search->locked_out ? Min(GetCurrentTimestamp() + LOCKED_OUT_DELAY, deadline) : deadline;
+	bool is_suspended = statement_suspend(search->request->caller);
+	bool woken = false;
 
-		if (readers_sleep(Min(until, deadline), !search->met_rival))
-			return true;
-		if (until >= deadline || is_in_the_way())
-			return false;
-		if (search->locked_out)
-			return true;
-	}
+	while (!woken && GetCurrentTimestamp() < until && !is_in_the_way())
+		woken = readers_sleep(until, !search->met_rival);
+	if (is_suspended)
+		statement_resume();
+	return woken || (until < deadline && !is_in_the_way());
 }
 
 static void
@@ -379,6 +396,7 @@ receive_events(const Request *request)
 {
 	Search search = {.request = request, .listens = request->wait > 0 && !lease_holds_claim()};
 
+	statement_note_receive(request->caller);
 	if (lease_holds_claim())
 		check_nothing_pending(&search);
 	if (search.listens)

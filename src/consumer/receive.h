@@ -5,6 +5,8 @@
 #ifndef PD_RECEIVE_H
 #define PD_RECEIVE_H
 
+#include "nodes/execnodes.h"
+
 #include "catalog/choice.h"
 
 typedef struct Request
@@ -12,6 +14,7 @@ typedef struct Request
 	/* Names the consumer and its lanes.  It is called for each look, since definitions change. */
 	Choice (*choose)(void *arg);
 	void *arg;
+	const EState *caller;
 	int max_events;
 	int64 wait;
 } Request;

@@ -14,8 +14,12 @@
 #include "utils/wait_event.h"
 
 #include "base/clock.h"
+#include "base/locks.h"
 #include "daemon/queue.h"
 #include "daemon/readers.h"
+
+/* The launcher calls once a second, but a busy one far more often. */
+#define ALERT_INTERVAL MSECS(500)
 
 typedef struct Listener
 {
@@ -135,26 +139,55 @@ readers_listen(uint64 projection_id, uint64 lane_id)
 	return woken_for;
 }
 
-/* Sleeps until a wake-up or a time, and returns whether it was a wake-up. */
+/* Sleeps until a time at most, and returns whether there has been a wake-up.  It may return early without one. */
 bool
 readers_sleep(TimestampTz until, bool is_content)
 {
-	is_answering = false;
-	for (;;)
-	{
-		bool woken;
+	bool woken;
 
-		ResetLatch(MyLatch);
-		CHECK_FOR_INTERRUPTS();
-		LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
-		mine->is_content = is_content;
-		woken = mine->woken;
-		LWLockRelease(&shared->lock);
-		if (woken || GetCurrentTimestamp() >= until)
-			return woken;
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-						 clock_msecs_until(until), PG_WAIT_EXTENSION);
-	}
+	is_answering = false;
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	mine->is_content = is_content;
+	woken = mine->woken;
+	LWLockRelease(&shared->lock);
+	if (woken)
+		return true;
+
+	/* The look may have reset the latch, but not since "woken" was read. */
+	CHECK_FOR_INTERRUPTS();
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 clock_msecs_until(until), PG_WAIT_EXTENSION);
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
+
+	LWLockAcquire(&shared->lock, LW_SHARED);
+	woken = mine->woken;
+	LWLockRelease(&shared->lock);
+	return woken;
+}
+
+/*
+ * For the launcher: while some process waits for a lock, has each sleeping reader check whether
+ * it is the cause.  The lock manager tells no holder, and so the readers need not poll.
+ */
+void
+readers_alert_if_blocking(void)
+{
+	static TimestampTz alerted_at = 0;
+	bool has_waiter = false;
+	dlist_iter iterator;
+
+	if (GetCurrentTimestamp() - alerted_at < ALERT_INTERVAL)
+		return;
+	for (int i = 0; i < MaxBackends && !has_waiter; i++)
+		has_waiter = locks_is_waiting(GetPGProcByNumber(i));
+	if (!has_waiter)
+		return;
+	alerted_at = GetCurrentTimestamp();
+	LWLockAcquire(&shared->lock, LW_SHARED);
+	dlist_foreach(iterator, &listeners->listening)
+		SetLatch(dlist_container(Listener, link, iterator.cur)->latch);
+	LWLockRelease(&shared->lock);
 }
 
 /* Stops listening, if it does.  "has_looked" is false where an error has ended the last look. */

@@ -15,6 +15,8 @@ extern uint64 readers_listen(uint64 projection_id, uint64 lane_id);
 extern bool readers_sleep(TimestampTz until, bool is_content);
 extern void readers_leave(bool has_looked);
 
+extern void readers_alert_if_blocking(void);
+
 /* The key is a shard's. */
 extern void readers_wake(const TaskKey *key);
 extern void readers_wake_rival(const TaskKey *key);
