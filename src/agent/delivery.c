@@ -33,6 +33,7 @@
 #include "pass/pass.h"
 #include "pass/user_code.h"
 #include "store/reader.h"
+#include "store/source.h"
 
 #define FOLLOW_DURATION MSECS(500)
 
@@ -91,6 +92,12 @@ ranges_upto(List *numbers, int64 last)
 	return ranges_subtract(numbers, ranges_above(last));
 }
 
+static int
+partition_of(const Shard *shard, const EventKeys *event)
+{
+	return event->count > 0 ? (int) (event->keys[0] % shard->projection->partitions) : 0;
+}
+
 /* Drops what the walk has noted above a number. */
 static void
 forget_above(Walk *walk, int64 seq_id)
@@ -105,7 +112,6 @@ static bool
 takes(Pass *pass, const EventKeys *event)
 {
 	Walk *walk = pass->arg;
-	int partitions = walk->plan->shard->projection->partitions;
 	MemoryContext caller;
 	bool taken;
 
@@ -116,8 +122,7 @@ takes(Pass *pass, const EventKeys *event)
 		forget_above(walk, event->seq_id - 1);
 	walk->last_decided = event->seq_id;
 	walk->stop = 0;
-	taken = walk->decide(walk, event->seq_id,
-						 event->count > 0 ? (int) (event->keys[0] % partitions) : 0,
+	taken = walk->decide(walk, event->seq_id, partition_of(walk->plan->shard, event),
 						 pass->holds != NULL && holds_find(pass->holds, event) != 0);
 	MemoryContextSwitchTo(caller);
 	return taken;
@@ -507,26 +512,15 @@ decide_to_merge(Walk *walk, int64 seq_id, int partition, bool is_held)
 	return false;
 }
 
-/*
- * Turns the partitions' receipts into one that names the events themselves.  That stays true
- * under other partitions, another key or other upcasters.  The caller controls the shard.
- */
-void
-delivery_merge_receipts(Shard *shard)
+/* Those of the numbers at which the event, if there is one, is covered by the receipt of its own partition. */
+static List *
+list_covered(Shard *shard, const Receipts *receipts, List *numbers)
 {
-	Receipts receipts = receipts_read(shard);
-	List *open = unapplied_read_open(shard);
-	List *numbers = ranges_intersect(
-		ranges_subtract(receipts_list_any(shard, &receipts), receipts.of_all), open);
 	Mark mark = marks_read(shard->lane);
 	BatchPlan plan = {.shard = shard, .mark = &mark};
-	Walk walk = {.plan = &plan,
-				 .receipts = &receipts,
-				 .known = receipts_list_common(shard, &receipts),
-				 .decide = decide_to_merge};
+	Walk walk = {.plan = &plan, .receipts = receipts, .decide = decide_to_merge};
 
-	if (numbers == NIL)
-		return;
+	source_check_usable(shard->lane->store);
 	foreach_ptr(SeqRange, range, numbers)
 	{
 		Cursor *cursor = palloc(sizeof(Cursor));
@@ -542,7 +536,127 @@ delivery_merge_receipts(Shard *shard)
 	plan.snapshot = RegisterSnapshot(GetLatestSnapshot());
 	run(&walk);
 	UnregisterSnapshot(plan.snapshot);
-	tracker_change_shard(shard, &(Transition){.kind = ON_MERGE_RECEIPTS,
-											  .numbers = ranges_subtract(walk.walked, walk.left),
-											  .open = open});
+	return ranges_subtract(walk.walked, walk.left);
+}
+
+static void
+describe_merge(void *shard)
+{
+	errcontext(
+		"finding out which events the partitions of shard \"%s\" have acknowledged; rewind() does without that",
+		((const Shard *) shard)->identity);
+}
+
+/*
+ * Turns the partitions' receipts into one that names the events themselves.  That stays true
+ * under other partitions, another key or other upcasters.  Events are read only where some
+ * partitions are ahead of others.  The caller controls the shard.
+ */
+void
+delivery_merge_receipts(Shard *shard)
+{
+	ErrorContextCallback callback = {error_context_stack, describe_merge, shard};
+	Receipts receipts = receipts_read(shard);
+	List *open = unapplied_read_open(shard);
+	List *numbers = receipts_list_common(shard, &receipts);
+	List *any = ranges_intersect(receipts_list_any(shard, &receipts), open);
+	List *uneven = ranges_subtract(any, numbers);
+
+	if (ranges_subtract(any, receipts.of_all) == NIL)
+		return;
+	error_context_stack = &callback;
+	if (uneven != NIL)
+		numbers = ranges_union(numbers, list_covered(shard, &receipts, uneven));
+	error_context_stack = callback.previous;
+	tracker_change_shard(
+		shard, &(Transition){.kind = ON_MERGE_RECEIPTS, .numbers = numbers, .open = open});
+}
+
+/*
+ * Call it before a change that may give a projection's events other partitions.  It raises an
+ * error if a consumer's receipts would then cover the wrong events.  Its store may be broken.
+ */
+void
+delivery_prepare_for_change(Projection *projection)
+{
+	Store *store = projection->store;
+	Lane only = {.store = store};
+
+	if (projection->kind != KIND_CONSUMER)
+		return;
+	foreach_ptr(Lane, lane,
+				store->problem != NULL && !store_is_partitioned(store) ? list_make1(&only)
+																	   : lane_list(store))
+		delivery_merge_receipts(shard_read_own(projection, lane));
+}
+
+/* The events among some numbers, by their partitions. */
+typedef struct Spread
+{
+	const Shard *shard;
+	List *numbers;
+	Snapshot snapshot;
+	MemoryContext context;
+	List *of_partition[MAX_PARTITIONS];
+} Spread;
+
+static void
+note_partition(const EventKeys *event, void *arg)
+{
+	Spread *spread = arg;
+	List **numbers = &spread->of_partition[partition_of(spread->shard, event)];
+	MemoryContext caller = MemoryContextSwitchTo(spread->context);
+
+	*numbers = ranges_append(*numbers, event->seq_id, event->seq_id);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+find_spread(void *arg)
+{
+	Spread *spread = arg;
+	Applier *applier = user_code_open(spread->shard->projection, NULL);
+	Pass pass;
+
+	applier->lane = spread->shard->lane;
+	collector_read_only_keys(applier);
+	pass = pass_make(applier);
+	pass.snapshot = spread->snapshot;
+	pass.only = spread->numbers;
+	pass.upto = PG_INT64_MAX;
+	pass_list_keys(&pass, note_partition, spread);
+	user_code_close(applier);
+}
+
+/*
+ * Lists those of a statement's changed events that it has moved to another partition while a
+ * receipt, or a lease, may cover them in only one of the two.  They would be lost or repeated.
+ * "before" is the statement's snapshot.  Where the keys cannot be computed, all count as moved.
+ */
+List *
+delivery_list_moved(const Shard *shard, List *numbers, Snapshot before)
+{
+	Spread old = {.shard = shard, .snapshot = before, .context = CurrentMemoryContext};
+	Spread new = {.shard = shard, .context = CurrentMemoryContext};
+	List *events = NIL;
+	List *moved = NIL;
+	Receipts receipts;
+
+	if (shard->projection->kind != KIND_CONSUMER || shard->projection->partitions == 1)
+		return NIL;
+	receipts = receipts_read(shard);
+	numbers = ranges_subtract(ranges_intersect(numbers, unapplied_read_open(shard)),
+							  receipts_list_common(shard, &receipts));
+	if (shard->state == SHARD_STOPPED)
+		numbers = ranges_intersect(numbers, receipts_list_any(shard, &receipts));
+	old.numbers = new.numbers = numbers;
+	if (numbers == NIL || attempt_and_roll_back(find_spread, &old) != NULL ||
+		attempt_and_roll_back(find_spread, &new) != NULL)
+		return numbers;
+	for (int i = 0; i < shard->projection->partitions; i++)
+	{
+		events = ranges_union(events, new.of_partition[i]);
+		moved = ranges_union(moved, ranges_subtract(old.of_partition[i], new.of_partition[i]));
+	}
+	return ranges_intersect(moved, events);
 }

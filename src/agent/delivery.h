@@ -37,5 +37,9 @@ extern Portion delivery_collect(const BatchPlan *plan, const Receipts *receipts,
 /* For whoever has claimed the shard. */
 extern Applied delivery_follow(BatchPlan *plan, const BatchOptions *options);
 extern void delivery_merge_receipts(Shard *shard);
+extern void delivery_prepare_for_change(Projection *projection);
+
+/* For the guard. */
+extern List *delivery_list_moved(const Shard *shard, List *numbers, Snapshot before);
 
 #endif

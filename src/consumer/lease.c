@@ -57,7 +57,7 @@ explain_expiry(ErrorData *error)
 		next_emit_log(error);
 }
 
-/* Sets the timer to the first expiry among the leases that count. */
+/* Sets the timer to the first expiry.  A lease keeps its partition after it has been acknowledged. */
 static void
 set_timer(void)
 {
@@ -65,7 +65,7 @@ set_timer(void)
 
 	for (const Lease *lease = leases; lease != NULL; lease = lease->earlier)
 	{
-		if (lease->expires_at != 0 && lease_find(lease->shard.projection) == lease)
+		if (lease->expires_at != 0)
 			first = Min(first, lease->expires_at);
 	}
 	if (first != DT_NOEND)
@@ -101,6 +101,13 @@ transaction_event(XactEvent event, void *arg)
 				errmsg("cannot PREPARE a transaction that has received events from a consumer"),
 				errdetail("No timeout could end its claim."),
 				errhint("Commit it instead, and make the other effects idempotent."));
+
+	/* From here on the timer could no longer undo the commit, only cut short the wait for a standby. */
+	if (event == XACT_EVENT_PRE_COMMIT && leases != NULL)
+	{
+		disable_timeout(timer, false);
+		CHECK_FOR_INTERRUPTS();
+	}
 	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_PREPARE || event == XACT_EVENT_ABORT)
 		end_leases(InvalidSubTransactionId);
 }
@@ -154,11 +161,10 @@ push(const Lease *lease)
 	return copy;
 }
 
-/* Makes a copy of this the consumer's lease.  One that has claimed nothing buys no time for an earlier claim. */
+/* Makes a copy of this the consumer's lease.  The timeout is 0 for none. */
 void
 lease_begin(const Lease *lease, int64 timeout)
 {
-	const Lease *earlier = lease_find(lease->shard.projection);
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	Lease copy = *lease;
 
@@ -169,10 +175,7 @@ lease_begin(const Lease *lease, int64 timeout)
 	copy.open = ranges_union(lease->open, NIL);
 	MemoryContextSwitchTo(caller);
 
-	if (lease->shard.lane == 0)
-		copy.expires_at = earlier != NULL ? earlier->expires_at : 0;
-	else
-		copy.expires_at = timeout > 0 ? GetCurrentTimestamp() + timeout : 0;
+	copy.expires_at = timeout > 0 ? GetCurrentTimestamp() + timeout : 0;
 	(void) push(&copy);
 	set_timer();
 }
@@ -205,4 +208,21 @@ lease_holds_claim(void)
 	while (lease != NULL && lease->shard.lane == 0)
 		lease = lease->earlier;
 	return lease != NULL;
+}
+
+/* The events of a shard that this transaction has acknowledged, as SeqRanges. */
+List *
+lease_list_acknowledged(uint64 projection_id, uint64 lane_id)
+{
+	List *numbers = NIL;
+
+	for (const Lease *lease = leases; lease != NULL; lease = lease->earlier)
+	{
+		int64 through = Max(lease->acknowledged, lease->rejected - 1);
+
+		if (lease->shard.projection == projection_id && lease->shard.lane == lane_id)
+			numbers =
+				ranges_union(numbers, ranges_subtract(lease->received, ranges_above(through)));
+	}
+	return numbers;
 }

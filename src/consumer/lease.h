@@ -31,5 +31,6 @@ extern void lease_begin(const Lease *lease, int64 timeout);
 extern const Lease *lease_find(uint64 projection_id);
 extern Lease *lease_change(const Lease *lease);
 extern bool lease_holds_claim(void);
+extern List *lease_list_acknowledged(uint64 projection_id, uint64 lane_id);
 
 #endif

@@ -19,10 +19,12 @@
 #include "agent/delivery.h"
 #include "agent/driver.h"
 #include "agent/high_water.h"
+#include "agent/rivals.h"
 #include "base/clock.h"
 #include "base/locks.h"
 #include "base/memo.h"
 #include "base/settings.h"
+#include "catalog/incidents.h"
 #include "catalog/marks.h"
 #include "consumer/acknowledge.h"
 #include "consumer/lease.h"
@@ -39,9 +41,6 @@
 /* The wait after meeting a control function, which wakes nobody if it never gets its lock. */
 #define LOCKED_OUT_DELAY MSECS(250)
 
-/* So many events may fail in one call before it returns, to have their letters committed. */
-#define MAX_FAULTS 100
-
 /* One block for a usual portion.  Many small ones would go back to the kernel after each call. */
 #define PORTION_BYTES ((Size) 1024 * 1024)
 
@@ -55,8 +54,7 @@ typedef struct Search
 	/* Results of a look. */
 	bool claimed;
 	bool locked_out;
-	bool met_rival;	 /* another reader had a partition that it tried */
-	bool has_failed; /* the claim is for an event that could not be handed out */
+	bool met_rival; /* another reader had a partition that it tried */
 	List *rows;
 } Search;
 
@@ -75,6 +73,18 @@ get_turn(const Projection *projection, uint64 id)
 	return turn;
 }
 
+/* Has the shard been reset or set back, or is there a reason for which its batch would pause it? */
+static bool
+needs_batch(Shard *shard)
+{
+	/* A batch that has committed between the reading of our row and of the ledger is no rival. */
+	if (shard->position > shard->published &&
+		shard_read_own(shard->projection, shard->lane)->published >= shard->position)
+		shard->published = shard->position;
+	return shard->valid_until != ALWAYS_VALID || shard->position < shard->published ||
+		   incidents_may_stop(shard) || rivals_must_stop(shard);
+}
+
 /*
  * Plans as a batch would, and returns whether there is a cursor.  The caller then unregisters
  * the plan's snapshot.  The shard's own batch may commit meanwhile and drop a receipt that it
@@ -88,8 +98,7 @@ make_plan(Batch *batch, Receipts *receipts, Projection *projection, Lane *lane)
 
 	*receipts = receipts_read(&(Shard){.projection = projection, .lane = lane});
 	is_open = batch_open(batch, projection, lane, &options);
-	if (batch->outcome == BATCH_NEEDS_MARK || batch->shard->valid_until != ALWAYS_VALID ||
-		batch->shard->position < batch->shard->published)
+	if (batch->outcome == BATCH_NEEDS_MARK || (is_open && needs_batch(batch->shard)))
 	{
 		queue_wake(queue_shard_key(projection, lane), 0);
 		return false;
@@ -120,18 +129,22 @@ take_portion(Search *search, const Batch *batch, const Receipts *receipts, int p
 				   .held_keys = portion.held_keys,
 				   .controls = claim_count_controls()};
 
-	/* An event that fails here is rejected for the reader, once those before it are out of the way. */
-	search->has_failed = portion.rows == NIL && portion.fault != 0;
-	search->claimed = portion.rows != NIL || search->has_failed;
+	/*
+	 * An event that fails here is rejected for the reader, once those before it are out of the
+	 * way.  That locks the whole shard, so the reader gets no other events to spend time on.
+	 */
+	bool has_failed = portion.rows == NIL && portion.fault != 0;
+
+	search->claimed = portion.rows != NIL || has_failed;
 	search->rows = portion.rows;
-	if (search->has_failed)
+	if (has_failed)
 	{
 		lease.received = list_make1(event_range(portion.fault, portion.fault));
 		lease.covered = ranges_union(lease.covered, lease.received);
 	}
 	if (search->claimed)
 		lease_begin(&lease, projection->timeout);
-	if (search->has_failed)
+	if (has_failed)
 		acknowledge_reject(projection, portion.fault, portion.error);
 }
 
@@ -277,23 +290,20 @@ look(void *arg)
 	}
 }
 
-/* Looks once, and again after each event that has failed.  Without rows, it leaves no memory behind. */
+/* Looks once.  Without rows, it leaves no memory behind. */
 static void
 search_once(Search *search)
 {
-	for (int faults = 0; faults == 0 || (search->has_failed && faults < MAX_FAULTS); faults++)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(
-			AllocSetContextCreate(CurrentMemoryContext, "projection_daemon receive", 0,
-								  PORTION_BYTES, ALLOCSET_DEFAULT_MAXSIZE));
-		MemoryContext context;
+	MemoryContext caller = MemoryContextSwitchTo(
+		AllocSetContextCreate(CurrentMemoryContext, "projection_daemon receive", 0, PORTION_BYTES,
+							  ALLOCSET_DEFAULT_MAXSIZE));
+	MemoryContext context;
 
-		search->claimed = search->locked_out = search->met_rival = search->has_failed = false;
-		attempt_keep_if(look, search, &search->claimed);
-		context = MemoryContextSwitchTo(caller);
-		if (search->rows == NIL)
-			MemoryContextDelete(context);
-	}
+	search->locked_out = search->met_rival = false;
+	attempt_keep_if(look, search, &search->claimed);
+	context = MemoryContextSwitchTo(caller);
+	if (search->rows == NIL)
+		MemoryContextDelete(context);
 }
 
 /*
