@@ -7,8 +7,8 @@
  * projection's own SQL has written any, it overlooks that it has lost, and commits the events
  * a second time.  So a hook in its session fails the statement that has found no position to move.
  *
- * That protects whatever rolls back.  A subscription's effects outside the database do not,
- * so such a shard stops at the first sign of a rival, until an operator resumes it.  So does
+ * That protects whatever rolls back.  A subscription's or consumer's effects outside the database
+ * do not, so such a shard stops at the first sign of a rival, until an operator resumes it.  So does
  * every shard on a server without the hook.  There are four signs:
  *
  * - the position has gone ahead of the one that we wrote;
@@ -134,7 +134,7 @@ static bool
 is_unprotected(const Projection *projection)
 {
 	foreach_ptr(Projection, part, projection_parts(projection))
-		if (part->kind == KIND_SUBSCRIPTION)
+		if (part->kind == KIND_SUBSCRIPTION || part->kind == KIND_CONSUMER)
 			return true;
 	return !settings_preloaded;
 }
