@@ -16,6 +16,7 @@
 #include "agent/interest.h"
 #include "agent/rivals.h"
 #include "agent/tracker.h"
+#include "base/attempt.h"
 #include "base/names.h"
 #include "base/relations.h"
 #include "catalog/cache.h"
@@ -339,19 +340,19 @@ batch_run(Batch *batch, Projection *projection, Lane *lane, const BatchOptions *
 		batch->outcome = batch->applied.has_reader ? BATCH_DONE : BATCH_NEEDS_READER;
 }
 
-/* batch_settle() for a consumer, whose receipts must then not depend on its definition. */
+/* batch_settle() for a consumer.  It only tidies up, so an error must not keep a remedy from working. */
 static void
-settle_consumer(Projection *projection, Lane *lane)
+settle_consumer(void *arg)
 {
 	BatchOptions options = {.manual = true, .limit = PG_INT64_MAX};
-	Shard *shard = shard_read(projection, lane);
+	Shard *shard = arg;
 	Batch batch;
 
 	delivery_merge_receipts(shard);
 	if (shard->valid_until != ALWAYS_VALID || shard->position != shard->published)
 		return;
 	do
-		batch_run(&batch, projection, lane, &options);
+		batch_run(&batch, shard->projection, shard->lane, &options);
 	while (batch.outcome == BATCH_MORE);
 }
 
@@ -369,7 +370,7 @@ batch_settle(Projection *projection, Lane *lane)
 	Batch batch;
 
 	if (lane->problem == NULL && projection->kind == KIND_CONSUMER)
-		settle_consumer(projection, lane);
+		(void) attempt_run(settle_consumer, shard_read(projection, lane));
 	if (lane->problem != NULL || !interest_is_selective(projection))
 		return;
 	shard = shard_read(projection, lane);

@@ -10,6 +10,7 @@
 
 #include "agent/batch.h"
 #include "agent/claim.h"
+#include "agent/delivery.h"
 #include "agent/tracker.h"
 #include "base/attempt.h"
 #include "base/names.h"
@@ -155,6 +156,10 @@ operate_quiesce_store(const Store *store)
 	projections = cache_list_projections(cache_get(), store);
 	(void) attempt_run(settle_shards, projections);
 	foreach_ptr(Projection, projection, projections)
+	{
+		if (projection->partitions > 1)
+			delivery_prepare_for_change(projection);
 		rebuilds_restart(projection, NULL);
+	}
 	wake_database();
 }

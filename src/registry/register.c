@@ -12,6 +12,7 @@
 
 #include "agent/batch.h"
 #include "agent/claim.h"
+#include "agent/delivery.h"
 #include "agent/tracker.h"
 #include "base/locks.h"
 #include "base/names.h"
@@ -175,6 +176,7 @@ replace(Projection *projection)
 	existing = cache_find_projection(cache_get(), projection->id);
 	foreach_ptr(Lane, lane, lane_list(existing->store))
 		batch_settle(projection_runner(existing), lane);
+	delivery_prepare_for_change(existing);
 	projection->not_before = existing->not_before;
 	projection->adopted = existing->adopted;
 	projection->stopped = existing->stopped;
