@@ -354,6 +354,21 @@ count_run(List *versions, int start, int64 seq_id)
 	return end - start;
 }
 
+/* The numbers of the versions, less those of this transaction's own new events. */
+static List *
+list_published(const Reading *reading, List *versions)
+{
+	int64 mark = marks_read(reading->lane).value;
+	List *numbers = NIL;
+
+	foreach_ptr(Version, version, versions)
+	{
+		if (!version->sighting.is_own || version->sighting.seq_id <= mark)
+			numbers = ranges_append(numbers, version->sighting.seq_id, version->sighting.seq_id);
+	}
+	return numbers;
+}
+
 /* Compares what two snapshots have of the rows in some SeqRanges. */
 static void
 compare_portion(const Reading *reading, List *numbers)
@@ -385,6 +400,8 @@ compare_portion(const Reading *reading, List *numbers)
 			new += news;
 		}
 	}
+	if (reading->may_have_changed)
+		verdict_add_rekeyed(reading->verdict, list_published(reading, before), reading->before);
 }
 
 /* Has this transaction deleted a row with this number? */

@@ -15,12 +15,14 @@
 #include "utils/memutils.h"
 
 #include "agent/claim.h"
+#include "agent/delivery.h"
 #include "agent/interest.h"
 #include "base/clock.h"
 #include "base/locks.h"
 #include "base/settings.h"
 #include "catalog/cache.h"
 #include "catalog/rebuilds.h"
+#include "consumer/lease.h"
 #include "daemon/wake.h"
 #include "failures/holes.h"
 #include "failures/parking.h"
@@ -33,6 +35,19 @@
 /* How long a statement waits for running shards.  A batch may take 2 s. */
 #define PATIENCE SECS(3)
 
+/* For a consumer: the numbers beyond the position that all its partitions, or this transaction, have acknowledged. */
+static List *
+list_acknowledged(const Shard *shard)
+{
+	Receipts receipts;
+
+	if (shard->projection->kind != KIND_CONSUMER || shard->valid_until != ALWAYS_VALID)
+		return NIL;
+	receipts = receipts_read(shard);
+	return ranges_union(receipts_list_common(shard, &receipts),
+						lease_list_acknowledged(shard->projection->id, shard->lane->id));
+}
+
 /* The numbers whose events a shard has yet to apply, given its position.  A dead letter has been read. */
 List *
 verdict_list_unread(const Shard *shard)
@@ -44,7 +59,7 @@ verdict_list_unread(const Shard *shard)
 
 	return ranges_subtract(
 		ranges_union(ranges_union(ranges_above(passed), holes_read(shard)), waiting),
-		skips_read(shard));
+		ranges_union(skips_read(shard), list_acknowledged(shard)));
 }
 
 /* The numbers whose events, if there are any, have had their effect on a shard's rows. */
@@ -75,6 +90,7 @@ verdict_begin(Lane *lane)
 		List *unread = verdict_list_unread(shard);
 		List *applied = list_applied(shard);
 		const Applier *active = user_code_active();
+		Receipts receipts = runner->kind == KIND_CONSUMER ? receipts_read(shard) : (Receipts){0};
 
 		/* A handler may delete the event in hand, which its position does not cover yet. */
 		if (active != NULL && active->projection != NULL && active->lane != NULL &&
@@ -97,7 +113,10 @@ verdict_begin(Lane *lane)
 							 .terms = terms_of(part),
 							 .shard = shard,
 							 .unread = unread,
-							 .applied = applied};
+							 .applied = applied,
+							 .covered = runner->kind == KIND_CONSUMER
+											? receipts_list_any(shard, &receipts)
+											: NIL};
 			verdict->stakes = lappend(verdict->stakes, stake);
 		}
 	}
@@ -186,6 +205,23 @@ verdict_add_changed(Verdict *verdict, Stake *stake, const Sighting *before, cons
 	}
 }
 
+/* Counts those of some changed events that have left their partition of a consumer. */
+void
+verdict_add_rekeyed(Verdict *verdict, List *numbers, Snapshot before)
+{
+	foreach_ptr(Stake, stake, verdict->stakes)
+	{
+		List *moved = delivery_list_moved(stake->shard, numbers, before);
+		MemoryContext caller;
+
+		if (moved == NIL)
+			continue;
+		caller = MemoryContextSwitchTo(verdict->context);
+		stake->rekeyed = ranges_union(stake->rekeyed, moved);
+		MemoryContextSwitchTo(caller);
+	}
+}
+
 /*
  * Counts an event that has been inserted at or below the mark.  "leaves_hole" says that a shard
  * which passes its number before the commit will remember to come back.
@@ -197,6 +233,7 @@ verdict_add_arrived(Verdict *verdict, const Sighting *event, bool leaves_hole)
 	{
 		if (verdict_takes(stake, event) && !ranges_contain(stake->returned, event->seq_id) &&
 			(!ranges_contain(stake->unread, event->seq_id) ||
+			 ranges_contain(stake->covered, event->seq_id) ||
 			 (event->seq_id > stake->shard->position && !leaves_hole && is_running(stake->shard))))
 			add_to_span(&stake->missed, event);
 	}
@@ -331,6 +368,8 @@ refuse_unread(const Stake *stake)
 		remedy = "Retry or discard the dead letter that the event waits behind";
 	else if (shard->state == SHARD_STOPPED)
 		remedy = "Resume or drop the projection";
+	else if (shard->projection->kind == KIND_CONSUMER && claim_is_held(shard))
+		remedy = "Call acknowledge() first";
 	else if (shard->state == SHARD_FAILED)
 		remedy = "Mend the shard as projection_daemon.health() says";
 	ereport(
@@ -388,6 +427,16 @@ verdict_enforce(Verdict *verdict, int flags)
 			refuse_unread(stake);
 		if (flags == 0)
 			check_terms(stake);
+		if (stake->rekeyed != NIL && (flags & VERDICT_CANNOT_REFUSE))
+			stake->missed = incidents_span(((SeqRange *) linitial(stake->rekeyed))->first,
+										   ((SeqRange *) llast(stake->rekeyed))->last);
+		else if (stake->rekeyed != NIL)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+					errmsg("cannot change the key of event " INT64_FORMAT
+						   ", which shard \"%s\" has yet to pass",
+						   ((SeqRange *) linitial(stake->rekeyed))->first, stake->shard->identity),
+					errdetail("In another partition it could be lost, or come twice."),
+					errhint("Call pause(), make the change, and call resume()."));
 
 		if (stake->removed.first > 0 && (stake->terms.keeps_state || OidIsValid(verdict->detached)))
 		{

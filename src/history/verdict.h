@@ -5,6 +5,8 @@
 #ifndef PD_VERDICT_H
 #define PD_VERDICT_H
 
+#include "utils/snapshot.h"
+
 #include "catalog/incidents.h"
 #include "history/terms.h"
 
@@ -30,10 +32,12 @@ typedef struct Stake
 	Shard *shard;
 	List *unread;  /* SeqRanges that the shard has yet to apply */
 	List *applied; /* and those that it has */
+	List *covered; /* those that any partition of a consumer has passed */
 
 	/* What the statement does to it. */
 	List *awaited;	/* SeqRanges that go, and that it has yet to apply */
 	List *returned; /* SeqRanges that it has applied, and that come back with their partition */
+	List *rekeyed;	/* SeqRanges that change their partition too early */
 	EventSpan removed;
 	EventSpan changed;
 	EventSpan missed;
@@ -60,6 +64,7 @@ extern List *verdict_list_unread(const Shard *shard);
 extern void verdict_add_removed(Verdict *verdict, const Sighting *event);
 extern void verdict_add_changed(Verdict *verdict, Stake *stake, const Sighting *before,
 								const Sighting *after);
+extern void verdict_add_rekeyed(Verdict *verdict, List *numbers, Snapshot before);
 extern void verdict_add_arrived(Verdict *verdict, const Sighting *event, bool leaves_hole);
 extern void verdict_note_return(Verdict *verdict, Oid partition);
 extern bool verdict_takes(const Stake *stake, const Sighting *event);
