@@ -6,7 +6,7 @@ use warnings;
 use DaemonTest;
 use Test::More;
 
-start_server();
+start_server('max_prepared_transactions = 1');
 
 my $NUMBERS = q{string_agg(seq_id::text, ' ')};
 
@@ -47,10 +47,10 @@ sub consumer
 					EXIT WHEN rejected;
 					INSERT INTO audit (tenant_id, seq_id, stream, data) VALUES (e.tenant_id, e.seq_id, e.stream_id, e.data);
 				END LOOP;
-				EXIT WHEN NOT FOUND;
+				EXIT WHEN NOT FOUND AND pg_current_xact_id_if_assigned() IS NULL;
 				IF rejected THEN
 					PERFORM reject('C', e.seq_id, 'poison');
-				ELSE
+				ELSIF FOUND THEN
 					PERFORM acknowledge('C');
 				END IF;
 				COMMIT;
@@ -87,6 +87,7 @@ scenario 'the transaction is the lease' => sub {
 	my $holder = begin_transaction(receive(1));
 	is(take(), q{}, 'a second reader gets nothing of a held partition');
 	is_sql("SELECT backend_xid, backend_xmin FROM pg_stat_activity WHERE pid = $holder->{pid}", '|', 'the holder holds back no vacuum');
+	becomes(shard('C:All', 'pid'), $holder->{pid}, 'the view names it');
 	sql("SELECT pg_terminate_backend($holder->{pid}, 20000)");
 
 	is_sql('BEGIN;' . receive(1) . q{SAVEPOINT s; SELECT acknowledge('C'); ROLLBACK TO s; SELECT acknowledge('C');} . receive(1) . 'COMMIT',
@@ -122,6 +123,8 @@ scenario 'misuse' => sub {
 		[ $received . receive(), 'not acknowledged them' ],
 		[ "$received SELECT rewind('C', 3); SELECT acknowledge('C')", 'changed since receive' ],
 		[ "$received SELECT wait_for_non_stale('C')", 'this transaction holds shard' ],
+		[ "$received PREPARE TRANSACTION 'x'", 'cannot PREPARE' ],
+		[ "$received DELETE FROM es.mt_events WHERE seq_id = 1", 'Call acknowledge\(\) first' ],
 		[ 'BEGIN ISOLATION LEVEL REPEATABLE READ;' . receive(), 'needs a READ COMMITTED' ],
 		[ 'BEGIN READ ONLY;' . receive(), 'read-only transaction' ],
 		[ receive(0), 'invalid value for max_events' ],
@@ -164,6 +167,47 @@ scenario 'partitions' => sub {
 	exact('audit', 'other partitions, upcasters and keys cause neither a loss nor a repeat');
 	is_in_order(q{ltrim(data->>'k', 'x')}, 'and keep the order');
 	is_sql(shard('C:All', 'events_total'), 640, 'each event is counted once');
+};
+
+scenario 'uneven partitions' => sub {
+	new_store();
+	sql(q{CREATE FUNCTION key_of(jsonb) RETURNS text IMMUTABLE LANGUAGE sql RETURN $1->>'k'});
+	consumer(2, q{key => 'key_of(e.data)'});
+	sql(q{SELECT count(append('s', 'noted', jsonb_build_object('k', i % 8))) FROM generate_series(1, 24) i});
+	my $uneven = q{SELECT rewind('C'); TRUNCATE audit; CALL drain(1)};
+	my $unread = 'seq_id = (SELECT min(seq_id) FROM es.mt_events WHERE seq_id NOT IN (SELECT seq_id FROM audit))';
+	my $rekey = "UPDATE es.mt_events SET data = (SELECT data FROM audit LIMIT 1) WHERE $unread";
+	sql($uneven);
+	refuses($rekey, 'cannot change the key of event', 'an event cannot move under the receipt of another partition');
+	sql(qq{UPDATE es.mt_events SET data = data || '{"other": 1}'; SELECT pause('C'); $rekey; SELECT resume('C'); CALL drain()});
+	exact('audit', 'but it can change otherwise, or during a pause');
+
+	sql("$uneven; ALTER FUNCTION key_of RENAME TO gone");
+	refuses($_, 'which events the partitions', 'without the old key, partitions that are ahead cannot be given a new one')
+	  for q{SELECT create_consumer('C', 2, 'gone(e.data)', replace => true)}, q{SELECT create_upcaster('noted', 'renoted')};
+	sql(q{SELECT pause('C'); SELECT rewind('C'); SELECT create_consumer('C', 2, 'gone(e.data)', replace => true)});
+	sql(q{SELECT resume('C'); TRUNCATE audit; CALL drain()});
+	exact('audit', 'the remedies work without it');
+};
+
+scenario 'an outbox' => sub {
+	sql(q{CREATE TABLE outbox (id bigserial PRIMARY KEY, stream text); SELECT attach_table('outbox', 'seq_id = id, stream_id = stream')});
+	consumer(2, q{store => 'outbox'});
+	my $fill = q{INSERT INTO outbox (stream) SELECT i % 8 FROM generate_series(1, 16) i;};
+	my $relay = q{BEGIN; INSERT INTO audit (seq_id) SELECT seq_id FROM receive('C', wait => '10min'); SELECT acknowledge('C');
+		DELETE FROM outbox WHERE id IN (SELECT seq_id FROM audit); COMMIT;};
+	sql($fill . $relay x 2);
+	is_sql('SELECT count(*), (SELECT count(*) FROM outbox) FROM audit', '16|0', 'a reader can delete what it has acknowledged');
+
+	settle();
+	sql(qq{$fill CALL drain(); SELECT wait_for_non_stale('C'); DELETE FROM outbox WHERE id = 20});
+	my $import = begin_transaction(q{INSERT INTO outbox VALUES (20, 'late')});
+	sql($fill);
+	await('mark = 48 FROM projection_daemon.mark_state');
+	end_transaction($import);
+	is(take(), q{}, 'readers stop at an event that has been missed');
+	is_sql(q{SELECT previous_seq_id FROM rewind('C', 19)} . ';' . q{CALL drain(); SELECT count(*) FROM audit WHERE stream = 'late'},
+		"32\n1", 'and a rewind brings it');
 };
 
 scenario 'a rejected event parks its key' => sub {
@@ -258,6 +302,21 @@ scenario 'tenants, filters and control' => sub {
 	is_sql(q{SELECT previous_seq_id FROM rewind('C', 2, tenant => 'b')}, 4, 'a rewind finds the position');
 	sql(q{SELECT resume('C', 'a')});
 	is(take(q{tenant => 'a'}) . '/' . take(q{tenant => 'a'}) . '/' . take(), '6 7//3 4', 'and concerns only its tenant');
+};
+
+scenario 'another daemon' => sub {
+	new_store();
+	consumer();
+	append_events(1);
+	take();
+	settle();
+	append_events(2);
+	await('mark = 3 FROM projection_daemon.mark_state');
+	is_sql(q{BEGIN; UPDATE es.mt_event_progression SET last_seq_id = 2, last_updated = '2020-01-01' WHERE name = 'C:All';} . receive() . 'COMMIT',
+		q{}, 'that has moved the position keeps the readers out at once');
+	becomes(shard('C:All', 'agent_status, waiting_for'), 'Paused|another daemon, which moves the same position', 'and pauses the shard');
+	sql(q{SELECT resume('C')});
+	is_sql(receive(q{wait => '10min'}), '3', 'until resume()');
 };
 
 scenario 'a reset' => sub {

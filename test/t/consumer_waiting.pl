@@ -4,6 +4,7 @@ use strict;
 use warnings;
 
 use DaemonTest;
+use Readers qw(start_reader kill_reader);
 use Replication qw(start_publisher await_copy);
 use Test::More;
 
@@ -67,15 +68,17 @@ scenario 'a waiting reader is in no way' => sub {
 	append_events(1);
 	sql("BEGIN; $WAIT; SELECT acknowledge('C'); COMMIT");
 	my $reader = launch_reader();
+	is_sql("SELECT backend_xmin FROM pg_stat_activity WHERE $ASLEEP", q{}, 'it holds no snapshot');
 	is_sql("SELECT string_agg(DISTINCT locktype, ' ') FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE $ASLEEP",
 		'virtualxid', 'it holds no lock');
 	sql(q{ALTER TABLE es.mt_events ADD extra int; SELECT create_consumer('C', 3, replace => true); SELECT rewind('C')});
 	is($reader->(), '1', 'it outlasts a migration and control calls');
 
 	sql(q{SELECT pause('C')});
-	$reader = launch_reader();
+	$reader = launch("DO \$\$ BEGIN PERFORM ($WAIT); END \$\$");
+	await("count(*) = 1 FROM pg_stat_activity WHERE $ASLEEP");
 	sql('CREATE INDEX CONCURRENTLY ON es.mt_events (type)');
-	is($reader->(), q{}, 'it returns early for an index build that waits for its statement');
+	is($reader->(), q{}, 'one that needs its snapshot returns early for an index build');
 
 	$reader = launch_reader();
 	sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE $ASLEEP");
@@ -103,7 +106,28 @@ scenario 'a reader that hangs' => sub {
 	my (undef, undef, $error) = $node->psql('postgres', "BEGIN; $WAIT; SAVEPOINT s; SELECT 1 / 0; ROLLBACK TO s; SELECT pg_sleep(20)",
 		on_error_stop => 0);
 	like($error, qr/consumer's timeout/, 'also within a statement, and after an error');
-	is_sql("BEGIN; $WAIT; COMMIT; SELECT pg_sleep(0.8)", "1\n", 'the timeout ends with the transaction');
+	append_events(1);
+	await('mark = 2 FROM projection_daemon.mark_state');
+	my $portion = q{SELECT FROM receive('C', 1, '10min'); SELECT acknowledge('C'); SELECT pg_sleep(0.4);};
+	like(($node->psql('postgres', "BEGIN; $portion $portion"))[2], qr/consumer's timeout/, 'receiving again buys no time');
+	is_sql("BEGIN; $WAIT; COMMIT; SELECT pg_sleep(0.8)", "1 2\n", 'the timeout ends with the transaction');
+};
+
+scenario 'snapshots' => sub {
+	new_store();
+	sql(q{SELECT create_consumer('C'); CREATE TABLE effect (n int);
+		CREATE FUNCTION count_effects() RETURNS bigint STABLE LANGUAGE sql RETURN (SELECT count(*) FROM effect)});
+	my $reader = launch(q{SELECT count_effects() FROM receive('C', wait => '10min')});
+	await("count(*) = 1 FROM pg_stat_activity WHERE $ASLEEP");
+	sql('BEGIN; INSERT INTO effect VALUES (1);' . append_sql(1) . 'COMMIT');
+	is($reader->(), 1, 'after a sleep, the statement sees what has committed with the event');
+
+	my $script = PostgreSQL::Test::Utils::tempdir() . '/reader.sql';
+	PostgreSQL::Test::Utils::append_to_file($script, "BEGIN;\nSELECT * FROM projection_daemon.receive('C');\n\\sleep 20 s\n");
+	my $client = start_reader(qw(pgbench -n -t 1 -M extended -f), $script, $node->connstr('postgres'));
+	becomes(q{SELECT backend_xmin IS NULL FROM pg_stat_activity JOIN shards USING (pid) WHERE state = 'idle in transaction'},
+		't', 'between statements a reader holds no snapshot');
+	kill_reader($client);
 };
 
 scenario 'copies of the database' => sub {
