@@ -64,10 +64,14 @@ readers_shmem_init(void)
 		dlist_init(&listeners->listening);
 }
 
-/* Wakes one reader that waits for a shard's events, and returns whether there was one. */
+/*
+ * Wakes one reader that waits for a shard's events, and returns whether there was one.  One that
+ * has been woken for the shard already, and has yet to look, will do.
+ */
 static bool
 wake_one(const TaskKey *key, bool even_if_content)
 {
+	Listener *chosen = NULL;
 	dlist_iter iterator;
 
 	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
@@ -77,16 +81,20 @@ wake_one(const TaskKey *key, bool even_if_content)
 	{
 		Listener *listener = dlist_container(Listener, link, iterator.cur);
 
-		if (listener->woken || (listener->is_content && !even_if_content) ||
-			listener->projection != key->projection || listener->database != key->database ||
+		if (listener->projection != key->projection || listener->database != key->database ||
 			(listener->lane != 0 && listener->lane != key->lane))
 			continue;
-		listener->woken = true;
-		listener->woken_for = *key;
-		SetLatch(listener->latch);
-		return true;
+		if (listener->woken && listener->woken_for.lane == key->lane)
+			return true;
+		if (chosen == NULL && !listener->woken && (even_if_content || !listener->is_content))
+			chosen = listener;
 	}
-	return false;
+	if (chosen == NULL)
+		return false;
+	chosen->woken = true;
+	chosen->woken_for = *key;
+	SetLatch(chosen->latch);
+	return true;
 }
 
 bool
