@@ -339,6 +339,30 @@ queue_wake_all(const Wakes *wakes)
 	LWLockRelease(&shared->lock);
 }
 
+/* Has a task run after a delay, or sooner if it is to anyway.  It cannot fail. */
+void
+queue_wake_later(TaskKey key, int64 delay)
+{
+	TimestampTz due = GetCurrentTimestamp() + delay;
+	Database *database;
+	Task *task;
+	bool is_idle;
+
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	database = shared_enter_database(key.database);
+	task = hash_search(shared_tasks, &key, HASH_FIND, NULL);
+	is_idle = task == NULL || (task->state == TASK_WAITING && !task->firm && task->due > due);
+	if (database != NULL && (is_idle || task->state == TASK_RUNNING))
+		task = queue_wake_locked(database, &key, 0);
+	if (database != NULL && task != NULL && is_idle)
+	{
+		dlist_delete(&task->link);
+		queue_make_waiting(database, task, due, false);
+		(void) wake_sleeper(database, false);
+	}
+	LWLockRelease(&shared->lock);
+}
+
 /*
  * Ends the wait of this database's marks.  It is for a transaction that may have held one
  * of them back, when we do not know which.

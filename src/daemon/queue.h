@@ -37,6 +37,7 @@ extern void queue_collect(Wakes *wakes, TaskKey key, uint8 flags);
 extern bool queue_has_task(const TaskKey *key);
 extern void queue_wake(TaskKey key, uint8 flags);
 extern void queue_wake_all(const Wakes *wakes);
+extern void queue_wake_later(TaskKey key, int64 delay);
 extern void queue_hasten_marks(void);
 extern void queue_hasten_upkeep(void);
 
