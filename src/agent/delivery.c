@@ -322,6 +322,7 @@ delivery_collect(const BatchPlan *plan, const Receipts *receipts, int partition,
 	return (Portion){.rows = walk.rows,
 					 .numbers = walk.taken,
 					 .covered = ranges_subtract(walk.walked, walk.left),
+					 .is_partial = walk.reached < ((Cursor *) llast(plan->cursors))->upto,
 					 .fault = walk.error != NULL ? walk.stop : 0,
 					 .error = walk.error,
 					 .held_keys = walk.pass.holds != NULL ? holds_count(walk.pass.holds) : 0};

@@ -11,10 +11,11 @@
 /* The next events of one partition.  Lists of numbers are sets of SeqRanges. */
 typedef struct Portion
 {
-	List *rows;	   /* HeapTuples of the type "event" */
-	List *numbers; /* of those events */
-	List *covered; /* at which the partition has no event left, once all those are acknowledged */
-	int64 fault;   /* the event after them, if that has failed before it could be handed out */
+	List *rows;		 /* HeapTuples of the type "event" */
+	List *numbers;	 /* of those events */
+	List *covered;	 /* at which the partition has no event left, once all those are acknowledged */
+	bool is_partial; /* it ends before the plan does */
+	int64 fault;	 /* the event after them, if that has failed before it could be handed out */
 	ErrorData *error;
 	int64 held_keys; /* by the shard's letters */
 } Portion;

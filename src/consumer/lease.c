@@ -19,10 +19,14 @@
 #include "utils/resowner.h"
 #include "utils/timeout.h"
 
+#include "base/clock.h"
 #include "consumer/lease.h"
 #include "daemon/queue.h"
 #include "daemon/readers.h"
 #include "store/ranges.h"
+
+/* In a backlog, a batch of the shard after each portion would cost the reader a third of its speed. */
+#define BACKLOG_FOLLOW_DELAY MSECS(50)
 
 /* Both are in TopTransactionContext, which outlives the release of locks. */
 static Lease *leases = NULL;
@@ -119,21 +123,40 @@ subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId p
 		end_leases(id);
 }
 
+/* Is there a later lease on its partition among those that have ended?  Their list is reversed. */
+static bool
+is_superseded(const Lease *lease)
+{
+	for (const Lease *other = lease->earlier; other != NULL; other = other->earlier)
+	{
+		if (other->shard.projection == lease->shard.projection &&
+			other->shard.lane == lease->shard.lane && other->partition == lease->partition)
+			return true;
+	}
+	return false;
+}
+
 /* Offers each partition that is free again to another reader, and has its shard follow.  Nothing here may fail. */
 static void
 locks_released(ResourceReleasePhase phase, bool committed, bool top_level, void *arg)
 {
 	for (; ended != NULL && phase == RESOURCE_RELEASE_AFTER_LOCKS; ended = ended->earlier)
 	{
-		if (ended->shard.lane == 0)
-			continue;
+		bool is_done;
 
-		/* After an acknowledgement there is usually nothing left.  If there is, the shard's batch wakes a reader. */
-		if (committed && ended->acknowledged != 0)
+		if (ended->shard.lane == 0 || is_superseded(ended))
+			continue;
+		is_done = committed && ended->acknowledged == ((SeqRange *) llast(ended->received))->last;
+
+		/* An event that has come meanwhile has woken a reader, which has found the partition taken. */
+		if (is_done && !ended->is_partial)
 			readers_wake_rival(&ended->shard);
 		else
 			readers_wake(&ended->shard);
-		queue_wake(ended->shard, 0);
+		if (is_done && ended->is_partial)
+			queue_wake_later(ended->shard, BACKLOG_FOLLOW_DELAY);
+		else
+			queue_wake(ended->shard, 0);
 	}
 }
 

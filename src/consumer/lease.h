@@ -13,8 +13,9 @@ typedef struct Lease
 	TaskKey shard; /* its lane is 0 if nothing has been claimed */
 	int partition;
 	List *received;
-	List *covered; /* as in Portion */
-	List *open;	   /* the numbers that the shard had yet to pass */
+	List *covered;	 /* as in Portion */
+	bool is_partial; /* likewise */
+	List *open;		 /* the numbers that the shard had yet to pass */
 	int64 held_keys;
 	uint64 controls; /* claim_count_controls() at the time */
 

@@ -125,6 +125,7 @@ take_portion(Search *search, const Batch *batch, const Receipts *receipts, int p
 				   .partition = partition,
 				   .received = portion.numbers,
 				   .covered = portion.covered,
+				   .is_partial = portion.is_partial,
 				   .open = ranges_union(batch->plan.holes, ranges_above(batch->shard->position)),
 				   .held_keys = portion.held_keys,
 				   .controls = claim_count_controls()};

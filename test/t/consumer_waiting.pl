@@ -53,6 +53,12 @@ scenario 'waking' => sub {
 	end_transaction($holder);
 	is($reader->(), "4\n1", 'and the commit of a reader that leaves events behind');
 
+	append_events(2);
+	await('mark = 6 FROM projection_daemon.mark_state');
+	sql(q{BEGIN; SELECT FROM receive('C', 1); SELECT acknowledge('C'); COMMIT});
+	becomes(progression('C'), 'C:All=5', 'the position follows a reader that stops in a backlog');
+	sql(q{BEGIN; SELECT FROM receive('C'); SELECT acknowledge('C'); COMMIT});
+
 	sql(q{SELECT create_consumer('C', 8, replace => true)});
 	my $gate = begin_transaction('SELECT pg_advisory_xact_lock(1)');
 	my @readers = map { launch_reader('; SELECT pg_advisory_xact_lock_shared(1)') } 1 .. 3;
