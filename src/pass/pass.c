@@ -36,9 +36,12 @@
 /* Chunks grow until one takes this long, so that a pass can stop on time. */
 #define CHUNK_DURATION MSECS(5)
 
-/* The same for ranges.  Each call has a cost for every row that it writes, so they grow fast. */
-#define RANGE_DURATION MSECS(500)
-#define RANGE_GROWTH 32
+/*
+ * The same for ranges.  Each call has a cost for every row that it writes, and only a large range
+ * is read in parallel, so they grow to their full size as soon as there is a sample to go by.
+ */
+#define RANGE_DURATION SECS(1)
+#define RANGE_SAMPLE 16384
 
 typedef struct Attempt
 {
@@ -301,9 +304,11 @@ take_ranges(Attempt *attempt, int limit)
 
 	/* A rest that is not much more is taken at once, which may allow a sequential scan. */
 	next = count * duration / Max(GetCurrentTimestamp() - started, 1) + 1;
-	if (pass->upto - attempt->reader->position <= 2 * next)
-		next *= 2;
-	pass->chunk = (int) Min(Min(next, (int64) count * RANGE_GROWTH), most_events(pass->applier));
+	if (count < RANGE_SAMPLE)
+		next = Min(next, Min((int64) count * 8, RANGE_SAMPLE));
+	else if (pass->upto - attempt->reader->position <= 3 * next)
+		next *= 3;
+	pass->chunk = (int) Min(next, most_events(pass->applier));
 }
 
 static void
