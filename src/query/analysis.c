@@ -401,6 +401,28 @@ analysis_parse(const char *text)
 	return analysis;
 }
 
+/* Is an expression of the outermost query just this column of the table, through any subqueries? */
+bool
+analysis_is_column(const Analysis *analysis, const Node *value, const char *column)
+{
+	const Query *query = analysis->query;
+	const ListCell *cell;
+
+	foreach(cell, analysis->path)
+	{
+		const Var *var = (const Var *) value;
+
+		if (!IsA(value, Var) || var->varno != lfirst_int(cell) || var->varattno <= 0 ||
+			var->varlevelsup > 0)
+			return false;
+		query = rt_fetch(var->varno, query->rtable)->subquery;
+		if (query == NULL)
+			return var->varattno == get_attnum(analysis->relid, column);
+		value = (Node *) get_tle_by_resno(query->targetList, var->varattno)->expr;
+	}
+	return false;
+}
+
 static Var *
 expose(Query *query, List *path, Oid relid, AttrNumber column)
 {

@@ -126,7 +126,7 @@ layout_distinct_slots(const Model *model)
 
 	foreach_ptr(Slot, slot, model_list_slots(model, SLOT_INPUT))
 	{
-		if (slot->measure->call->aggdistinct != NIL)
+		if (slot->measure != NULL && slot->measure->call->aggdistinct != NIL)
 			slots = lappend(slots, slot);
 	}
 	return slots;
@@ -171,8 +171,9 @@ layout_create_state(const Model *model)
 	List *distinct = layout_distinct_slots(model);
 
 	create_table(model->state_table, layout_describe_slots(model, false));
-	run(psprintf("CREATE INDEX ON %s (%s%s)", model->state_table,
+	run(psprintf("CREATE INDEX ON %s (%s%s%s)", model->state_table,
 				 layout_hash(layout_list(model_list_slots(model, SLOT_PART | SLOT_KEY), "")),
+				 model->input_number != NULL ? psprintf(", %s", model->input_number->name) : "",
 				 distinct != NIL ? psprintf(", %s", layout_hash(layout_list(distinct, ""))) : ""));
 	run(psprintf(
 		"COMMENT ON TABLE %s IS %s", model->state_table,

@@ -5,11 +5,13 @@
  * An aggregate that the server could compute in parallel has a state, into which that of
  * later events is combined.  With DISTINCT its inputs are stored too, to tell which are new.
  * Any other aggregate, and any with ORDER BY, is computed from its stored inputs, so it does
- * not matter in which order events are applied.
+ * not matter in which order events are applied.  If it takes them in the order of the events,
+ * it keeps a running state, and needs the earlier ones only when an event comes out of turn.
  */
 #include "postgres.h"
 
 #include "access/table.h"
+#include "access/transam.h"
 #include "catalog/heap.h"
 #include "catalog/pg_aggregate.h"
 #include "catalog/pg_operator.h"
@@ -20,6 +22,7 @@
 #include "parser/parse_clause.h"
 #include "parser/parse_coerce.h"
 #include "storage/lmgr.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
@@ -196,40 +199,83 @@ store_inputs(Model *model, Measure *measure)
 		argument->expr = store_input(model, measure, argument->expr);
 	if (call->aggdistinct != NIL || call->aggstar)
 		return;
-	sort_also_by(&call->aggorder, &call->args, store_input(model, measure, model->number),
+	sort_also_by(&call->aggorder, &call->args,
+				 measure->running != NULL ? (Expr *) model->input_number->var
+										  : store_input(model, measure, model->number),
 				 SORTBY_ASC);
 	ordinal = add_slot(model, SLOT_INPUT, "input", INT8OID, InvalidOid);
 	ordinal->measure = measure;
 	sort_also_by(&call->aggorder, &call->args, (Expr *) ordinal->var, SORTBY_ASC);
 }
 
-/* The type of an aggregate's state if two states can be combined in any order, or else none. */
-static Oid
-find_state_type(Aggref *call)
+/* The call's row of pg_aggregate, with the actual type of its state. */
+static FormData_pg_aggregate
+read_aggregate(Aggref *call)
 {
 	HeapTuple tuple = SearchSysCache1(AGGFNOID, ObjectIdGetDatum(call->aggfnoid));
-	const char *name = get_func_name(call->aggfnoid);
 	Oid arguments[FUNC_MAX_ARGS];
 	int count = get_aggregate_argtypes(call, arguments);
-	Form_pg_aggregate form;
-	bool combines;
-	Oid type;
+	FormData_pg_aggregate form;
 
 	if (!HeapTupleIsValid(tuple))
 		elog(ERROR, "cache lookup failed for aggregate %u", call->aggfnoid);
-	form = (Form_pg_aggregate) GETSTRUCT(tuple);
-	type = resolve_aggregate_transtype(call->aggfnoid, form->aggtranstype, arguments, count);
-	combines =
-		OidIsValid(form->aggcombinefn) &&
-		(type == INTERNALOID ? OidIsValid(form->aggserialfn) && OidIsValid(form->aggdeserialfn)
-							 : get_typtype(type) != TYPTYPE_PSEUDO);
+	form = *(Form_pg_aggregate) GETSTRUCT(tuple);
 	ReleaseSysCache(tuple);
+	form.aggtranstype =
+		resolve_aggregate_transtype(call->aggfnoid, form.aggtranstype, arguments, count);
+	return form;
+}
 
-	/* These two can be combined since PostgreSQL 16, but their order shows. */
-	return combines && call->aggorder == NIL && strcmp(name, "array_agg") != 0 &&
-				   strcmp(name, "string_agg") != 0
-			   ? type
-			   : InvalidOid;
+/* Can its states be stored, and combined in any order? */
+static bool
+can_combine(const Aggref *call, const FormData_pg_aggregate *form)
+{
+	const char *name = get_func_name(call->aggfnoid);
+
+	if (!OidIsValid(form->aggcombinefn) ||
+		(form->aggtranstype == INTERNALOID
+			 ? !OidIsValid(form->aggserialfn) || !OidIsValid(form->aggdeserialfn)
+			 : get_typtype(form->aggtranstype) == TYPTYPE_PSEUDO))
+		return false;
+
+	/* Of the server's aggregates that can be combined, only these show the order of their inputs. */
+	if (strcmp(name, "array_agg") == 0 || strcmp(name, "string_agg") == 0)
+		return false;
+	return call->aggorder == NIL ||
+		   (call->aggfnoid < FirstNormalObjectId && strcmp(name, "any_value") != 0);
+}
+
+/* Do the inputs of a later event come after all others, and can the state before them be stored? */
+static bool
+can_run_on(const Model *model, const Aggref *call, const FormData_pg_aggregate *form)
+{
+	SortGroupClause *first;
+	Node *value;
+
+	if (call->aggdistinct != NIL || get_typtype(form->aggtranstype) == TYPTYPE_PSEUDO ||
+		get_typtype(call->aggtype) == TYPTYPE_PSEUDO)
+		return false;
+	if (call->aggorder == NIL)
+		return true;
+	first = linitial(call->aggorder);
+	value = get_sortgroupclause_expr(first, call->args);
+	return analysis_is_column(model->analysis, value, model->number_column) &&
+		   first->sortop == lookup_type_cache(exprType(value), TYPECACHE_LT_OPR)->lt_opr;
+}
+
+static void
+add_running_state(Model *model, Measure *measure, const FormData_pg_aggregate *form)
+{
+	const Aggref *call = measure->call;
+
+	if (model->last_number == NULL)
+	{
+		model->last_number = add_slot(model, SLOT_STATE, "state", INT8OID, InvalidOid);
+		model->input_number = add_slot(model, SLOT_INPUT, "input", INT8OID, InvalidOid);
+	}
+	measure->running = add_slot(model, SLOT_STATE, "state", form->aggtranstype, call->inputcollid);
+	measure->value = add_slot(model, SLOT_STATE, "state", call->aggtype, call->aggcollid);
+	measure->is_strict = func_strict(form->aggtransfn);
 }
 
 /* The aggregate and its arguments' types, in words that a dump keeps. */
@@ -248,7 +294,8 @@ static void
 add_measure(Model *model, Aggref *call)
 {
 	Measure *measure = palloc0(sizeof(Measure));
-	Oid type;
+	FormData_pg_aggregate form = read_aggregate(call);
+	Oid type = form.aggtranstype;
 
 	if (AGGKIND_IS_ORDERED_SET(call->aggkind))
 		analysis_refuse(psprintf("%s() WITHIN GROUP", get_func_name(call->aggfnoid)),
@@ -258,16 +305,51 @@ add_measure(Model *model, Aggref *call)
 	measure->call = call;
 	model->measures = lappend(model->measures, measure);
 	model->results = lappend(model->results, call);
-	type = find_state_type(call);
-	if (OidIsValid(type))
+	if (can_combine(call, &form))
 	{
 		measure->state = add_slot(model, SLOT_STATE, "state", type == INTERNALOID ? BYTEAOID : type,
 								  call->inputcollid);
 		measure->state->measure = measure;
 		measure->state->signature = type == INTERNALOID ? describe_call(call) : NULL;
 	}
-	if (!OidIsValid(type) || call->aggdistinct != NIL)
+	else if (can_run_on(model, call, &form))
+		add_running_state(model, measure, &form);
+	if (measure->state == NULL || call->aggdistinct != NIL)
 		store_inputs(model, measure);
+}
+
+/* Notes how many inputs of each measure an expression needs.  (array_agg(...))[n] needs the first n. */
+static bool
+note_kept_inputs(Node *node, void *arg)
+{
+	const Model *model = arg;
+	int needed = ALL_INPUTS;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, SubscriptingRef))
+	{
+		const SubscriptingRef *part = (SubscriptingRef *) node;
+		const Aggref *call = (Aggref *) part->refexpr;
+		const Const *last = linitial(part->refupperindexpr);
+
+		if (IsA(call, Aggref) && call->aggfnoid == F_ARRAY_AGG_ANYNONARRAY &&
+			call->aggdistinct == NIL && list_length(part->refupperindexpr) == 1 && last != NULL &&
+			IsA(last, Const) && !last->constisnull)
+		{
+			(void) note_kept_inputs((Node *) part->reflowerindexpr, arg);
+			needed = Max(DatumGetInt32(last->constvalue), 1);
+			node = (Node *) part->refexpr;
+		}
+	}
+	if (!IsA(node, Aggref))
+		return expression_tree_walker(node, note_kept_inputs, arg);
+	foreach_ptr(Measure, measure, model->measures)
+	{
+		if (equal(measure->call, node))
+			measure->kept = Max(measure->kept, needed);
+	}
+	return false;
 }
 
 /* Rewrites an expression of the select list or of HAVING to read a group's results, and adds its measures. */
@@ -309,20 +391,22 @@ keep_value(Model *model, Expr *value)
 	return add_slot_for(model, SLOT_STATE, "state", value);
 }
 
-static char *
-name_operator(Oid operator)
+/* An item of ORDER BY that sorts a value as the clause does. */
+char *
+model_write_order(const char *value, const SortGroupClause *clause)
 {
-	HeapTuple tuple = SearchSysCache1(OPEROID, ObjectIdGetDatum(operator));
+	HeapTuple tuple = SearchSysCache1(OPEROID, ObjectIdGetDatum(clause->sortop));
 	Form_pg_operator form;
-	char *name;
+	char *item;
 
 	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for operator %u", operator);
+		elog(ERROR, "cache lookup failed for operator %u", clause->sortop);
 	form = (Form_pg_operator) GETSTRUCT(tuple);
-	name = psprintf("OPERATOR(%s.%s)", quote_identifier(get_namespace_name(form->oprnamespace)),
-					NameStr(form->oprname));
+	item = psprintf("%s USING OPERATOR(%s.%s) NULLS %s", value,
+					quote_identifier(get_namespace_name(form->oprnamespace)),
+					NameStr(form->oprname), clause->nulls_first ? "FIRST" : "LAST");
 	ReleaseSysCache(tuple);
-	return name;
+	return item;
 }
 
 /* For DISTINCT ON, a group's state is its first row so far.  Of rows that tie, the latest wins. */
@@ -339,9 +423,7 @@ keep_first_row(Model *model)
 			keep_value(model, (Expr *) get_sortgroupclause_expr(clause, query->targetList));
 
 		if (slot->role != SLOT_KEY)
-			model->order = lappend(model->order, psprintf("%s USING %s NULLS %s", slot->name,
-														  name_operator(clause->sortop),
-														  clause->nulls_first ? "FIRST" : "LAST"));
+			model->order = lappend(model->order, model_write_order(slot->name, clause));
 	}
 	model->first_number = keep_value(model, model->number);
 	model->order = lappend(model->order, psprintf("%s DESC", model->first_number->name));
@@ -371,6 +453,7 @@ add_outputs(Model *model)
 		model->outputs = lappend(model->outputs, output);
 	}
 	model->having = (Expr *) over_results(query->havingQual, model);
+	(void) note_kept_inputs((Node *) list_make2(query->targetList, query->havingQual), model);
 	if (model->outputs == NIL)
 		analysis_refuse("an empty select list", NULL, "Select the keys and the aggregates.");
 }

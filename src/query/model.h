@@ -18,6 +18,7 @@ typedef enum SlotRole
 } SlotRole;
 
 #define ALL_SLOTS 0x1F
+#define ALL_INPUTS PG_INT32_MAX
 
 typedef struct Measure Measure;
 
@@ -36,9 +37,15 @@ typedef struct Slot
 struct Measure
 {
 	Aggref *call;
-	Slot *state;		 /* NULL: it is computed from all inputs of the group each time */
+	Slot *state;		 /* NULL unless states can be combined */
 	int part;			 /* 0 unless inputs are stored */
 	Aggref *over_inputs; /* the call, with the slots of those as its arguments */
+	int kept;			 /* how many of a group's first inputs can show, or ALL_INPUTS */
+
+	/* Set if it takes its inputs in the order of the events, and can go on from the last. */
+	Slot *running; /* its state after that one */
+	Slot *value;
+	bool is_strict; /* it passes over NULLs */
 };
 
 /* A column of the target. */
@@ -61,6 +68,8 @@ typedef struct Model
 	List *slots;
 	List *measures;
 	const Slot *first_number; /* of the earliest event that a group's row rests on */
+	const Slot *last_number;  /* of the latest; NULL unless a measure has a running state */
+	const Slot *input_number; /* of the event that an input of such a measure is from */
 	const char
 		*only;	 /* a condition over the target's key, outside which no group is written; or NULL */
 	List *order; /* for DISTINCT ON: what picks a group's row, as ORDER BY items over slots */
@@ -80,6 +89,7 @@ extern Model *model_build(const Projection *projection);
 extern Model *model_get(const Projection *projection);
 extern List *model_list_slots(const Model *model, int roles);
 extern List *model_list_key_columns(const Model *model);
+extern char *model_write_order(const char *value, const SortGroupClause *clause);
 extern void model_break_ties(const Model *model, Query *query);
 
 #endif

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "executor/tuptable.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
@@ -37,7 +38,7 @@ typedef struct Workspace
 {
 	Execution execution;
 	MemoryContext caller;
-	EphemeralNamedRelation inputs, fresh, delta, loaded, merged, results;
+	EphemeralNamedRelation inputs, fresh, delta, loaded, combined, merged, results;
 } Workspace;
 
 /* Switches to a memory context that close_workspace() deletes. */
@@ -55,6 +56,7 @@ open_workspace(Model *model)
 					   statement_add_rows(environment, "fresh", slots),
 					   statement_add_rows(environment, "delta", slots),
 					   statement_add_rows(environment, "loaded", slots),
+					   statement_add_rows(environment, "combined", slots),
 					   statement_add_rows(environment, "merged", slots),
 					   statement_add_rows(environment, "results", steps_describe_results(model))};
 }
@@ -62,8 +64,8 @@ open_workspace(Model *model)
 static void
 close_workspace(const Workspace *work)
 {
-	EphemeralNamedRelation sets[] = {work->inputs, work->fresh,	 work->delta,
-									 work->loaded, work->merged, work->results};
+	EphemeralNamedRelation sets[] = {work->inputs,	 work->fresh,  work->delta,	 work->loaded,
+									 work->combined, work->merged, work->results};
 
 	for (size_t i = 0; i < lengthof(sets); i++)
 		tuplestore_end(sets[i]->reldata);
@@ -144,6 +146,71 @@ read_range(const Workspace *work, const Lane *lane, const RangeChunk *chunk, con
 	}
 }
 
+/* Copies one value from the only row of "delta" into a group's row, and empties "delta". */
+static void
+take_result(const Workspace *work, const Slot *slot, Datum *values, bool *nulls)
+{
+	TupleTableSlot *row = MakeSingleTupleTableSlot(work->delta->md.tupdesc, &TTSOpsMinimalTuple);
+	int i = slot->var->varattno - 1;
+
+	if (!tuplestore_gettupleslot(work->delta->reldata, true, true, row))
+		elog(ERROR, "an aggregate of a query projection has given no row");
+	values[i] = slot_getattr(row, i + 1, &nulls[i]);
+	tuplestore_clear(work->delta->reldata);
+}
+
+/* Takes the new inputs of one group into a measure's running state, or all of them if one is out of turn. */
+static void
+run_measure(const Workspace *work, const Measure *measure, Datum *values, bool *nulls)
+{
+	int number = work->execution.model->input_number->var->varattno - 1;
+	int running = measure->running->var->varattno - 1;
+	NullableDatum seed = {values[running], nulls[running]};
+	Execution execution = work->execution;
+	bool starts_anew = nulls[number];
+
+	/* To a strict function, a NULL to start from means that there has been no input. */
+	nulls[number] |= seed.isnull && measure->is_strict;
+	execution.seed = nulls[number] ? NULL : &seed;
+	execution.into = work->delta;
+	tuplestore_clear(work->fresh->reldata);
+	tuplestore_putvalues(work->fresh->reldata, work->fresh->md.tupdesc, values, nulls);
+	nulls[number] = starts_anew;
+
+	statement_run(&execution, steps_run_state, measure, InvalidOid);
+	take_result(work, measure->running, values, nulls);
+	statement_run(&execution, steps_run_value, measure, InvalidOid);
+	take_result(work, measure->value, values, nulls);
+}
+
+/* Copies the groups in "combined" to "merged", with their running states brought up to date. */
+static void
+run_measures(const Workspace *work)
+{
+	TupleDesc desc = work->combined->md.tupdesc;
+	TupleTableSlot *group = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "projection_daemon group",
+												  ALLOCSET_DEFAULT_SIZES);
+
+	tuplestore_clear(work->delta->reldata);
+	while (tuplestore_gettupleslot(work->combined->reldata, true, false, group))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(context);
+
+		CHECK_FOR_INTERRUPTS();
+		slot_getallattrs(group);
+		foreach_ptr(Measure, measure, work->execution.model->measures)
+		{
+			if (measure->running != NULL)
+				run_measure(work, measure, group->tts_values, group->tts_isnull);
+		}
+		tuplestore_putvalues(work->merged->reldata, desc, group->tts_values, group->tts_isnull);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(context);
+	}
+	ExecDropSingleTupleTableSlot(group);
+}
+
 /* Gives the target the rows of the groups in "merged". */
 static void
 write_target(void *arg)
@@ -170,7 +237,10 @@ apply_ranges(Applier *applier, const RangeChunk *chunk)
 	if (tuplestore_tuple_count(work.delta->reldata) > 0)
 	{
 		run_step(&work, steps_load, NULL, work.loaded, seal_check);
-		run_step(&work, steps_combine, NULL, work.merged, seal_set);
+		run_step(&work, steps_combine, NULL,
+				 query->model->last_number != NULL ? work.combined : work.merged, seal_set);
+		if (query->model->last_number != NULL)
+			run_measures(&work);
 		run_step(&work, steps_store_groups, NULL, NULL, NULL);
 		if (query->writes_target)
 			write_target(&work);

@@ -11,6 +11,7 @@
 
 #include "access/xact.h"
 #include "executor/executor.h"
+#include "executor/nodeAgg.h"
 #include "jit/jit.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -322,6 +323,18 @@ do_nothing(DestReceiver *self)
 {
 }
 
+/* Puts a state in place of the aggregate's initial condition. */
+static void
+plant_seed(PlanState *node, const NullableDatum *seed)
+{
+	AggState *aggregation = (AggState *) node;
+
+	if (!IsA(node, AggState) || aggregation->numtrans != 1)
+		elog(ERROR, "the plan of a query projection is not that of one aggregate");
+	aggregation->pertrans->initValue = seed->value;
+	aggregation->pertrans->initValueIsNull = seed->isnull;
+}
+
 static void
 execute(const Execution *execution, PlannedStmt *plan, const char *sql)
 {
@@ -341,6 +354,8 @@ execute(const Execution *execution, PlannedStmt *plan, const char *sql)
 							execution->into != NULL ? &receiver.base : None_Receiver,
 							execution->params, execution->environment, 0);
 	ExecutorStart(query, 0);
+	if (execution->seed != NULL)
+		plant_seed(query->planstate, execution->seed);
 	compat_executor_run(query);
 	ExecutorFinish(query);
 	ExecutorEnd(query);

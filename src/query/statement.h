@@ -37,6 +37,7 @@ typedef struct Execution
 	Snapshot snapshot; /* unset: the latest */
 	EphemeralNamedRelation into;
 	RowHook hook;
+	const NullableDatum *seed; /* if set, the state from which its one aggregate starts */
 } Execution;
 
 /* Writes a statement.  The measure is NULL unless it is for one. */

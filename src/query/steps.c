@@ -8,12 +8,14 @@
  *   events -> "delta"     the state of each group in these events alone
  *   "delta" and the stored states of its groups -> "loaded"
  *   "loaded" -> "merged"  one row for each group, which goes to the state table
+ *                         (by way of "combined", if running states have to follow)
  *   "merged" -> "results" the final values, from which the target's rows are computed
  */
 #include "postgres.h"
 
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
@@ -104,7 +106,7 @@ steps_write_only(const Model *model)
 	return psprintf("(SELECT %s FROM (SELECT %s) k)", model->only, layout_join(keys));
 }
 
-/* A copy of a call that gives the measure's state instead of its value. */
+/* A copy of a call that gives the measure's state instead of its value.  The order does not matter to it. */
 static Aggref *
 giving_state(const Measure *measure, const Aggref *call)
 {
@@ -112,7 +114,9 @@ giving_state(const Measure *measure, const Aggref *call)
 
 	copy->aggtype = measure->state->var->vartype;
 	copy->aggcollid = measure->state->var->varcollid;
-	copy->aggdistinct = NIL;
+	if (copy->aggorder != NIL)
+		copy->args = list_truncate(copy->args, list_length(copy->aggargtypes));
+	copy->aggdistinct = copy->aggorder = NIL;
 	return copy;
 }
 
@@ -147,7 +151,7 @@ taking_states(const Measure *measure)
 										false, false)),
 			InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
 	call->args = list_make1(makeTargetEntry(state, 1, NULL, false));
-	call->aggdistinct = NIL;
+	call->aggdistinct = call->aggorder = NIL;
 	call->aggfilter = NULL;
 	call->aggstar = call->aggvariadic = false;
 	return call;
@@ -180,6 +184,9 @@ aggregate(Draft *draft, const Model *model, const Measure *of_inputs)
 	if (of_inputs == NULL)
 		values[model->first_number->var->varattno - 1] =
 			psprintf("pg_catalog.min(%s)", statement_embed(draft, model->number));
+	if (of_inputs == NULL && model->last_number != NULL)
+		values[model->last_number->var->varattno - 1] =
+			psprintf("pg_catalog.max(%s)", statement_embed(draft, model->number));
 	foreach_ptr(Measure, measure, model->measures)
 	{
 		if (measure->state == NULL)
@@ -214,7 +221,18 @@ steps_scan_inputs(Draft *draft, const Model *model, const Measure *measure)
 							 ? statement_embed(draft, measure->call->aggfilter)
 							 : "true";
 	List *grouped = model_list_slots(model, SLOT_PART | SLOT_KEY);
+	List *arguments = NIL;
 
+	foreach_ptr(TargetEntry, argument, measure->call->args)
+	{
+		if (measure->is_strict && !argument->resjunk)
+			arguments = lappend(arguments, statement_embed(draft, argument->expr));
+	}
+	if (arguments != NIL)
+		filter = psprintf("CASE WHEN %s THEN pg_catalog.num_nulls(%s)" EQUALS "0 END", filter,
+						  layout_join(arguments));
+	if (measure->running != NULL)
+		values[model->input_number->var->varattno - 1] = statement_embed(draft, model->number);
 	values[0] = psprintf("CASE WHEN %s THEN %d END", filter, measure->part);
 	foreach_ptr(Slot, slot, model_list_slots(model, SLOT_INPUT))
 	{
@@ -231,6 +249,42 @@ steps_scan_inputs(Draft *draft, const Model *model, const Measure *measure)
 		measure->call->aggdistinct != NIL ? psprintf("GROUP BY %s", layout_list(grouped, "")) : "");
 }
 
+/* A query for the rows of a set in this part, and for the stored ones of their groups. */
+static char *
+select_with_stored(const Model *model, const char *set, int part)
+{
+	char *rows = psprintf("%s d WHERE part" EQUALS "%d AND %s", set, part, steps_write_only(model));
+
+	return psprintf(
+		"SELECT * FROM %s UNION ALL SELECT stored.* FROM (SELECT DISTINCT %s FROM %s) d,"
+		" LATERAL (SELECT s.*, s.ctid FROM %s s WHERE %s OFFSET 0) stored",
+		rows, list_slots(model, SLOT_PART | SLOT_KEY, ""), rows, model->state_table,
+		match_group(model, part));
+}
+
+/* "inputs" to the state table, which is left with only the first few of each group. */
+static void
+store_first_inputs(Draft *draft, const Model *model, const Measure *measure)
+{
+	const Aggref *call = measure->over_inputs;
+	List *order = NIL;
+
+	foreach_ptr(SortGroupClause, clause, call->aggorder)
+		order = lappend(
+			order,
+			model_write_order(statement_embed(draft, get_sortgroupclause_expr(clause, call->args)),
+							  clause));
+	draft->sql = psprintf(
+		"WITH ranked AS (SELECT *, pg_catalog.row_number() OVER (PARTITION BY %s ORDER BY %s)"
+		"  OPERATOR(pg_catalog.<=) %d AS is_kept FROM (%s) candidates),"
+		" displaced AS (DELETE FROM %s s USING ranked d"
+		"  WHERE NOT d.is_kept AND d.place IS NOT NULL AND s.ctid" EQUALS "d.place)"
+		" INSERT INTO %s SELECT %s FROM ranked WHERE is_kept AND place IS NULL",
+		list_slots(model, SLOT_PART | SLOT_KEY, ""), layout_join(order), measure->kept,
+		select_with_stored(model, "inputs", measure->part), model->state_table, model->state_table,
+		list_slots(model, ALL_SLOTS, ""));
+}
+
 /* "inputs" to the state table and, if they go into a state, the new ones to "fresh". */
 void
 steps_store_inputs(Draft *draft, const Model *model, const Measure *measure)
@@ -238,12 +292,19 @@ steps_store_inputs(Draft *draft, const Model *model, const Measure *measure)
 	List *distinct = layout_distinct_slots(model);
 	const char *is_new = "";
 
+	if (measure->kept != ALL_INPUTS)
+	{
+		store_first_inputs(draft, model, measure);
+		return;
+	}
 	if (measure->call->aggdistinct != NIL)
-		is_new = psprintf("AND NOT EXISTS (SELECT FROM %s s WHERE %s AND %s OFFSET 0)",
-						  model->state_table, match_group(model, measure->part),
-						  distinct != NIL
-							  ? match(layout_list(distinct, "s."), layout_list(distinct, "d."))
-							  : "true");
+		is_new = psprintf(
+			"AND NOT EXISTS (SELECT FROM %s s WHERE %s AND %s AND %s OFFSET 0)", model->state_table,
+			match_group(model, measure->part),
+			model->input_number != NULL ? psprintf("s.%s IS NULL", model->input_number->name)
+										: "true",
+			distinct != NIL ? match(layout_list(distinct, "s."), layout_list(distinct, "d."))
+							: "true");
 	draft->sql =
 		psprintf("INSERT INTO %s SELECT %s FROM inputs d WHERE part IS NOT NULL AND %s %s %s",
 				 model->state_table, list_slots(model, ALL_SLOTS, ""), steps_write_only(model),
@@ -261,11 +322,7 @@ steps_aggregate_inputs(Draft *draft, const Model *model, const Measure *measure)
 void
 steps_load(Draft *draft, const Model *model, const Measure *measure)
 {
-	draft->sql = psprintf("SELECT * FROM delta d WHERE %s UNION ALL"
-						  " SELECT stored.* FROM (SELECT DISTINCT %s FROM delta d WHERE %s) d,"
-						  " LATERAL (SELECT s.*, s.ctid FROM %s s WHERE %s OFFSET 0) stored",
-						  steps_write_only(model), list_slots(model, SLOT_PART | SLOT_KEY, ""),
-						  steps_write_only(model), model->state_table, match_group(model, 0));
+	draft->sql = select_with_stored(model, "delta", 0);
 }
 
 /* The stored rows of all groups to "merged". */
@@ -274,6 +331,30 @@ steps_load_all(Draft *draft, const Model *model, const Measure *measure)
 {
 	draft->sql = psprintf("SELECT *, ctid FROM %s d WHERE part" EQUALS "0 AND %s",
 						  model->state_table, steps_write_only(model));
+}
+
+/*
+ * Values for select_slots() that carry a group's running states on.  In place of an input's
+ * number they have that of the last event in those states, unless a new one comes before it.
+ */
+static void
+carry_running_states(const Model *model, const char **values)
+{
+	const char *last = model->last_number->name;
+	char *stored = psprintf("pg_catalog.max(CASE WHEN place IS NOT NULL THEN %s END)", last);
+
+	values[model->last_number->var->varattno - 1] = psprintf("pg_catalog.max(%s)", last);
+	values[model->input_number->var->varattno - 1] =
+		psprintf("CASE WHEN %s OPERATOR(pg_catalog.<)"
+				 " pg_catalog.min(CASE WHEN place IS NULL THEN %s END) THEN %s END",
+				 stored, model->first_number->name, stored);
+	foreach_ptr(Measure, measure, model->measures)
+	{
+		if (measure->running != NULL)
+			values[measure->running->var->varattno - 1] = psprintf(
+				"(SELECT s.%s FROM %s s WHERE s.ctid" EQUALS "pg_catalog.max(loaded.place))",
+				measure->running->name, model->state_table);
+	}
 }
 
 /* "loaded" to "merged". */
@@ -290,15 +371,54 @@ steps_combine(Draft *draft, const Model *model, const Measure *measure)
 		return;
 	}
 	values = start_values(draft, model, false);
-	foreach_ptr(Slot, slot, model_list_slots(model, SLOT_STATE))
-		values[slot->var->varattno - 1] =
-			slot == model->first_number
-				? psprintf("pg_catalog.min(%s)", slot->name)
-				: statement_embed(draft, giving_state(slot->measure, taking_states(slot->measure)));
+	values[model->first_number->var->varattno - 1] =
+		psprintf("pg_catalog.min(%s)", model->first_number->name);
+	foreach_ptr(Measure, each, model->measures)
+	{
+		if (each->state != NULL)
+			values[each->state->var->varattno - 1] =
+				statement_embed(draft, giving_state(each, taking_states(each)));
+	}
+	if (model->last_number != NULL)
+		carry_running_states(model, values);
 	draft->split = AGGSPLIT_INITIAL_SERIAL | AGGSPLIT_FINAL_DESERIAL;
 	draft->sql =
 		psprintf("SELECT %s FROM loaded %s",
 				 select_slots(draft, model, values, "pg_catalog.max(place)"), group_by_keys(model));
+}
+
+/* Takes the inputs of the one group in "fresh", after the number that it has, and gives this slot. */
+static void
+run_on(Draft *draft, const Model *model, const Measure *measure, const Slot *result)
+{
+	const char **values = palloc0(list_length(model->slots) * sizeof(char *));
+	const char *number = model->input_number->name;
+	Aggref *call = copyObjectImpl(measure->over_inputs);
+
+	if (result == measure->running)
+	{
+		call->aggtype = result->var->vartype;
+		call->aggcollid = result->var->varcollid;
+		draft->split = AGGSPLIT_INITIAL_SERIAL;
+	}
+	values[result->var->varattno - 1] = statement_embed(draft, call);
+	draft->sql =
+		psprintf("SELECT %s FROM (SELECT s.* FROM fresh d, LATERAL (SELECT * FROM %s s"
+				 " WHERE %s AND s.%s OPERATOR(pg_catalog.>) COALESCE(d.%s, 0) OFFSET 0) s) s",
+				 select_slots(draft, model, values, NO_PLACE), model->state_table,
+				 match_group(model, measure->part), number, number);
+}
+
+void
+steps_run_state(Draft *draft, const Model *model, const Measure *measure)
+{
+	run_on(draft, model, measure, measure->running);
+}
+
+void
+steps_run_value(Draft *draft, const Model *model, const Measure *measure)
+{
+	run_on(draft, model, measure, measure->value);
 }
 
 /* "merged" to the state table. */
@@ -361,6 +481,26 @@ steps_finalize(Draft *draft, const Model *model, const Measure *measure)
 						  draft->split != AGGSPLIT_SIMPLE ? group_by_keys(model) : "");
 }
 
+/* The value, for the group of row "d", of a measure whose states are not combined. */
+static char *
+select_value(Draft *draft, const Model *model, const Measure *measure)
+{
+	char *computed =
+		psprintf("(SELECT %s FROM %s s WHERE %s)", statement_embed(draft, measure->over_inputs),
+				 model->state_table, match_group(model, measure->part));
+	char *stored;
+
+	if (measure->value == NULL)
+		return computed;
+	stored = psprintf("(SELECT s.%s FROM %s s WHERE %s)", measure->value->name, model->state_table,
+					  match_group(model, 0));
+
+	/* A total has its row even if there is no state yet. */
+	return model->nkeys > 0
+			   ? stored
+			   : psprintf("(CASE WHEN EXISTS %s THEN %s ELSE %s END)", stored, stored, computed);
+}
+
 /* A FROM item for "results", with the measures that are computed from their inputs filled in. */
 static char *
 complete_results(Draft *draft, const Model *model)
@@ -381,9 +521,7 @@ complete_results(Draft *draft, const Model *model)
 			continue;
 		}
 		is_complete = false;
-		items = lappend(items, psprintf("(SELECT %s FROM %s s WHERE %s)::%s",
-										statement_embed(draft, measure->over_inputs),
-										model->state_table, match_group(model, measure->part),
+		items = lappend(items, psprintf("%s::%s", select_value(draft, model, measure),
 										format_type_extended(TupleDescAttr(desc, i)->atttypid, -1,
 															 FORMAT_TYPE_TYPEMOD_GIVEN |
 																 FORMAT_TYPE_FORCE_QUALIFY)));

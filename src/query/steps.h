@@ -15,6 +15,8 @@ extern void steps_aggregate_inputs(Draft *draft, const Model *model, const Measu
 extern void steps_load(Draft *draft, const Model *model, const Measure *measure);
 extern void steps_load_all(Draft *draft, const Model *model, const Measure *measure);
 extern void steps_combine(Draft *draft, const Model *model, const Measure *measure);
+extern void steps_run_state(Draft *draft, const Model *model, const Measure *measure);
+extern void steps_run_value(Draft *draft, const Model *model, const Measure *measure);
 extern void steps_store_groups(Draft *draft, const Model *model, const Measure *measure);
 extern void steps_finalize(Draft *draft, const Model *model, const Measure *measure);
 extern void steps_delete_rows(Draft *draft, const Model *model, const Measure *measure);

@@ -73,7 +73,11 @@ SELECT detach_store('sales');
 -- A row that lands in a hole is counted when it comes.
 CREATE TABLE loose (id bigserial PRIMARY KEY);
 SELECT attach_table('loose', 'seq_id = id'), attach_store('loose', gap_grace => '0');
-SELECT create_query_projection('Loose', 'loose_ids', 'SELECT array_agg(id) FROM loose', paused => true);
+CREATE FUNCTION list(text, bigint) RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$BEGIN RAISE NOTICE '% after %', $2, $1; RETURN $1 || $2; END$$;
+CREATE AGGREGATE listed(bigint) (sfunc = list, stype = text, initcond = '>');
+SELECT create_query_projection('Loose', 'loose_ids',
+	'SELECT array_agg(id), listed(id ORDER BY id), (array_agg(id ORDER BY id DESC))[2] AS last_but_one FROM loose', paused => true);
+TABLE loose_ids;
 SELECT setval('loose_id_seq', 3);
 INSERT INTO loose VALUES (1), (3);
 CALL catch_up();
@@ -81,6 +85,12 @@ TABLE loose_ids;
 INSERT INTO loose VALUES (2);
 CALL catch_up();
 TABLE loose_ids;
+
+-- An event in its turn goes on from the state, and only the inputs that can show are kept.
+INSERT INTO loose VALUES (DEFAULT);
+CALL catch_up();
+TABLE loose_ids;
+SELECT count(*) FROM loose_ids__state WHERE part = 3;
 SELECT detach_store('loose');
 
 -- The same within long runs, of which one lies in two partitions, and beside dead rows.

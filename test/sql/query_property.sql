@@ -26,6 +26,14 @@ CREATE PROCEDURE add_facts(first integer, last integer) LANGUAGE sql AS $$
 	FROM generate_series(first, last) n
 $$;
 
+-- Aggregates that show the order of their inputs, and each one that is lost or taken twice.
+CREATE FUNCTION mix(bigint, integer) RETURNS bigint IMMUTABLE LANGUAGE sql
+	RETURN CASE WHEN $2 IS DISTINCT FROM 3 OR $1 % 4 > 0 THEN (coalesce($1, 5) * 31 + coalesce($2, 9) + 2) % 1000003 END;
+CREATE AGGREGATE mixed(integer) (sfunc = mix, stype = bigint, initcond = 7, finalfunc = int8um);
+CREATE AGGREGATE joined(text) (sfunc = textcat, stype = text, finalfunc = md5);
+CREATE FUNCTION second(anyelement, anyelement) RETURNS anyelement IMMUTABLE STRICT LANGUAGE sql AS 'SELECT $2';
+CREATE AGGREGATE latest(anyelement) (sfunc = second, stype = anyelement);
+
 CREATE FUNCTION some_of(choices text[], how_many integer, VARIADIC seed text[]) RETURNS text[] IMMUTABLE LANGUAGE sql
 	RETURN ARRAY(SELECT c FROM unnest(choices) c ORDER BY draw(1000000, VARIADIC seed || c), c LIMIT how_many);
 
@@ -47,6 +55,8 @@ DECLARE
 		'count(DISTINCT (small, flag))', 'avg(DISTINCT small)', 'count(DISTINCT 6 / small) FILTER (WHERE small <> 0)',
 		'array_agg(small ORDER BY id)', 'string_agg(word, '','' ORDER BY id DESC)', '(array_agg(word ORDER BY at, id))[1]',
 		'array_agg(DISTINCT mood)', 'jsonb_agg(payload->''n'' ORDER BY id) FILTER (WHERE flag)',
+		'mixed(small ORDER BY id)', 'joined(word ORDER BY id) FILTER (WHERE flag)', 'latest(tags ORDER BY id, small)',
+		'latest(exact ORDER BY id DESC)', 'avg(big ORDER BY id)', '(array_agg(mood ORDER BY id DESC))[2:3]',
 		'sum((SELECT count(*) FROM unnest(tags)))'], 1 + draw(4, 'measures', seed), 'measure', seed);
 	listed text := array_to_string(keys, ', ');
 	named text := (SELECT string_agg(format('%s AS c%s', item, n), ', ') FROM unnest(keys || measures) WITH ORDINALITY u (item, n));
