@@ -448,7 +448,7 @@ survey_history(void *arg)
 
 /* Raises the error for a survey that has found rows in danger. */
 COMPAT_NORETURN static void
-refuse(const Survey *survey)
+refuse(const Survey *survey, int flags)
 {
 	const char *detail = psprintf("%s.", survey->cause != NULL ? survey->cause : "");
 
@@ -465,8 +465,11 @@ refuse(const Survey *survey)
 		errmsg("rebuilding \"%s\" would replace rows whose history is gone",
 			   survey->extent->projection->name),
 		errdetail("%s", detail),
-		errhint(
-			"Choose other rows with the argument rows, tenant or stream, or pass force => true to compute them from what is left."));
+		flags & HISTORY_REPLACE
+			? errhint(
+				  "Give the new query another name and target, or first drop the projection and its table.")
+			: errhint(
+				  "Choose other rows with the argument rows, tenant or stream, or pass force => true to compute them from what is left."));
 }
 
 /* Refuses or warns, as the flags say.  On Marten's store it counts the extent's events.  It keeps no lock. */
@@ -490,7 +493,7 @@ history_check(const Extent *extent, int flags)
 	MemoryContextDelete(work);
 
 	if ((survey.example != NULL || survey.cause != NULL) && (flags & HISTORY_REFUSE))
-		refuse(&survey);
+		refuse(&survey, flags);
 	if (survey.archived > 0 && (flags & HISTORY_WARN))
 		ereport(
 			WARNING, errcode(ERRCODE_WARNING),
