@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
+#include "access/table.h"
 #include "access/transam.h"
 #include "catalog/pg_aggregate.h"
 #include "catalog/pg_class.h"
@@ -15,11 +17,14 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/analyze.h"
 #include "parser/parse_coerce.h"
 #include "parser/parser.h"
 #include "parser/parsetree.h"
+#include "rewrite/rewriteHandler.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 #include "utils/syscache.h"
 
 #include "base/names.h"
@@ -370,6 +375,24 @@ parse_select(const char *text)
 	return query;
 }
 
+/* Adds the columns that generated ones are computed from.  A virtual one changes with them alone. */
+static Bitmapset *
+add_generating_columns(Oid relid, Bitmapset *columns)
+{
+	Relation table = table_open(relid, NoLock);
+	Bitmapset *sources = NULL;
+
+	for (int i = -1; (i = bms_next_member(columns, i)) >= 0;)
+	{
+		if (TupleDescAttr(table->rd_att, i - 1)->attgenerated)
+			pull_varattnos(build_column_default(table, i), 1, &sources);
+	}
+	for (int i = -1; (i = bms_next_member(sources, i)) >= 0;)
+		columns = bms_add_member(columns, Max(i + FirstLowInvalidHeapAttributeNumber, 0));
+	table_close(table, NoLock);
+	return columns;
+}
+
 /* Parses with the caller's search path, and leaves the table locked. */
 Analysis *
 analysis_parse(const char *text)
@@ -389,6 +412,7 @@ analysis_parse(const char *text)
 	check_table(inspection.table);
 
 	analysis->relid = inspection.table->relid;
+	used = add_generating_columns(analysis->relid, used);
 	for (int i = 1; i <= list_length(inspection.table->eref->colnames); i++)
 	{
 		bool is_dropped = strVal(list_nth(inspection.table->eref->colnames, i - 1))[0] == '\0';

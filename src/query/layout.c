@@ -10,8 +10,12 @@
 
 #include "access/table.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_inherits.h"
+#include "commands/defrem.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
@@ -23,6 +27,9 @@
 #define STATE_SUFFIX "__state"
 #define KEY_SUFFIX "__key"
 #define HASH_SUFFIX "__hash"
+
+/* A change of the target waits so many times for its readers before it holds up new ones. */
+#define POLITE_WAITS 10
 
 /* The qualified names of the target, which need not exist, and of its state table. */
 List *
@@ -191,12 +198,35 @@ layout_drop_state(const Projection *projection)
 		(void) sql_run_once(projection->owner, psprintf("DROP TABLE %s", name), NULL);
 }
 
-/* The target's index with this suffix, or none. */
+/* The target's index with this suffix, and perhaps a number after it; or none. */
 static Oid
 find_index(Oid target, const char *suffix)
 {
-	return get_relname_relid(psprintf("%s%s", get_rel_name(target), suffix),
-							 get_rel_namespace(target));
+	Relation table = table_open(target, AccessShareLock);
+	List *indexes = RelationGetIndexList(table);
+	ListCell *cell;
+
+	table_close(table, NoLock);
+	foreach(cell, indexes)
+	{
+		const char *name = get_rel_name(lfirst_oid(cell));
+		size_t length = name != NULL ? strlen(name) : 0;
+
+		while (length > 0 && isdigit((unsigned char) name[length - 1]))
+			length--;
+		if (length > strlen(suffix) &&
+			strncmp(name + length - strlen(suffix), suffix, strlen(suffix)) == 0)
+			return lfirst_oid(cell);
+	}
+	return InvalidOid;
+}
+
+/* A free name for it.  A table that has been renamed keeps the names of its indexes. */
+static const char *
+name_index(Oid target, const char *suffix)
+{
+	return quote_identifier(ChooseRelationName(get_rel_name(target), NULL, suffix + 1,
+											   get_rel_namespace(target), false));
 }
 
 /* Adds the indexes that the target lacks.  Only HAVING deletes rows, which takes the hash. */
@@ -208,12 +238,10 @@ index_target(const Model *model)
 
 	if (model->nkeys > 0 && !OidIsValid(find_index(relid, KEY_SUFFIX)))
 		run(psprintf("CREATE UNIQUE INDEX %s ON %s (%s) NULLS NOT DISTINCT",
-					 quote_identifier(psprintf("%s" KEY_SUFFIX, get_rel_name(relid))),
-					 model->target, keys));
+					 name_index(relid, KEY_SUFFIX), model->target, keys));
 	if (model->nkeys > 0 && model->having != NULL && !OidIsValid(find_index(relid, HASH_SUFFIX)))
-		run(psprintf("CREATE INDEX %s ON %s (%s)",
-					 quote_identifier(psprintf("%s" HASH_SUFFIX, get_rel_name(relid))),
-					 model->target, layout_hash(keys)));
+		run(psprintf("CREATE INDEX %s ON %s (%s)", name_index(relid, HASH_SUFFIX), model->target,
+					 layout_hash(keys)));
 }
 
 void
@@ -266,9 +294,17 @@ check_columns(const char *table, TupleDesc wanted, bool by_number)
 			errhint("Undo the change, or call rebuild() with online => true."));
 }
 
+/* Its rows are found by ctid. */
 void
 layout_check_state(const Model *model)
 {
+	Oid relid = names_find_relation(model->state_table, false);
+
+	if (get_rel_relkind(relid) != RELKIND_RELATION ||
+		find_inheritance_children(relid, NoLock) != NIL)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("%s is not a plain table without children", model->state_table),
+				errhint("Drop it, and call rebuild() with online => true."));
 	check_columns(model->state_table, layout_describe_slots(model, false), true);
 }
 
@@ -296,6 +332,19 @@ has_same_key(const Model *model, Oid index)
 				  layout_list_names(model_list_key_columns(model), "")) == 0;
 }
 
+/* While a request for the lock waits, so does every new reader.  So it first lets the present ones end. */
+static void
+lock_out_readers(Oid relid)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
+	for (int i = 0; i < POLITE_WAITS && !ConditionalLockRelationOid(relid, AccessExclusiveLock);
+		 i++)
+		WaitForLockers(tag, AccessExclusiveLock, false);
+	LockRelationOid(relid, AccessExclusiveLock);
+}
+
 /*
  * Gives an emptied target the query's columns and key.  It stays the same table, with its
  * privileges, and with the views on its first columns.  Readers are locked out only by a change.
@@ -310,15 +359,17 @@ layout_adapt_target(const Model *model)
 	List *changes = NIL;
 	int matching;
 
+	foreach_ptr(char, name, compare_columns(model->target, wanted, &matching))
+		changes = lappend(changes, psprintf("DROP %s", quote_identifier(name)));
+	for (int i = matching; i < wanted->natts; i++)
+		changes = lappend(changes, psprintf("ADD %s", define_column(TupleDescAttr(wanted, i))));
+	if (changes != NIL || (!keeps_key && OidIsValid(indexes[0])))
+		lock_out_readers(relid);
 	for (size_t i = 0; i < lengthof(indexes) && !keeps_key; i++)
 	{
 		if (OidIsValid(indexes[i]))
 			run(psprintf("DROP INDEX %s", names_of_relation(indexes[i])));
 	}
-	foreach_ptr(char, name, compare_columns(model->target, wanted, &matching))
-		changes = lappend(changes, psprintf("DROP %s", quote_identifier(name)));
-	for (int i = matching; i < wanted->natts; i++)
-		changes = lappend(changes, psprintf("ADD %s", define_column(TupleDescAttr(wanted, i))));
 	if (changes != NIL)
 		run(psprintf("ALTER TABLE %s %s", model->target, layout_join(changes)));
 	index_target(model);

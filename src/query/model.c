@@ -15,6 +15,7 @@
 #include "catalog/heap.h"
 #include "catalog/pg_aggregate.h"
 #include "catalog/pg_operator.h"
+#include "catalog/pg_proc.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
@@ -236,6 +237,10 @@ can_combine(const Aggref *call, const FormData_pg_aggregate *form)
 		(form->aggtranstype == INTERNALOID
 			 ? !OidIsValid(form->aggserialfn) || !OidIsValid(form->aggdeserialfn)
 			 : get_typtype(form->aggtranstype) == TYPTYPE_PSEUDO))
+		return false;
+
+	/* Only that mark promises that pieces give the same result, but an internal state has no other way. */
+	if (form->aggtranstype != INTERNALOID && func_parallel(call->aggfnoid) != PROPARALLEL_SAFE)
 		return false;
 
 	/* Of the server's aggregates that can be combined, only these show the order of their inputs. */

@@ -9,14 +9,17 @@
 
 #include "executor/tuptable.h"
 #include "miscadmin.h"
+#include "storage/lock.h"
 #include "utils/memutils.h"
 
 #include "applier/blame.h"
+#include "base/memo.h"
 #include "base/relations.h"
 #include "query/layout.h"
 #include "query/query.h"
 #include "query/seal.h"
 #include "query/steps.h"
+#include "store/holders.h"
 
 #define FIRST_CHUNK_EVENTS 2048
 
@@ -32,6 +35,12 @@ typedef struct QueryApplier
 	Model *model;
 	bool writes_target;
 } QueryApplier;
+
+typedef struct EarlierWriters
+{
+	bool are_listed;
+	List *holders; /* those that had not ended at the last look */
+} EarlierWriters;
 
 /* The sets of rows that steps.c names, for the length of one call. */
 typedef struct Workspace
@@ -269,6 +278,34 @@ classify(const Applier *applier, const char *type, size_t length, bool listed)
 	return applier;
 }
 
+/*
+ * May a shard read its first rows?  Not until those who were writing the table when the projection
+ * appeared have ended, since nothing has guarded their updates and deletes.
+ */
+bool
+query_may_start(const Projection *projection, const Lane *lane, bool waits)
+{
+	static Memo memo;
+	EarlierWriters *writers =
+		memo_get(&memo, projection->generation, lane->id, sizeof(EarlierWriters));
+
+	if (!writers->are_listed)
+	{
+		List *holders = holders_list(lane);
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(writers));
+
+		foreach_ptr(VirtualTransactionId, holder, holders)
+			writers->holders =
+				lappend(writers->holders, memcpy(palloc(sizeof(*holder)), holder, sizeof(*holder)));
+		MemoryContextSwitchTo(caller);
+		writers->are_listed = true;
+	}
+	if (waits)
+		holders_wait(writers->holders);
+	writers->holders = holders_drop_ended(writers->holders);
+	return writers->holders == NIL;
+}
+
 /* The caller is the projection's owner.  The lane is NULL if no event will be applied. */
 Applier *
 query_open(const Projection *projection, const Lane *lane)
@@ -297,30 +334,35 @@ query_open(const Projection *projection, const Lane *lane)
 	return &query->base;
 }
 
-/* Makes the applier write only states, by a model of the caller's, for query_fill_target() to finish. */
+/* Makes the applier work by a model of the caller's, and perhaps leave the target to query_fill_target(). */
 void
-query_divert(Applier *applier, Model *model)
+query_divert(Applier *applier, Model *model, bool writes_target)
 {
 	QueryApplier *query = (QueryApplier *) applier;
 
 	query->model = model;
-	query->writes_target = false;
+	query->writes_target = writes_target;
 }
 
-/* Writes the rows of all groups, which the target must lack.  The caller is the projection's owner. */
+/*
+ * Writes the rows of all groups, which the target must lack.  If it "adapts" the target, it does so
+ * as late as can be.  The caller is the projection's owner.
+ */
 void
-query_fill_target(Model *model)
+query_fill_target(Model *model, bool adapts)
 {
 	Workspace work = open_workspace(model);
 	Execution execution = work.execution;
 	Draft draft = {0};
 
 	layout_check_state(model);
-	layout_check_target(model);
 	execution.into = work.merged;
 	execution.hook = seal_check;
 	steps_load_all(&draft, model, NULL);
 	statement_run_once(&execution, &draft, false);
+	if (adapts)
+		layout_adapt_target(model);
+	layout_check_target(model);
 
 	/* A total over no rows may have no value, as when it divides by their count. */
 	if (tuplestore_tuple_count(work.merged->reldata) == 0)

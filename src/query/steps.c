@@ -25,6 +25,9 @@
 #define EQUALS " OPERATOR(pg_catalog.=) "
 #define NO_PLACE "NULL::pg_catalog.tid"
 
+/* Only rows with a place have their seal checked, so it is never NULL, whatever "s" turns out to be. */
+#define PLACE "COALESCE(s.ctid, '(0,0)'::pg_catalog.tid) AS place"
+
 static char *
 list_slots(const Model *model, int roles, const char *prefix)
 {
@@ -255,11 +258,11 @@ select_with_stored(const Model *model, const char *set, int part)
 {
 	char *rows = psprintf("%s d WHERE part" EQUALS "%d AND %s", set, part, steps_write_only(model));
 
-	return psprintf(
-		"SELECT * FROM %s UNION ALL SELECT stored.* FROM (SELECT DISTINCT %s FROM %s) d,"
-		" LATERAL (SELECT s.*, s.ctid FROM %s s WHERE %s OFFSET 0) stored",
-		rows, list_slots(model, SLOT_PART | SLOT_KEY, ""), rows, model->state_table,
-		match_group(model, part));
+	return psprintf("SELECT stored.* FROM (SELECT DISTINCT %s FROM %s) d,"
+					" LATERAL (SELECT s.*, " PLACE " FROM %s s WHERE %s OFFSET 0) stored"
+					" UNION ALL SELECT * FROM %s",
+					list_slots(model, SLOT_PART | SLOT_KEY, ""), rows, model->state_table,
+					match_group(model, part), rows);
 }
 
 /* "inputs" to the state table, which is left with only the first few of each group. */
@@ -329,8 +332,9 @@ steps_load(Draft *draft, const Model *model, const Measure *measure)
 void
 steps_load_all(Draft *draft, const Model *model, const Measure *measure)
 {
-	draft->sql = psprintf("SELECT *, ctid FROM %s d WHERE part" EQUALS "0 AND %s",
-						  model->state_table, steps_write_only(model));
+	draft->sql =
+		psprintf("SELECT * FROM (SELECT s.*, " PLACE " FROM %s s) d WHERE part" EQUALS "0 AND %s",
+				 model->state_table, steps_write_only(model));
 }
 
 /*
@@ -421,15 +425,17 @@ steps_run_value(Draft *draft, const Model *model, const Measure *measure)
 	run_on(draft, model, measure, measure->value);
 }
 
-/* "merged" to the state table. */
+/* "merged" to the state table.  Equal keys can be spelt differently, and DISTINCT ON shows its row's. */
 void
 steps_store_groups(Draft *draft, const Model *model, const Measure *measure)
 {
+	int changing = SLOT_STATE | SLOT_SEAL | (model->order != NIL ? SLOT_KEY : 0);
+
 	draft->sql = psprintf("WITH changed AS (UPDATE %s s SET (%s) = ROW(%s) FROM merged d"
 						  " WHERE d.place IS NOT NULL AND s.ctid" EQUALS "d.place)"
 						  " INSERT INTO %s SELECT %s FROM merged WHERE place IS NULL",
-						  model->state_table, list_slots(model, SLOT_STATE | SLOT_SEAL, ""),
-						  list_slots(model, SLOT_STATE | SLOT_SEAL, "d."), model->state_table,
+						  model->state_table, list_slots(model, changing, ""),
+						  list_slots(model, changing, "d."), model->state_table,
 						  list_slots(model, ALL_SLOTS, ""));
 }
 
@@ -563,7 +569,7 @@ steps_write_rows(Draft *draft, const Model *model, const Measure *measure)
 	foreach_ptr(Output, output, model->outputs)
 	{
 		values = lappend(values, statement_embed(draft, output->value));
-		if (output->key == NULL)
+		if (output->key == NULL || model->order != NIL)
 			others = lappend(others, unconstify(char *, output->name));
 	}
 	draft->sql = psprintf("INSERT INTO %s AS t SELECT %s FROM %s WHERE %s", model->target,

@@ -13,6 +13,7 @@
 #include "utils/snapmgr.h"
 
 #include "agent/tracker.h"
+#include "applier/blame.h"
 #include "base/names.h"
 #include "catalog/incidents.h"
 #include "catalog/losses.h"
@@ -38,7 +39,7 @@ query_rebuild_create(const Projection *projection)
 	model = model_build(projection);
 	layout_create_target(model);
 	layout_create_state(model);
-	query_fill_target(model);
+	query_fill_target(model, false);
 	user_code_leave(&owner);
 }
 
@@ -49,7 +50,7 @@ query_rebuild_cleared(const Projection *projection)
 	Applier owner = {.projection = projection, .replay_until = PG_INT64_MAX};
 
 	user_code_enter(&owner);
-	query_fill_target(model_build(projection));
+	query_fill_target(model_build(projection), false);
 	user_code_leave(&owner);
 }
 
@@ -128,7 +129,7 @@ make_letter(Pass *pass, const Fault *fault)
 
 /* Takes the events that a shard has passed into the states, and gives it the letters that come of that. */
 static void
-replay_lane(const Extent *extent, const Baseline *baseline, Snapshot snapshot)
+replay_lane(const Extent *extent, const Baseline *baseline, Snapshot snapshot, bool writes_target)
 {
 	Shard *shard = baseline->shard;
 	const char *tenant = shard->lane->tenant == NULL ? extent->tenant : NULL;
@@ -146,7 +147,7 @@ replay_lane(const Extent *extent, const Baseline *baseline, Snapshot snapshot)
 		return;
 
 	applier = user_code_open(extent->projection, shard->lane);
-	query_divert(applier, build_model(extent));
+	query_divert(applier, build_model(extent), writes_target);
 	pass = pass_make(applier);
 	pass.snapshot = snapshot;
 	pass.batch_size = 0;
@@ -186,24 +187,45 @@ clear_states(const Extent *extent, const Projection *former)
 	user_code_leave(&owner);
 }
 
+/* Takes the events that the shards have passed into new states. */
 static void
-replace_rows(const Extent *extent, bool force)
+replay(const Extent *extent, bool writes_target)
 {
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+
+	foreach_ptr(Baseline, baseline, baseline_read(extent, snapshot, false))
+	{
+		CHECK_FOR_INTERRUPTS();
+		replay_lane(extent, baseline, snapshot, writes_target);
+	}
+	UnregisterSnapshot(snapshot);
+}
+
+typedef struct Replacement
+{
+	const Extent *extent;
+	bool force;
+} Replacement;
+
+/* Gives the extent the rows that its states make. */
+static void
+replace_rows(void *arg)
+{
+	const Replacement *replacement = arg;
+	const Extent *extent = replacement->extent;
 	Applier owner = {.projection = extent->projection, .replay_until = PG_INT64_MAX};
 	List *bystanders;
 	Model *model;
 
 	user_code_enter(&owner);
 	model = build_model(extent);
-	bystanders = force ? NIL : bystanders_note(extent->projection);
+	bystanders = replacement->force ? NIL : bystanders_note(extent->projection);
 	(void) sql_run_once(SQL_AS_CALLER,
 						psprintf("DELETE FROM %s WHERE %s", model->target,
 								 model->only != NULL ? model->only : "true"),
 						NULL);
 	bystanders_check(extent->projection, bystanders);
-	if (model->only == NULL)
-		layout_adapt_target(model);
-	query_fill_target(model);
+	query_fill_target(model, model->only == NULL);
 	user_code_leave(&owner);
 }
 
@@ -214,20 +236,23 @@ replace_rows(const Extent *extent, bool force)
 void
 query_rebuild_run(const Extent *extent, const Projection *former, bool force)
 {
+	Replacement replacement = {extent, force};
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	List *baselines = baseline_read(extent, snapshot, false);
 
-	baseline_check_settled(baselines);
+	baseline_check_settled(baseline_read(extent, snapshot, false));
+	UnregisterSnapshot(snapshot);
 	if (extent->tenant != NULL)
 		query_rebuild_check_tenant(extent->projection);
 	clear_states(extent, former);
-	foreach_ptr(Baseline, baseline, baselines)
+	replay(extent, false);
+
+	/* If a group has no row that the target takes, only writing it along the way finds the event. */
+	if (!blame_attempt(replace_rows, &replacement))
 	{
-		CHECK_FOR_INTERRUPTS();
-		replay_lane(extent, baseline, snapshot);
+		clear_states(extent, extent->projection);
+		replace_rows(&replacement);
+		replay(extent, true);
 	}
-	UnregisterSnapshot(snapshot);
-	replace_rows(extent, force);
 	if (extent->tenant == NULL && extent->rows == NULL)
 		losses_forget(extent->projection);
 	if (extent->rows == NULL)

@@ -159,7 +159,7 @@ queries_replace(Projection *projection, Projection *existing)
 	}
 	projection->read_columns = analysis_parse(projection->query)->read;
 	locks_take(LOCK_HISTORY, lane_id(existing->store, ""), ShareLock);
-	history_check(&extent, HISTORY_REFUSE);
+	history_check(&extent, HISTORY_REFUSE | HISTORY_REPLACE);
 	extent.projection = projection;
 	query_rebuild_run(&extent, existing, false);
 }

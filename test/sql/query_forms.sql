@@ -31,7 +31,7 @@ CALL catch_up();
 SELECT * FROM daily ORDER BY 1;
 
 -- Aggregates of a user's: one that can be combined, and one that cannot, whose order matters.
-CREATE AGGREGATE product(numeric) (sfunc = numeric_mul, combinefunc = numeric_mul, stype = numeric, initcond = 1);
+CREATE AGGREGATE product(numeric) (sfunc = numeric_mul, combinefunc = numeric_mul, stype = numeric, initcond = 1, parallel = safe);
 CREATE FUNCTION smooth(numeric, numeric) RETURNS numeric IMMUTABLE STRICT LANGUAGE sql RETURN round(($1 + $2) / 2, 2);
 CREATE AGGREGATE smoothed(numeric) (sfunc = smooth, stype = numeric);
 SELECT create_query_projection('Own', 'own', 'SELECT product(ms), smoothed(ms), array_agg(client) FROM views', paused => true);

@@ -70,6 +70,37 @@ CALL catch_up();
 SELECT sum, last_seq_id, failed_seq_id FROM strict, shards;
 SELECT detach_store('sales');
 
+-- A table that has been set aside keeps the names of its indexes.
+CREATE TABLE prices (id serial PRIMARY KEY, price numeric, parts int, doubled int GENERATED ALWAYS AS (2 * parts) STORED);
+SELECT create_query_projection('Shares', 'shares', 'SELECT price, count(*) FROM prices GROUP BY 1', paused => true);
+SELECT drop_projection('Shares');
+ALTER TABLE shares RENAME TO former_shares;
+SELECT create_query_projection('Shares', 'shares', 'SELECT price, 100 / sum(doubled) AS share FROM prices GROUP BY 1', paused => true);
+SELECT read_columns FROM projection_definition;
+
+-- A row after which its group has no value is a letter after an online rebuild too.
+INSERT INTO prices (price, parts) VALUES (1.0, 5), (2, 0);
+CALL catch_up();
+SELECT rebuild('Shares', online => true);
+TABLE shares;
+SELECT seq_id FROM letters;
+
+-- DISTINCT ON shows the key of its row.  A combine function counts only with PARALLEL SAFE.
+CREATE AGGREGATE from_ten(int) (sfunc = int4pl, stype = int, combinefunc = int4pl, initcond = 10);
+SELECT create_query_projection('Shares', 'shares', 'SELECT DISTINCT ON (price) price FROM prices ORDER BY price, id DESC', replace => true),
+	create_query_projection('Ten', 'ten', 'SELECT from_ten(parts) FROM prices', paused => true);
+CALL catch_up();
+INSERT INTO prices (price, parts) VALUES (1.000, 1);
+CALL catch_up();
+SELECT * FROM shares, ten ORDER BY 1;
+
+-- The states have to be in a table.
+ALTER TABLE ten__state RENAME TO moved;
+CREATE VIEW ten__state AS TABLE moved;
+SELECT detail FROM health() WHERE projection = 'Ten' AND code = 'definition_refused';
+DROP VIEW ten__state;
+SELECT detach_store('prices');
+
 -- A row that lands in a hole is counted when it comes.
 CREATE TABLE loose (id bigserial PRIMARY KEY);
 SELECT attach_table('loose', 'seq_id = id'), attach_store('loose', gap_grace => '0');
