@@ -26,6 +26,7 @@
 #include "failures/dead_letters.h"
 #include "failures/holes.h"
 #include "failures/unapplied.h"
+#include "query/query.h"
 #include "store/scan.h"
 
 /*
@@ -321,6 +322,12 @@ batch_run(Batch *batch, Projection *projection, Lane *lane, const BatchOptions *
 
 	if (!batch_open(batch, projection, lane, options))
 		return;
+	if (projection->kind == KIND_QUERY && batch->shard->position == 0 &&
+		!query_may_start(projection, lane, options->manual))
+	{
+		batch->outcome = BATCH_BUSY;
+		return;
+	}
 	rivals_check(batch->shard);
 	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	batch_plan(batch, snapshot, options);
