@@ -63,16 +63,32 @@ sql(q{
 is(sql('SELECT count(*) > 1, sum(count) FROM processes'), 't|60000', 'a large range is read by parallel workers');
 sql(q{SELECT drop_projection('Processes')});
 
-# A long run of numbers is read a page of the index at a time.
-sql('CREATE TABLE ticks (id serial PRIMARY KEY); INSERT INTO ticks SELECT FROM generate_series(1, 1500)');
+# Nothing guards an UPDATE that is open when the projection appears.
+sql('CREATE TABLE ticks (id serial PRIMARY KEY, n integer DEFAULT 0); INSERT INTO ticks DEFAULT VALUES');
 my $writer = $node->background_psql('postgres');
-$writer->query_safe('BEGIN; INSERT INTO ticks DEFAULT VALUES');
-sql(q{INSERT INTO ticks SELECT FROM generate_series(1, 1500); VACUUM ticks;
-	SELECT create_query_projection('Ticks', 'ticked', 'SELECT count(*) FROM ticks')});
-eventually($node, q{SELECT count, last_seq_id FROM ticked, shards WHERE store = 'ticks'}, '1500|1500', 'the mark stops at an append within a long run');
+$writer->query_safe('BEGIN; UPDATE ticks SET n = 1');
+sql(q{SELECT create_query_projection('Ticks', 'ticked', 'SELECT count(*), sum(n) FROM ticks')});
+my (undef, undef, $error) = $node->psql('postgres', q{SET statement_timeout = '300ms'; CALL catch_up('Ticks')});
+like($error, qr/statement timeout/, 'the first batch waits for those who were writing the table');
 $writer->query_safe('COMMIT');
+eventually($node, 'TABLE ticked', '1|1', 'and has what they have changed');
+
+# A long run of numbers is read a page of the index at a time.
+my $RUN = 'INSERT INTO ticks SELECT FROM generate_series(1, 1500)';
+$writer->query_safe(q{BEGIN; INSERT INTO ticks VALUES (1502)});
+sql("BEGIN; $RUN; SELECT nextval('ticks_id_seq'); $RUN; COMMIT");
+eventually($node, q{SELECT count, last_seq_id FROM ticked, shards WHERE store = 'ticks'}, '1501|1501', 'the mark stops at an append within a long run');
+$writer->query_safe('COMMIT');
+eventually($node, 'TABLE ticked', '3002|1', 'and goes on when that commits');
+
+$writer->query_safe('BEGIN; TABLE ticked');
+my $widener = $node->background_psql('postgres');
+$widener->query_until(qr/started/, qq{\\echo started\nSELECT create_query_projection('Ticks', 'ticked', 'SELECT count(*), sum(n), max(n) FROM ticks', replace => true);\n});
+eventually($node, q{SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query ~ 'replace'}, 1, 'a replace with new columns waits for a reader');
+is(sql(q{SET lock_timeout = '1s'; TABLE ticked}), '3002|1', 'and holds up no other meanwhile');
 $writer->quit;
-eventually($node, 'TABLE ticked', 3001, 'and goes on when that commits');
+eventually($node, 'TABLE ticked', '3002|1|1', 'the columns change when the reader has ended');
+$widener->quit;
 sql(q{SELECT detach_store('ticks')});
 
 my $script = $node->basedir . '/writer.sql';
