@@ -23,6 +23,7 @@
 #include "parser/parser.h"
 #include "parser/parsetree.h"
 #include "rewrite/rewriteHandler.h"
+#include "rewrite/rewriteManip.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/syscache.h"
@@ -51,6 +52,12 @@ typedef struct Usage
 	int depth;
 	Bitmapset *columns;
 } Usage;
+
+typedef struct Inlining
+{
+	const CommonTableExpr *with;
+	int depth;
+} Inlining;
 
 void
 analysis_refuse(const char *construct, const char *reason, const char *hint)
@@ -227,7 +234,8 @@ static void
 check_clauses(const Query *query)
 {
 	if (query->cteList != NIL)
-		analysis_refuse("WITH", NULL, "Write it as a subquery in FROM.");
+		analysis_refuse("WITH that is recursive, writes, or is inside a subquery", NULL,
+						"Write it as a subquery in FROM.");
 	if (query->setOperations != NULL)
 		analysis_refuse("UNION, INTERSECT or EXCEPT", NULL,
 						"Create a projection for each part, and combine them in a view.");
@@ -355,6 +363,51 @@ check_table(const RangeTblEntry *table)
 		analysis_refuse("ONLY on a partitioned table", NULL, "Leave it out.");
 }
 
+/* Turns each reference to one WITH query of the outermost level into a subquery. */
+static bool
+inline_with(Node *node, void *arg)
+{
+	Inlining *inlining = arg;
+	RangeTblEntry *entry = (RangeTblEntry *) node;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+	{
+		inlining->depth++;
+		(void) query_tree_walker((Query *) node, inline_with, arg, QTW_EXAMINE_RTES_AFTER);
+		inlining->depth--;
+		return false;
+	}
+	if (!IsA(node, RangeTblEntry))
+		return expression_tree_walker(node, inline_with, arg);
+	if (entry->rtekind == RTE_CTE && (int) entry->ctelevelsup == inlining->depth &&
+		strcmp(entry->ctename, inlining->with->ctename) == 0)
+	{
+		*entry = (RangeTblEntry){.type = T_RangeTblEntry,
+								 .rtekind = RTE_SUBQUERY,
+								 .subquery = copyObjectImpl(inlining->with->ctequery),
+								 .eref = entry->eref,
+								 .inFromCl = true};
+		IncrementVarSublevelsUp((Node *) entry->subquery, inlining->depth, 1);
+	}
+	return false;
+}
+
+/* Rewrites the forms that are only other spellings. */
+static void
+simplify(Query *query)
+{
+	if (query->hasAggs && query->groupClause == NIL && list_length(query->groupingSets) == 1 &&
+		linitial_node(GroupingSet, query->groupingSets)->kind == GROUPING_SET_EMPTY)
+		query->groupingSets = NIL;
+	if (query->hasRecursive || query->hasModifyingCTE)
+		return;
+	foreach_ptr(CommonTableExpr, with, query->cteList)
+		(void) inline_with((Node *) query, &(Inlining){with, -1});
+	query->cteList = NIL;
+}
+
 static Query *
 parse_select(const char *text)
 {
@@ -372,6 +425,7 @@ parse_select(const char *text)
 		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
 				errmsg("query must be one SELECT, and nothing more"));
 	compat_flatten_groups(query);
+	simplify(query);
 	return query;
 }
 

@@ -46,6 +46,13 @@ SELECT create_query_projection('Share', 'share', 'SELECT 100 * count(path) / cou
 CALL catch_up();
 TABLE share;
 
+-- WITH is another spelling of a subquery.
+SELECT create_query_projection('Slow', 'slow', $$
+	WITH limits (low) AS (VALUES (5)), timed AS (SELECT ms AS took FROM views WHERE ms > (SELECT low FROM limits))
+	SELECT count(*), array_agg(took) FROM timed GROUP BY () $$, paused => true);
+CALL catch_up();
+TABLE slow;
+
 CREATE FUNCTION refusal(query text, target text DEFAULT 'refused') RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
 	hint text;
@@ -106,7 +113,9 @@ SELECT refusal(query) FROM (VALUES
 	('SELECT id, path, count(*) FROM views GROUP BY id'),
 	('SELECT path, count(*) FROM views GROUP BY ROLLUP (path)'),
 	('SELECT unnest(tags), count(*) FROM views GROUP BY 1'),
-	('WITH v AS (TABLE views) SELECT count(*) FROM v'),
+	('WITH RECURSIVE v AS (SELECT id FROM views UNION TABLE v) SELECT count(*) FROM v'),
+	('WITH gone AS (DELETE FROM clients) SELECT count(*) FROM views'),
+	('WITH v AS (TABLE views) SELECT count(*) FROM v, v AS w'),
 	('SELECT count(*) FROM views UNION SELECT 1'),
 	('SELECT path, (SELECT count(*) + 1) FROM views GROUP BY 1'),
 	('SELECT price, count(*) FROM views GROUP BY 1'),
