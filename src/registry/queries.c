@@ -158,6 +158,9 @@ queries_replace(Projection *projection, Projection *existing)
 		return;
 	}
 	projection->read_columns = analysis_parse(projection->query)->read;
+
+	/* The first keeps out the updates of columns that only the new query reads. */
+	locks_take(LOCK_HISTORY, existing->id, ShareLock);
 	locks_take(LOCK_HISTORY, lane_id(existing->store, ""), ShareLock);
 	history_check(&extent, HISTORY_REFUSE | HISTORY_REPLACE);
 	extent.projection = projection;
