@@ -12,23 +12,30 @@ use Time::HiRes qw(time sleep);
 
 use constant {
 	WORKER => 'projection_daemon worker',
+	PARALLEL_PART => 'parallel part of',
 	LAUNCHER => 'projection_daemon launcher',
 	APPLY_WORKER => 'logical replication worker',
 };
 
 my $CONNECTION_LOST = qr/connection to server|FATAL:  57P0/;
 
-# Each kind's cards in the deck, and the method that injects it, with its arguments.
+# Each kind's cards in the usual deck, and the method that injects it, with its arguments.
 my %kinds = (
 	cancel_worker => [ 140, \&_signal, main => WORKER, 'cancel' ],
 	terminate_worker => [ 64, \&_signal, main => WORKER, 'terminate' ],
 	terminate_launcher => [ 1, \&_signal, main => LAUNCHER, 'terminate' ],
 	terminate_apply_worker => [ 12, \&_signal, main => APPLY_WORKER, 'terminate' ],
-	freeze_worker => [ 20, \&_freeze_worker ],
+	freeze_worker => [ 20, \&_freeze, WORKER ],
+	cancel_parallel_part => [ 0, \&_signal, main => PARALLEL_PART, 'cancel' ],
+	terminate_parallel_part => [ 0, \&_signal, main => PARALLEL_PART, 'terminate' ],
+	freeze_parallel_part => [ 0, \&_freeze, PARALLEL_PART ],
+	cancel_reader => [ 2, \&_signal_reader, 'cancel' ],
+	terminate_reader => [ 6, \&_signal_reader, 'terminate' ],
+	disconnect_readers => [ 6, \&_disconnect, 'readers' ],
 	cancel_operator => [ 6, \&_signal_operator, 'cancel', qr/ERROR:  57014: canceling statement due to user request/ ],
 	terminate_operator => [ 4, \&_signal_operator, 'terminate', $CONNECTION_LOST ],
 	disconnect_operator => [ 4, \&_disconnect_operator ],
-	disconnect_writers => [ 5, \&_disconnect_writers ],
+	disconnect_writers => [ 5, \&_disconnect, 'writers' ],
 	disconnect_replica => [ 12, \&_signal, publisher => 'walsender', 'terminate' ],
 	full_disk => [ 3, \&_fill_disk ],
 	kill_worker => [ 3, \&_outage, \&_kill, WORKER ],
@@ -38,21 +45,47 @@ my %kinds = (
 	promotion => [ 1, \&_outage, \&_promote ],
 	publisher_crash => [ 1, \&_crash_publisher ]);
 
-# Takes the servers main and publisher, their writers and remote_writers, and the operator.
+# The deck for a backlog that has the workers to itself.
+my %backlog_cards = (
+	cancel_worker => 4,
+	terminate_worker => 4,
+	freeze_worker => 2,
+	cancel_parallel_part => 3,
+	terminate_parallel_part => 3,
+	freeze_parallel_part => 2,
+	kill_worker => 1);
+
+# Takes the servers main and publisher, their writers and remote_writers, the readers and the operator.
 sub new
 {
 	my ($class, %victims) = @_;
 	my %cards = map { $_ => $kinds{$_}[0] } keys %kinds;
 
 	delete $cards{full_disk} unless SmallDisk::is_mounted();
-	return bless { %victims, deck => Deck->new(%cards), done => {} }, $class;
+	my %decks = (usual => Deck->new(%cards), backlog => Deck->new(%backlog_cards));
+	return bless { %victims, decks => \%decks, done => {}, parts => {} }, $class;
 }
 
-# Returns the kind.
-sub inject
+# Sleeps, but only until a worker is seen to help with another's backlog.
+sub await_parallel_part
+{
+	my ($self, $seconds) = @_;
+
+	$self->{parts}{$_} = 1 for split /\n/, $self->{main}->sql("SELECT torture.await_parallel_parts($seconds)");
+}
+
+sub parallel_parts_seen
 {
 	my ($self) = @_;
-	my $kind = $self->{deck}->deal;
+
+	return scalar keys %{ $self->{parts} };
+}
+
+# Deals from the deck of that name, and returns the kind.
+sub inject
+{
+	my ($self, $deck) = @_;
+	my $kind = $self->{decks}{$deck}->deal;
 	my (undef, $method, @arguments) = @{ $kinds{$kind} };
 
 	$self->{done}{$kind}++ if $self->$method(@arguments);
@@ -81,10 +114,10 @@ sub _signal
 }
 
 # For longer than a group waits for one member.
-sub _freeze_worker
+sub _freeze
 {
-	my ($self) = @_;
-	my $pid = $self->{main}->sql(q{SELECT torture.pick_process('} . WORKER . q{')});
+	my ($self, $process) = @_;
+	my $pid = $self->{main}->sql("SELECT torture.pick_process('$process')");
 
 	return 0 unless $pid && kill 'STOP', $pid;
 	sleep 0.03 + rand 0.05;
@@ -110,11 +143,18 @@ sub _disconnect_operator
 	return 1;
 }
 
-sub _disconnect_writers
+sub _signal_reader
 {
-	my ($self) = @_;
+	my ($self, $signal) = @_;
 
-	return $self->{writers}->across(sub { 1 });
+	return $self->{readers}->across(sub { $self->_signal(main => 'reader', $signal) });
+}
+
+sub _disconnect
+{
+	my ($self, $clients) = @_;
+
+	return $self->{$clients}->across(sub { 1 });
 }
 
 # It counts once one of the extension's workers has run into it.
@@ -126,7 +166,10 @@ sub _fill_disk
 
 	$self->{operator}->start_unless_busy;
 	$self->{operator}->excuse(qr/No space left on device/);
-	SmallDisk::while_full(sub { sleep 0.02; $has_hit->() || time > $deadline });
+	$self->{readers}->across(
+		sub {
+			SmallDisk::while_full(sub { sleep 0.02; $has_hit->() || time > $deadline });
+		});
 	return $has_hit->();
 }
 
@@ -135,7 +178,10 @@ sub _outage
 	my ($self, $method, @arguments) = @_;
 
 	$self->{operator}->excuse($CONNECTION_LOST);
-	return $self->{writers}->across(sub { $self->$method(@arguments) });
+	return $self->{readers}->across(
+		sub {
+			$self->{writers}->across(sub { $self->$method(@arguments) });
+		});
 }
 
 sub _kill

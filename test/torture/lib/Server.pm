@@ -23,6 +23,7 @@ max_worker_processes = 16
 max_wal_size = 256MB
 restart_after_crash = on
 deadlock_timeout = 200ms
+jit = off
 log_statement = none
 log_replication_commands = off
 log_line_prefix = '%m [%p] %e %b '
@@ -66,7 +67,7 @@ sub try_sql
 	my ($self, $query) = @_;
 	my $random = rand;
 	my ($status, $out, $error) = $self->{session}->psql(DB,
-		"\\set VERBOSITY verbose\nSET client_min_messages = error; SET seed = $random; $query");
+		"\\set VERBOSITY verbose\nSET client_min_messages = error; SET search_path = torture, projection_daemon; SET seed = $random; $query");
 
 	return ($out, $status ? $error || 'psql has ended' : undef);
 }

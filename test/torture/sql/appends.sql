@@ -1,4 +1,4 @@
--- What the scripts in writers/ call.  Each server has its own pick_writable_store() and pick_tenant().
+-- What the scripts in clients/ call.  Each server has its own pick_writable_store() and pick_tenant().
 
 -- Each writer has streams of its own, so that writers overtake each other and never queue.
 CREATE FUNCTION pick_stream(writer int) RETURNS uuid LANGUAGE sql AS $$
@@ -26,6 +26,13 @@ BEGIN
 	IF store = 'mapped' THEN
 		INSERT INTO mapped.outbox (customer, aggregate, kind, payload)
 		VALUES (tenant, stream, CASE WHEN random() < 0.1 THEN 'heartbeat' ELSE type END, data);
+	ELSIF store = 'aging' THEN
+		-- No amount of 0, whose letter would keep its day for good.
+		WITH appended AS (
+			INSERT INTO aging.log (tenant_id, stream_id, type, data, at)
+			SELECT tenant, stream, type, replace(data::text, ' 0}', ' 400}')::jsonb, max(day) + random() * interval '23h' FROM aging.calendar
+			RETURNING log.*)
+		INSERT INTO aging.ever SELECT tenant_id, stream_id, id, id, a.type, a.data, at FROM appended a;
 	ELSE
 		PERFORM append(stream::text, type, data, tenant => tenant, store => store);
 	END IF;
@@ -47,7 +54,7 @@ BEGIN
 				RAISE SQLSTATE 'TT001';
 			END IF;
 		EXCEPTION WHEN SQLSTATE 'TT001' OR disk_full OR SQLSTATE 'MT002' OR check_violation THEN
-			-- The last two: the tenant has just been removed.
+			-- The last two: the tenant or the day has just been removed.
 		END;
 		IF random() < 0.1 THEN
 			PERFORM pg_sleep(random() * 0.1);

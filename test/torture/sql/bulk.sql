@@ -1,34 +1,75 @@
--- A store whose one projection is rebuilt in slices: its numbers are high enough for
--- that, and its rows outgrow batch_memory.
+-- A store with backlogs.  Its numbers are high enough for rebuilds in slices and for parallel work, and the rows of
+-- "Scores" outgrow batch_memory.  Each projection fails on an amount that is a multiple of 997.
 
-SET search_path = torture, projection_daemon;
+\set store bulk
+\set appended bulk.stored
+\set positions 'SELECT name, last_seq_id FROM bulk.mt_event_progression'
 SELECT create_store('bulk', stream_identity => 'text');
 SELECT attach_store('bulk', gap_grace => '200ms');
+SET search_path = bulk, torture, projection_daemon;
+CREATE VIEW stored AS SELECT tenant_id::text, stream_id::text, seq_id, type::text, amount(data) FROM mt_events;
 
-SELECT setval('bulk.mt_events_sequence', 200000);
-INSERT INTO bulk.mt_streams (id, version) SELECT n, 2 FROM generate_series(1, 2500) n;
-INSERT INTO bulk.mt_events (seq_id, id, stream_id, version, type, data, "timestamp")
-SELECT nextval('bulk.mt_events_sequence'), gen_random_uuid(), n, version, 'deposited', jsonb_build_object('Amount', n), now()
-FROM (SELECT * FROM generate_series(1, 2) version, generate_series(1, 2500) n ORDER BY 1, 2) e;
+CREATE FUNCTION torture.append_backlog(events int = 1200) RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	WITH streams AS (
+		INSERT INTO mt_streams AS s (id, version) SELECT n, 1 FROM generate_series(1, 2000) n ORDER BY random() LIMIT events
+		ON CONFLICT (id) DO UPDATE SET version = s.version + 1 RETURNING id, version)
+	INSERT INTO mt_events (seq_id, id, stream_id, version, type, data, "timestamp")
+	SELECT nextval('mt_events_sequence'), gen_random_uuid(), id, version, CASE WHEN random() < 0.05 THEN 'closed' ELSE 'deposited' END,
+		jsonb_build_object('Amount', floor(random() * 2000)), now()
+	FROM streams $$;
 
-CREATE TABLE bulk.scores (
-	id text PRIMARY KEY, score bigint NOT NULL DEFAULT 0, trail text NOT NULL DEFAULT '', ballast text);
+SELECT setval('mt_events_sequence', 200000);
+SELECT append_backlog(2000) FROM generate_series(1, 2);
 
-CREATE FUNCTION define_scores(factor int) RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT create_table_projection('Scores', 'bulk.scores', store => 'bulk', replace => true, rules => jsonb_build_object(
+-- One key for an event.  It parks.
+CREATE TABLE scores (id text PRIMARY KEY, score bigint NOT NULL DEFAULT 0, trail text NOT NULL DEFAULT '', ballast text);
+CREATE FUNCTION torture.define_scores(factor int) RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT create_table_projection('Scores', 'scores', store => 'bulk', replace => true, rules => jsonb_build_object(
 		'closed', 'DELETE',
-		'deposited', format($r$score = score + %s * (e.data->'Amount')::int, trail = md5(trail || e.seq_id),
+		'deposited', format($r$score = score + %s * 5000 / mod((e.data->'Amount')::int, 997), trail = md5(trail || e.seq_id),
 			ballast = repeat('.', 1300)$r$, factor)));
 	INSERT INTO factors VALUES ('bulk', factor) ON CONFLICT (store) DO UPDATE SET factor = excluded.factor $$;
 SELECT define_scores(1);
 
-CREATE VIEW bulk.differences AS
+-- Two keys for an event, of which only the second fails.
+CREATE FUNCTION label(state jsonb, e event, key text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+	SELECT jsonb_build_object('Trail', md5(coalesce(state->>'Trail', '') || e.seq_id),
+		'Last', CASE WHEN key >= 'b' THEN 5000 / mod((e.data->'Amount')::int, 997) END) $$;
+SELECT create_document_projection('Labels', evolve => 'label', store => 'bulk', event_types => '{deposited}', on_error => 'dead_letter',
+	key => $$ARRAY['a' || (e.data->'Amount')::int % 7, 'b' || (e.data->'Amount')::int % 100]$$);
+
+SELECT create_query_projection('Sums', 'bulk.sums', $$
+	SELECT (data->'Amount')::int % 50 AS part, sum(5000 / mod((data->'Amount')::int, 997)) AS total, count(DISTINCT stream_id) AS streams
+	FROM mt_events WHERE type = 'deposited' GROUP BY 1$$);
+
+\ir reached.sql
+
+CREATE VIEW actual (model, tenant_id, content) AS
+SELECT 'Scores', '', concat_ws(' ', id, score, trail) FROM scores
+UNION ALL
+SELECT 'Labels', '', concat_ws(' ', id, data->>'Trail') FROM mt_doc_labels
+UNION ALL
+SELECT 'Sums', '', concat_ws(' ', part, total, streams) FROM sums
+UNION ALL
+SELECT 'Hopeless ' || projection, '', seq_id::text FROM dead_letters WHERE store = 'bulk';
+
+CREATE VIEW expected (model, tenant_id, content) AS
 WITH events AS (
-	SELECT stream_id, seq_id, type, data, max(seq_id) FILTER (WHERE type = 'closed') OVER (PARTITION BY stream_id) AS last_closed
-	FROM bulk.mt_events
-), e AS (
-	SELECT stream_id::text AS id, sum(factor * (data->'Amount')::int) AS score, trail(seq_id ORDER BY seq_id)
-	FROM events, factors WHERE store = 'bulk' AND type = 'deposited' AND seq_id > coalesce(last_closed, 0) GROUP BY 1
+	SELECT *, type = 'deposited' AND amount % 997 = 0 AS fails FROM reached
+), parking AS (
+	SELECT *, min(seq_id) FILTER (WHERE fails) OVER (PARTITION BY stream_id) AS held_from FROM events
+), applied AS (
+	SELECT *, max(seq_id) FILTER (WHERE type = 'closed') OVER (PARTITION BY stream_id) AS last_closed
+	FROM parking WHERE seq_id < held_from OR held_from IS NULL
 )
-SELECT 'bulk' AS store, 'changed' AS side, 'Scores' AS model, '' AS tenant_id, format('%s has %L, not %L', id, a.score, e.score) AS content
-FROM e FULL JOIN bulk.scores a USING (id) WHERE (a.score, a.trail) IS DISTINCT FROM (e.score, e.trail);
+SELECT 'Scores', '', concat_ws(' ', stream_id, sum(factor * 5000 / (amount % 997)), trail(seq_id ORDER BY seq_id))
+FROM applied, factors WHERE store = 'bulk' AND type = 'deposited' AND seq_id > coalesce(last_closed, 0) GROUP BY stream_id
+UNION ALL
+SELECT 'Labels', '', concat_ws(' ', key, trail(seq_id ORDER BY seq_id))
+FROM events, unnest(ARRAY['a' || amount % 7, 'b' || amount % 100]) key WHERE type = 'deposited' AND NOT fails GROUP BY key
+UNION ALL
+SELECT 'Sums', '', concat_ws(' ', amount % 50, sum(5000 / (amount % 997)), count(DISTINCT stream_id))
+FROM events WHERE type = 'deposited' AND NOT fails GROUP BY amount % 50
+UNION ALL
+SELECT 'Hopeless ' || model, '', seq_id::text FROM parking, unnest('{Scores,Labels,Sums}'::text[]) model
+WHERE fails AND (model <> 'Scores' OR seq_id = held_from);

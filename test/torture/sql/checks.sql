@@ -8,61 +8,72 @@ BEGIN
 	END IF;
 END $$;
 
--- The members of a composite commit together.
-CREATE FUNCTION check_composite() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
-DECLARE
-	store text := pick_store();
-	findings text;
+-- The rows in which some or all of a store's models differ from the oracle's.
+CREATE FUNCTION differences(store text, models text[] = NULL)
+RETURNS TABLE (side text, model text, tenant_id text, content text) LANGUAGE plpgsql AS $$
 BEGIN
-	EXECUTE format($q$
-		SELECT string_agg(concat_ws(' ', tenant_id, c.n, s.n), ', ')
-		FROM (SELECT tenant_id, sum(events) AS n FROM %1$I.counts GROUP BY 1) c
-		FULL JOIN (SELECT tenant_id, count(*) AS n FROM %1$I.stamps GROUP BY 1) s USING (tenant_id)
-		WHERE c.n IS DISTINCT FROM s.n$q$, store) INTO findings;
-	PERFORM complain('the members of the composite differ in ' || store, findings);
+	RETURN QUERY EXECUTE format($q$
+		WITH a AS MATERIALIZED (SELECT * FROM %1$I.actual WHERE %2$L::text[] IS NULL OR model = ANY (%2$L)),
+			e AS MATERIALIZED (SELECT * FROM %1$I.expected WHERE %2$L::text[] IS NULL OR model = ANY (%2$L))
+		SELECT 'missing', * FROM (TABLE e EXCEPT ALL TABLE a) missing
+		UNION ALL SELECT 'extra', * FROM (TABLE a EXCEPT ALL TABLE e) extra$q$, store, models);
 END $$;
 
--- Where no event is late, a subscription has got exactly the events up to its recorded position.
-CREATE FUNCTION check_positions() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+-- Whether health() says that the projection's rows may be wrong.
+CREATE FUNCTION is_reported(chosen text, name text) RETURNS boolean LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT EXISTS (SELECT FROM health() WHERE store = chosen AND projection = name AND code IN ('events_changed', 'table_emptied')) $$;
+
+-- A projection, or each member of its composite, has exactly the effects of the events up to its position, unless
+-- health() reports it.  Whatever destroys the evidence calls this first.
+CREATE FUNCTION check_rows(chosen text, named text, verifies boolean = true) RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
-	store text := pick_store('{joint,parted}');
+	whole text := coalesce((SELECT composite FROM projections WHERE store = chosen AND name = named), named);
+	has_lost_tenants boolean := chosen = 'parted' AND EXISTS (TABLE departed);
+	p projections;
 	findings text;
 BEGIN
-	EXECUTE format($q$
-		WITH due AS (
-			SELECT model, tenant_id, seq_id FROM %1$I.events, unnest('{Audit,Closings}'::text[]) model, %1$I.mt_event_progression p
-			WHERE p.name IN (model || ':All', model || ':All:' || tenant_id) AND seq_id <= p.last_seq_id
-				AND (model = 'Audit' OR type = 'closed')
-		), got AS (
-			SELECT 'Audit' AS model, tenant_id, seq_id FROM %1$I.audit UNION ALL SELECT 'Closings', tenant_id, seq_id FROM %1$I.closings)
-		SELECT string_agg(d::text, ' ') FROM ((TABLE due EXCEPT ALL TABLE got) UNION ALL (TABLE got EXCEPT ALL TABLE due)) d
-		WHERE %1$L <> 'parted' OR tenant_id NOT IN (TABLE departed)$q$, store) INTO findings;
-	PERFORM complain('effects and position differ in ' || store, findings);
+	-- While one tenant of a conjoined store is rebuilt, the position does not hold for all.
+	IF EXISTS (SELECT FROM shards JOIN stores USING (store)
+			   WHERE store = chosen AND projection = whole AND mode = 'rebuilding' AND tenancy = 'conjoined') THEN
+		RETURN;
+	END IF;
+	FOR p IN SELECT * FROM projections
+		WHERE store = chosen AND whole IN (name, composite) AND (store, name) NOT IN (SELECT store, projection FROM owed)
+	LOOP
+		PERFORM set_config('torture.projection', whole, true);
+		-- A consumer's partitions may be ahead of its position.
+		findings := string_agg(d::text, ' ') FROM differences(chosen, ARRAY[replace(p.name, 'Inbox', 'Inbox, so far')]) d
+			WHERE NOT has_lost_tenants OR tenant_id <> '' AND tenant_id NOT IN (TABLE departed);
+		PERFORM set_config('torture.projection', '', true);
+		IF findings IS NULL AND verifies AND p.kind IN ('table', 'document', 'query') AND chosen <> 'aging' AND NOT has_lost_tenants THEN
+			findings := 'verify finds ' || string_agg(v::text, ' ') FROM verify(p.name, store => chosen, max_rows => 3) v;
+		END IF;
+		IF findings IS NOT NULL AND NOT is_reported(chosen, p.name) AND NOT is_reported(chosen, whole) THEN
+			PERFORM complain(format('%s of %s is wrong', p.name, chosen), findings);
+		END IF;
+	END LOOP;
 END $$;
-
--- Rebuilds call this first, since they destroy the evidence.  A handler's rows cannot be verified.
-CREATE FUNCTION check_rows(chosen text, name text) RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT complain(format('verify finds differences in %s of %s', name, chosen),
-		(SELECT string_agg(v::text, ' ') FROM verify(name, store => chosen, max_rows => 3) v))
-	WHERE name NOT IN ('Totals', 'Pair') AND (chosen, name) NOT IN (SELECT store, projection FROM owed)
-		AND (chosen <> 'parted' OR NOT EXISTS (TABLE departed)) $$;
 
 CREATE FUNCTION check_rows() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT check_rows(pick_store(), pick('{Balances,Buckets,Shares,Account,Tag,Notes,Ledgers}'::text[])) $$;
+	SELECT check_rows(store, name)
+	FROM (SELECT * FROM projections WHERE store = (SELECT pick_any_store()) ORDER BY random() LIMIT 3) p $$;
+
+CREATE FUNCTION check_store(chosen text) RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT check_rows(store, name, verifies => false) FROM projections WHERE store = chosen AND kind IN ('table', 'document', 'query', 'projection') $$;
 
 -- A wait must not pass over an idle shard's event.  The handler cannot end while this session holds the lock.
 CREATE PROCEDURE check_wait() LANGUAGE plpgsql AS $$
 DECLARE
-	chosen text := torture.pick_store('{plain,joint,parted}');
+	chosen text := pick_store('{plain,joint,parted}');
 BEGIN
-	IF EXISTS (SELECT FROM projection_daemon.shards WHERE store = chosen AND agent_status = 'Stopped') THEN
+	IF EXISTS (SELECT FROM shards WHERE store = chosen AND projection IN ('Notes', 'Closings') AND agent_status = 'Stopped') THEN
 		RETURN;
 	END IF;
 	PERFORM pg_advisory_lock(1);
-	PERFORM torture.append_one(chosen, CASE WHEN chosen <> 'plain' THEN 't1' END, gen_random_uuid(), 'closed',
-		'{"Amount": 2, "Held": true}');
+	PERFORM append_one(chosen, CASE WHEN chosen <> 'plain' THEN 't1' END, gen_random_uuid(), 'closed', '{"Amount": 2, "Held": true}');
 	COMMIT;
-	PERFORM torture.complain('a wait has ended too early', chosen)
-	WHERE projection_daemon.wait_for_non_stale('Closings', store => chosen, timeout => '100ms', raise => false);
+	PERFORM complain('a wait has ended too early', chosen)
+	WHERE wait_for_non_stale('Closings', store => chosen, timeout => '100ms', raise => false);
 	PERFORM pg_advisory_unlock(1);
 END $$;

@@ -8,4 +8,5 @@ CREATE VIEW :store.stored AS SELECT tenant_id::text, stream_id, seq_id, version,
 CREATE TRIGGER stumble BEFORE UPDATE ON :store.mt_event_progression
 FOR EACH ROW WHEN (old.last_seq_id <> new.last_seq_id AND random() < 0.002) EXECUTE FUNCTION torture.stumble();
 
+\set positions 'SELECT name, last_seq_id FROM ' :store '.mt_event_progression'
 \ir models.sql

@@ -125,4 +125,37 @@ BEGIN
 END $$;
 SELECT create_subscription('Journal', 'journal', store => :'store');
 
+SELECT define_rollup(:'store', pick('{1,2,3}'::int[]));
+
+-- A consumer, which parks likewise.  A reader may stop before the last event that it has received.
+CREATE TABLE inbox (n bigserial, tenant_id text, stream_id text, seq_id bigint);
+SELECT create_consumer('Inbox', 3, store => :'store');
+CREATE FUNCTION consume(max_events int, wait interval) RETURNS boolean LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+	e event;
+BEGIN
+	FOR e IN SELECT * FROM receive('Inbox', max_events, wait, store => current_schema) LOOP
+		IF is_sick(e.data) AND (e.tenant_id, e.seq_id) NOT IN (TABLE cured) THEN
+			PERFORM reject('Inbox', e.seq_id, 'not cured yet', store => current_schema);
+			RETURN true;
+		END IF;
+		INSERT INTO inbox (tenant_id, stream_id, seq_id) VALUES (e.tenant_id, e.stream_id, e.seq_id);
+		IF random() < 0.02 THEN
+			PERFORM acknowledge('Inbox', e.seq_id, store => current_schema);
+			RETURN true;
+		END IF;
+	END LOOP;
+	IF found THEN
+		PERFORM acknowledge('Inbox', store => current_schema);
+		RETURN true;
+	END IF;
+	RETURN false;
+END $$;
+
+CREATE FUNCTION drain() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+	WHILE consume(1000, '0') LOOP
+	END LOOP;
+END $$;
+
 \ir oracle.sql

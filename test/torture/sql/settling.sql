@@ -1,14 +1,20 @@
 -- What brings the projections to rest once the faults have stopped.
 
+-- Leaves failed shards alone: they must recover unaided.  A resume would accept what health() reports.
+CREATE FUNCTION resume_stopped() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+	SELECT follow_health();
+	SELECT count(resume(projection, store => store))
+	FROM (SELECT DISTINCT store, projection FROM shards WHERE agent_status = 'Stopped' ORDER BY 1, 2) s $$;
+
 -- The application's part in a removal.
 CREATE FUNCTION forget_departed_tenants() RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
 	model text;
 BEGIN
 	IF EXISTS (TABLE departed) THEN
-		PERFORM rebuild('Buckets', store => 'parted', force => true);
+		PERFORM rebuild(name, store => 'parted', force => true) FROM unnest('{Buckets,Rollup}'::text[]) name;
 		FOREACH model IN ARRAY '{audit, flaky, balances, shares, totals, mt_doc_account, mt_doc_tag, notes, closings, counts,
-			stamps, cured, ledgers, journal}'::text[]
+			stamps, cured, ledgers, journal, inbox}'::text[]
 		LOOP
 			EXECUTE format('DELETE FROM parted.%I WHERE tenant_id IN (TABLE departed)', model);
 		END LOOP;
@@ -23,6 +29,9 @@ CREATE FUNCTION help_shards() RETURNS void LANGUAGE sql SET search_path FROM CUR
 	FROM shards WHERE projection IN ('Shares', 'Pair') AND agent_status = 'Paused' AND sqlstate = '22012';
 	SELECT count(resume(shard, store => store))
 	FROM shards WHERE projection NOT IN ('Counts', 'Stamps') AND next_retry_at > clock_timestamp() + '1s' $$;
+
+CREATE FUNCTION drain_consumers() RETURNS void LANGUAGE sql AS $$
+	SELECT plain.drain(), joint.drain(), parted.drain(), mapped.drain(), copied.drain(), aging.drain() $$;
 
 CREATE FUNCTION has_settled(last_published bigint) RETURNS boolean LANGUAGE sql SET search_path FROM CURRENT AS $$
 	SELECT NOT EXISTS (SELECT FROM stores WHERE NOT wait_for_non_stale(store => store, timeout => '100ms', raise => false,
@@ -63,6 +72,9 @@ CREATE FUNCTION are_positions_recorded() RETURNS boolean LANGUAGE sql SET search
 		UNION ALL SELECT 'joint', name, last_seq_id FROM joint.mt_event_progression
 		UNION ALL SELECT 'parted', name, last_seq_id FROM parted.mt_event_progression) p ON (p.store, p.name) = (s.store, s.shard)
 	WHERE s.store IN ('plain', 'joint', 'parted') $$;
+
+CREATE VIEW unexpected_problems AS
+SELECT * FROM health() WHERE severity = 'error' OR code IN ('events_changed', 'table_emptied', 'position_above_mark');
 
 -- For the report of a round that does not settle.
 CREATE FUNCTION stragglers() RETURNS SETOF text LANGUAGE sql SET search_path FROM CURRENT AS $$

@@ -1,5 +1,7 @@
 -- Five stores, each with the same projections.  The view "stored" shows each one's events in the same form.
 
+\set appended stored
+
 \set store plain
 \set tenancy single
 \set identity uuid
@@ -27,6 +29,7 @@ SELECT attach_table('mapped.outbox', name => 'mapped', filter => $$kind <> 'hear
 CREATE VIEW mapped.stored (tenant_id, stream_id, seq_id, version, type, data) AS
 SELECT customer, aggregate, id, id, kind, payload::jsonb FROM mapped.outbox WHERE kind <> 'heartbeat';
 SELECT attach_store('mapped', gap_grace => '200ms');
+\set positions 'SELECT shard, last_seq_id FROM ledger_position WHERE store = ''mapped'''
 \ir models.sql
 
 \set store copied
@@ -34,4 +37,5 @@ SELECT attach_store('mapped', gap_grace => '200ms');
 SELECT attach_store('copied', gap_grace => '200ms');
 CREATE VIEW copied.stored (tenant_id, stream_id, seq_id, version, type, data) AS
 SELECT tenant_id::text, stream_id, projection_daemon_seq_id, version, type::text, data FROM copied.mt_events;
+\set positions 'SELECT shard, last_seq_id FROM ledger_position WHERE store = ''copied'''
 \ir models.sql

@@ -1,6 +1,6 @@
-package Writers;
+package Clients;
 
-# Sessions that append to one server, with the scripts in writers/.
+# Sessions that append to one server or read its consumers, with the scripts in clients/.
 
 use strict;
 use warnings;
@@ -9,7 +9,8 @@ use FindBin;
 use IPC::Run;
 use Time::HiRes qw(sleep);
 
-# The options are clients, rate (transactions a second), and scripts (with their weights).
+# The options are name (in pg_stat_activity), clients, rate (transactions a second),
+# and scripts (with their weights).
 sub new
 {
 	my ($class, $server, %options) = @_;
@@ -20,9 +21,9 @@ sub new
 sub start
 {
 	my ($self) = @_;
-	my @scripts = map { "--file=$FindBin::Bin/writers/$_.sql\@$self->{scripts}{$_}" } sort keys %{ $self->{scripts} };
+	my @scripts = map { "--file=$FindBin::Bin/clients/$_.sql\@$self->{scripts}{$_}" } sort keys %{ $self->{scripts} };
 
-	local $ENV{PGAPPNAME} = 'pgbench';
+	local $ENV{PGAPPNAME} = $self->{name};
 	$self->{output} = q{};
 	$self->{run} = IPC::Run::start(
 		[
@@ -33,13 +34,13 @@ sub start
 		'>&' => \$self->{output});
 }
 
-# Call while the server is sound, so that any complaint is about an append.
+# Call while the server is sound, so that any complaint is about their work.
 sub check
 {
 	my ($self) = @_;
 
 	$self->{run}->pump_nb;
-	push @{ $self->{complaints} }, "a writer failed: $self->{output}" if $self->{output} =~ /error/i;
+	push @{ $self->{complaints} }, "a $self->{name} failed: $self->{output}" if $self->{output} =~ /error/i;
 }
 
 sub complaints
@@ -59,14 +60,17 @@ sub abort
 	$run->finish;
 }
 
-# Ends the writers, and decides the transactions that they leave prepared.
+# Ends the clients, and decides the transactions that writers leave prepared.  A session may be queued behind one of those.
 sub stop
 {
 	my ($self) = @_;
 	my $server = $self->{server};
 
 	$self->abort;
-	$server->await(q{SELECT count(*) = 0 FROM pg_stat_activity WHERE application_name = 'pgbench'});
+	$server->await(
+		qq{SELECT count(CASE wait_event_type WHEN 'Lock' THEN pg_terminate_backend(pid) ELSE false END) = 0
+		FROM pg_stat_activity WHERE application_name = '$self->{name}'});
+	return unless $self->{scripts}{prepare};
 	for my $gid (split /\n/, $server->sql('SELECT gid FROM pg_prepared_xacts ORDER BY 1'))
 	{
 		sleep 0.3;
@@ -74,11 +78,12 @@ sub stop
 	}
 }
 
-# Runs a function that may end their sessions, and starts them afresh.
+# Runs a function that may end their sessions, and starts them afresh if they were running.
 sub across
 {
 	my ($self, $outage) = @_;
 
+	return $outage->() unless $self->{run};
 	$self->check;
 	my $result = $outage->();
 	$self->stop;
