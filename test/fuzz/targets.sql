@@ -54,6 +54,31 @@ CREATE FUNCTION try_map(columns text, filter text) RETURNS void LANGUAGE sql SET
 	SELECT create_table_projection('F', 'copies', '{"*": "event = to_jsonb(e)"}'::text, 'e.seq_id', store => 'outbox');
 	SELECT count(*) FROM preview('F', md5('a')::uuid, store => 'outbox') $$;
 
+-- Registers a query, and compares its rows with the server's own.
+CREATE TABLE visits (id serial PRIMARY KEY, at timestamptz, path text COLLATE "C", ms numeric(6, 1), client int, tags text[], doc jsonb);
+CREATE FUNCTION visit() RETURNS void LANGUAGE sql AS $$
+	INSERT INTO visits (at, path, ms, client, tags, doc) VALUES
+		('2024-03-01 10:05Z', '/', 1.5, 1, '{a,b}', '{"n": 1}'), ('2024-03-02 11:00Z', '/', 0, 2, '{}', '[1, 2]'),
+		(NULL, NULL, NULL, NULL, NULL, NULL) $$;
+SELECT visit();
+CREATE FUNCTION try_query(query text) RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+	PERFORM create_query_projection('Total', 'total', query, replace => true);
+	PERFORM verify('Total');
+END $$;
+
+-- Projections with rows, of which a condition chooses some.
+CREATE TABLE days (day date, path text, n int DEFAULT 0, PRIMARY KEY (day, path));
+SELECT attach_table('visits', $$seq_id = id, stream_id = coalesce(path, ''), timestamp = coalesce(at, '2024-01-01Z')$$);
+SELECT create_table_projection('Days', 'days', '{"*": "n = n + 1"}'::text, 'e.timestamp::date, e.stream_id', store => 'visits');
+SELECT create_query_projection('Paths', 'paths', 'SELECT at::date AS day, path, count(*) AS n FROM visits GROUP BY 1, 2');
+CALL catch_up(store => 'visits');
+SELECT trim_store('2024-02-01Z', 'visits');
+SELECT visit();
+SELECT create_query_projection('Total', 'total', 'SELECT count(*) FROM visits');
+CALL catch_up('Total');
+SELECT create_consumer('Reader', store => 'visits');
+
 -- What is written for .NET must be read again, and then be written the same.  Only MaxValue loses its last digit.
 CREATE TYPE item AS ("At" utc_datetime, "Span" interval, "Bytes" bytea, "Price" numeric, "Grid" real[], "Parts" shape[]);
 CREATE FUNCTION try_value(value jsonb, type anyelement) RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
@@ -121,6 +146,19 @@ INSERT INTO targets VALUES
 	$$owner = data->>'Owner'$$]),
 ('document target', $$SELECT create_document_projection('F', evolve => 'evolve', target => $1)$$, ARRAY[
 	'public.mt_doc_f', '"Doc F"']),
+('query', 'SELECT try_query($1)', ARRAY[
+	$$SELECT date_trunc('hour', at) AS hour, path, count(*), round(avg(ms)) AS mean FROM visits WHERE client < 4 GROUP BY 1, 2$$,
+	$$SELECT count(DISTINCT client) FILTER (WHERE ms > 0) AS n, string_agg(path, ',' ORDER BY id DESC) FROM visits v HAVING max(id) > 1$$,
+	$$SELECT tag, n, sum(ms) FROM visits, LATERAL unnest(tags) WITH ORDINALITY t(tag, n), (VALUES (1), (2)) x GROUP BY tag, n$$,
+	$$SELECT DISTINCT ON (client) client, doc->'n' AS n FROM (SELECT * FROM visits WHERE id > 0) s ORDER BY client, at DESC NULLS LAST$$,
+	$$SELECT DISTINCT path COLLATE "POSIX", CASE WHEN ms > 1 THEN ARRAY[client] END AS a FROM public.visits;$$]),
+('rows of a table', $$SELECT verify('Days', rows => $1), rebuild('Days', rows => $1)$$, ARRAY[
+	$$day >= '2024-03-02'$$, $$day BETWEEN '2024-03-01' AND date '2024-03-01' + 5 AND (path IN ('/', 'x') OR days.path IS NULL)$$]),
+('rows of a query', $$SELECT verify('Paths', rows => $1), rebuild('Paths', rows => $1)$$, ARRAY[
+	$$day >= '2024-03-02'$$, $$NOT day < '2024-03-01' AND day IS NOT NULL AND path = ANY ('{/}')$$]),
+('consumer key', $$SELECT create_consumer('Reader', 4, $1, store => 'visits', replace => true);
+	SELECT count(*) FROM receive('Reader')$$, ARRAY[
+	$$e.stream_id$$, $$coalesce(e.type, 'x') || e.version % 2$$, $$ARRAY[e.seq_id / (e.version - 2)]$$]),
 ('handler', $$SELECT create_subscription('F', $1)$$, ARRAY[
 	'handle', 'public.handle(projection_daemon.event)', '"Handle All" (event[])']),
 ('projection name', $$SELECT create_subscription($1, 'handle'), check_identities()$$, ARRAY[

@@ -69,8 +69,11 @@ my %refusals = (
 sub new
 {
 	my ($class, $server) = @_;
+	my %wanted = map { $_ => $weights{$_} } grep { $_ =~ ($ENV{TORTURE_OPERATIONS} || q{.}) } keys %weights;
 
-	my %decks = (usual => Deck->new(%weights), backlog => Deck->new(%backlog_weights));
+	die "TORTURE_OPERATIONS matches no operation\n" unless %wanted;
+
+	my %decks = (usual => Deck->new(%wanted), backlog => Deck->new(%backlog_weights));
 	return bless { server => $server, decks => \%decks, done => {}, refused => {}, complaints => [] }, $class;
 }
 
@@ -94,7 +97,6 @@ sub start_unless_busy
 
 	my $name = $self->{decks}{ $deck // 'usual' }->deal;
 	my @commands = (
-		'SET search_path = torture, projection_daemon; SET client_min_messages = error',
 		'SET seed = ' . rand() . '; SET statement_timeout = ' . Server::PATIENCE * 1000,
 		$statements{$name} // "SELECT torture.$name()");
 

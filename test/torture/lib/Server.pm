@@ -24,6 +24,10 @@ max_wal_size = 256MB
 restart_after_crash = on
 deadlock_timeout = 200ms
 jit = off
+client_min_messages = error
+search_path = 'public, torture, projection_daemon'
+log_min_duration_statement = 150
+log_disconnections = on
 log_statement = none
 log_replication_commands = off
 log_line_prefix = '%m [%p] %e %b '
@@ -67,7 +71,7 @@ sub try_sql
 	my ($self, $query) = @_;
 	my $random = rand;
 	my ($status, $out, $error) = $self->{session}->psql(DB,
-		"\\set VERBOSITY verbose\nSET client_min_messages = error; SET search_path = torture, projection_daemon; SET seed = $random; $query");
+		"\\set VERBOSITY verbose\nSET seed = $random; $query");
 
 	return ($out, $status ? $error || 'psql has ended' : undef);
 }

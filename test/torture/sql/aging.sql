@@ -35,13 +35,3 @@ SELECT create_table_projection('Daily', 'daily', store => 'aging', key => 'e.tim
 	rules => $${"*": "total = total + (e.data->'Amount')::int"}$$::text);
 SELECT create_query_projection('Actives', 'aging.actives', $$
 	SELECT at::date AS day, count(*) AS events, count(DISTINCT stream_id) AS streams FROM aging.log GROUP BY 1$$);
-
-ALTER VIEW actual RENAME TO usual_actual;
-CREATE VIEW actual AS TABLE usual_actual
-UNION ALL SELECT 'Daily', '', concat_ws(' ', day, total) FROM daily
-UNION ALL SELECT 'Actives', '', concat_ws(' ', day, events, streams) FROM actives;
-
-ALTER VIEW expected RENAME TO usual_expected;
-CREATE VIEW expected AS TABLE usual_expected
-UNION ALL SELECT 'Daily', '', concat_ws(' ', at::date, sum(amount(data))) FROM reached GROUP BY at::date
-UNION ALL SELECT 'Actives', '', concat_ws(' ', at::date, count(*), count(DISTINCT stream_id)) FROM reached GROUP BY at::date;

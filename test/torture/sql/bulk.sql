@@ -43,33 +43,5 @@ SELECT create_query_projection('Sums', 'bulk.sums', $$
 	FROM mt_events WHERE type = 'deposited' GROUP BY 1$$);
 
 \ir reached.sql
-
-CREATE VIEW actual (model, tenant_id, content) AS
-SELECT 'Scores', '', concat_ws(' ', id, score, trail) FROM scores
-UNION ALL
-SELECT 'Labels', '', concat_ws(' ', id, data->>'Trail') FROM mt_doc_labels
-UNION ALL
-SELECT 'Sums', '', concat_ws(' ', part, total, streams) FROM sums
-UNION ALL
-SELECT 'Hopeless ' || projection, '', seq_id::text FROM dead_letters WHERE store = 'bulk';
-
-CREATE VIEW expected (model, tenant_id, content) AS
-WITH events AS (
-	SELECT *, type = 'deposited' AND amount % 997 = 0 AS fails FROM reached
-), parking AS (
-	SELECT *, min(seq_id) FILTER (WHERE fails) OVER (PARTITION BY stream_id) AS held_from FROM events
-), applied AS (
-	SELECT *, max(seq_id) FILTER (WHERE type = 'closed') OVER (PARTITION BY stream_id) AS last_closed
-	FROM parking WHERE seq_id < held_from OR held_from IS NULL
-)
-SELECT 'Scores', '', concat_ws(' ', stream_id, sum(factor * 5000 / (amount % 997)), trail(seq_id ORDER BY seq_id))
-FROM applied, factors WHERE store = 'bulk' AND type = 'deposited' AND seq_id > coalesce(last_closed, 0) GROUP BY stream_id
-UNION ALL
-SELECT 'Labels', '', concat_ws(' ', key, trail(seq_id ORDER BY seq_id))
-FROM events, unnest(ARRAY['a' || amount % 7, 'b' || amount % 100]) key WHERE type = 'deposited' AND NOT fails GROUP BY key
-UNION ALL
-SELECT 'Sums', '', concat_ws(' ', amount % 50, sum(5000 / (amount % 997)), count(DISTINCT stream_id))
-FROM events WHERE type = 'deposited' AND NOT fails GROUP BY amount % 50
-UNION ALL
-SELECT 'Hopeless ' || model, '', seq_id::text FROM parking, unnest('{Scores,Labels,Sums}'::text[]) model
-WHERE fails AND (model <> 'Scores' OR seq_id = held_from);
+CREATE VIEW events AS SELECT *, type = 'deposited' AND amount % 997 = 0 AS fails FROM reached;
+CREATE VIEW parking AS SELECT *, min(seq_id) FILTER (WHERE fails) OVER (PARTITION BY stream_id) AS held_from FROM events;

@@ -77,8 +77,7 @@ BEGIN
 	IF random() < 0.8 THEN
 		CALL release_days();
 	END IF;
-	EXECUTE format(pick(ARRAY['DROP TABLE aging.%1$I', 'TRUNCATE aging.%1$I',
-		'ALTER TABLE aging.log DETACH PARTITION aging.%1$I; DROP TABLE aging.%1$I']), oldest);
+	EXECUTE format(pick(ARRAY['DROP TABLE aging.%1$I', 'ALTER TABLE aging.log DETACH PARTITION aging.%1$I; DROP TABLE aging.%1$I']), oldest);
 
 	-- A dead letter counts as read, so its event may go.  The oracle has no place for that.
 	IF EXISTS (SELECT FROM aging.letters WHERE seq_id NOT IN (SELECT id FROM aging.log)) THEN

@@ -8,17 +8,6 @@ BEGIN
 	END IF;
 END $$;
 
--- The rows in which some or all of a store's models differ from the oracle's.
-CREATE FUNCTION differences(store text, models text[] = NULL)
-RETURNS TABLE (side text, model text, tenant_id text, content text) LANGUAGE plpgsql AS $$
-BEGIN
-	RETURN QUERY EXECUTE format($q$
-		WITH a AS MATERIALIZED (SELECT * FROM %1$I.actual WHERE %2$L::text[] IS NULL OR model = ANY (%2$L)),
-			e AS MATERIALIZED (SELECT * FROM %1$I.expected WHERE %2$L::text[] IS NULL OR model = ANY (%2$L))
-		SELECT 'missing', * FROM (TABLE e EXCEPT ALL TABLE a) missing
-		UNION ALL SELECT 'extra', * FROM (TABLE a EXCEPT ALL TABLE e) extra$q$, store, models);
-END $$;
-
 -- Whether health() says that the projection's rows may be wrong.
 CREATE FUNCTION is_reported(chosen text, name text) RETURNS boolean LANGUAGE sql SET search_path FROM CURRENT AS $$
 	SELECT EXISTS (SELECT FROM health() WHERE store = chosen AND projection = name AND code IN ('events_changed', 'table_emptied')) $$;
@@ -42,9 +31,8 @@ BEGIN
 		WHERE store = chosen AND whole IN (name, composite) AND (store, name) NOT IN (SELECT store, projection FROM owed)
 	LOOP
 		PERFORM set_config('torture.projection', whole, true);
-		-- A consumer's partitions may be ahead of its position.
-		findings := string_agg(d::text, ' ') FROM differences(chosen, ARRAY[replace(p.name, 'Inbox', 'Inbox, so far')]) d
-			WHERE NOT has_lost_tenants OR tenant_id <> '' AND tenant_id NOT IN (TABLE departed);
+		findings := string_agg(side || content, ' ') FROM differences(chosen, p.name)
+			WHERE NOT has_lost_tenants OR content ~ '^\(t\d' AND substr(content, 2, 2) NOT IN (TABLE departed);
 		PERFORM set_config('torture.projection', '', true);
 		IF findings IS NULL AND verifies AND p.kind IN ('table', 'document', 'query') AND chosen <> 'aging' AND NOT has_lost_tenants THEN
 			findings := 'verify finds ' || string_agg(v::text, ' ') FROM verify(p.name, store => chosen, max_rows => 3) v;

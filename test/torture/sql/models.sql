@@ -158,4 +158,4 @@ BEGIN
 	END LOOP;
 END $$;
 
-\ir oracle.sql
+\ir views.sql

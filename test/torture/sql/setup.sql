@@ -61,7 +61,7 @@ CREATE FUNCTION define_rollup(store text, chosen int) RETURNS void LANGUAGE sql 
 	INSERT INTO rollups VALUES (store, chosen) ON CONFLICT (store) DO UPDATE SET form = chosen $$;
 
 -- Runs a query under the caller's snapshot, whatever columns it has just now.
-CREATE FUNCTION rows_of(query text) RETURNS SETOF text LANGUAGE plpgsql STABLE SET search_path FROM CURRENT AS $$
+CREATE FUNCTION rows_of(query text) RETURNS SETOF text LANGUAGE plpgsql STABLE AS $$
 BEGIN
 	RETURN QUERY EXECUTE format('SELECT to_jsonb(q)::text FROM (%s) q', query);
 END $$;
@@ -100,6 +100,7 @@ BEGIN
 	EXECUTE format('SELECT %I.consume($1, $2)', pick_any_store()) USING pick('{2,10,1000,1000}'::int[]), pick('{0,20ms}'::interval[]);
 END $$;
 
+\ir oracle.sql
 \ir checks.sql
 \ir operations.sql
 \ir changes.sql
