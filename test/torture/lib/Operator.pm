@@ -1,6 +1,7 @@
 package Operator;
 
 # A session that runs one operation at a time in the background, so that faults can hit it too.
+# It lasts until an operation fails or a fault is aimed at it, so its caches can be old.
 
 use strict;
 use warnings;
@@ -9,6 +10,9 @@ use Deck;
 use IPC::Run;
 use Server;
 use Test::More;
+use Time::HiRes qw(sleep);
+
+use constant END_MARK => 'end of the operation';
 
 my %weights = (
 	admit_tenant => 2,
@@ -81,11 +85,11 @@ sub is_busy
 {
 	my ($self) = @_;
 
-	return 0 unless $self->{run};
+	return 0 unless $self->{name};
 	$self->{run}->pump_nb;
 	$self->{run}->reap_nb;
-	return 1 if $self->{run}->pumpable;
-	$self->finish;
+	return 1 if $self->{run}->pumpable && index($self->{output}, END_MARK) < 0;
+	$self->_judge;
 	return 0;
 }
 
@@ -94,21 +98,52 @@ sub start_unless_busy
 	my ($self, $deck) = @_;
 
 	return if $self->is_busy;
+	$self->_connect if !$self->{run} || @{ $self->{excuses} };
 
 	my $name = $self->{decks}{ $deck // 'usual' }->deal;
-	my @commands = (
-		'SET seed = ' . rand() . '; SET statement_timeout = ' . Server::PATIENCE * 1000,
-		$statements{$name} // "SELECT torture.$name()");
 
 	note "operation: $name";
-	local $ENV{PGAPPNAME} = 'operator';
-	@{$self}{qw(name output excuses)} = ($name, q{}, [qr/ERROR:  40P01/]);
-	$self->{run} = IPC::Run::start(
-		[ qw(psql -XAtq -v ON_ERROR_STOP=1 -v VERBOSITY=verbose), (map { ('-c', $_) } @commands), $self->{server}->connstr ],
-		'<', \undef, '>&', \$self->{output});
+	@{$self}{qw(name output excuses)} = ($name, q{}, []);
+	$self->{input} = join "\n", 'SET seed = ' . rand() . ';', ($statements{$name} // "SELECT torture.$name()") . ';',
+	  '\echo ' . END_MARK, q{};
+	$self->{run}->pump_nb;
 }
 
-# The operation under way may fail in this way.  It may always lose a deadlock.
+sub _connect
+{
+	my ($self) = @_;
+
+	$self->_disconnect;
+	local $ENV{PGAPPNAME} = 'operator';
+	local $ENV{PGOPTIONS} = '-c statement_timeout=' . Server::PATIENCE * 1000;
+	$self->{input} = q{};
+	$self->{run} = IPC::Run::start([ qw(psql -XAtq -v ON_ERROR_STOP=1 -v VERBOSITY=verbose -f -), $self->{server}->connstr ],
+		'<', \$self->{input}, '>&', \$self->{output});
+}
+
+sub _disconnect
+{
+	my ($self) = @_;
+	my $run = delete $self->{run} or return;
+
+	$run->signal('KILL') if $run->pumpable;
+	$run->finish;
+}
+
+# Counts the operation that has ended, or complains of it.  It may always lose a deadlock.
+sub _judge
+{
+	my ($self) = @_;
+	my $name = delete $self->{name};
+
+	return $self->{done}{$name}++ if index($self->{output}, END_MARK) >= 0;
+	$self->_disconnect;
+	return $self->{refused}{$name}++ if $refusals{$name} && $self->{output} =~ $refusals{$name};
+	return if grep { $self->{output} =~ $_ } qr/ERROR:  40P01/, @{ $self->{excuses} };
+	push @{ $self->{complaints} }, "$name: $self->{output}";
+}
+
+# The operation under way may fail in this way.  The next one gets a new session.
 sub excuse
 {
 	my ($self, $pattern) = @_;
@@ -116,35 +151,25 @@ sub excuse
 	push @{ $self->{excuses} }, $pattern;
 }
 
-# Breaks its connection.  The server's side may go on for a moment.
+# Breaks its connection, and returns whether it was at work.  The server's side may go on for a moment.
 sub abort
 {
 	my ($self) = @_;
+	my $was_busy = $self->is_busy;
 
-	return 0 unless $self->is_busy;
-	$self->{run}->signal('KILL');
-	$self->excuse(qr/\A\s*\z/);
-	$self->finish;
+	$self->_disconnect;
+	return 0 unless $was_busy;
+	$self->excuse(qr/\A(?!.*ERROR)/s);
+	$self->_judge;
 	return 1;
 }
 
 sub finish
 {
 	my ($self) = @_;
-	my $run = delete $self->{run} or return;
 
-	if ($run->finish)
-	{
-		$self->{done}{ $self->{name} }++;
-	}
-	elsif ($self->{output} =~ ($refusals{ $self->{name} } // qr/(*FAIL)/))
-	{
-		$self->{refused}{ $self->{name} }++;
-	}
-	elsif (!grep { $self->{output} =~ $_ } @{ $self->{excuses} })
-	{
-		push @{ $self->{complaints} }, "$self->{name}: $self->{output}";
-	}
+	sleep 0.01 while $self->is_busy;
+	$self->_disconnect;
 }
 
 sub complaints

@@ -7,7 +7,7 @@
 SELECT create_store('bulk', stream_identity => 'text');
 SELECT attach_store('bulk', gap_grace => '200ms');
 SET search_path = bulk, torture, projection_daemon;
-CREATE VIEW stored AS SELECT tenant_id::text, stream_id::text, seq_id, type::text, amount(data) FROM mt_events;
+CREATE VIEW stored AS SELECT tenant_id, stream_id::text, seq_id, type::text, amount(data) FROM mt_events;
 
 CREATE FUNCTION torture.append_backlog(events int = 1200) RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
 	WITH streams AS (

@@ -36,6 +36,6 @@ SELECT attach_store('mapped', gap_grace => '200ms');
 \set identity text
 SELECT attach_store('copied', gap_grace => '200ms');
 CREATE VIEW copied.stored (tenant_id, stream_id, seq_id, version, type, data) AS
-SELECT tenant_id::text, stream_id, projection_daemon_seq_id, version, type::text, data FROM copied.mt_events;
+SELECT tenant_id, stream_id, projection_daemon_seq_id, version, type::text, data FROM copied.mt_events;
 \set positions 'SELECT shard, last_seq_id FROM ledger_position WHERE store = ''copied'''
 \ir models.sql
