@@ -221,14 +221,18 @@ erase_rows(const Erasure *erasure, const Projection *projection, bool has_applie
 	}
 	if (!has_applied)
 		return "unaffected";
-	return projection->handler != NULL && !projection_is_fold(projection) ? "handler"
-																		  : "shared_rows";
+	return projection_is_fold(projection) || projection->kind == KIND_QUERY ? "shared_rows"
+																			: "handler";
 }
 
 /* May a projection have applied an event of the stream, be it one that is gone already? */
 static bool
 may_have_applied(const Erasure *erasure, const Stake *stake)
 {
+	/* A reader may have had events that it has not acknowledged. */
+	bool has_started = stake->projection->kind == KIND_CONSUMER ||
+					   stake->shard->events_total + stake->shard->position > 0;
+
 	foreach_ptr(Incident, incident,
 				incidents_list(stake->projection, erasure->lane,
 							   INCIDENTS(INCIDENT_REMOVED) | INCIDENTS(INCIDENT_ADOPTED)))
@@ -242,9 +246,7 @@ may_have_applied(const Erasure *erasure, const Stake *stake)
 				stake->terms.keeps_state ? ranges_intersect(erasure->numbers, stake->applied)
 										 : erasure->numbers)
 	{
-		for (int64 seq_id = number->first;
-			 seq_id <= number->last && stake->shard->events_total + stake->shard->position > 0;
-			 seq_id++)
+		for (int64 seq_id = number->first; seq_id <= number->last && has_started; seq_id++)
 		{
 			Event *event = reader_fetch(erasure->lane, seq_id, FIELD(EVENT_TYPE));
 

@@ -76,6 +76,14 @@ SELECT id FROM outbox ORDER BY 1;
 SELECT drop_projection('Relay');
 SELECT detach_store('outbox');
 
+-- A consumer has no rows, and a reader may have had an event that it has never acknowledged.
+CALL quick_store('mail');
+SELECT create_consumer('Mailer');
+CALL tick(1);
+SELECT seq_id FROM receive('Mailer');
+SELECT * FROM erase_stream('s');
+SELECT detach_store('mail');
+
 -- Marten's streams go whole, and only if they are archived.
 CALL quick_store('es', 'partitioned');
 SELECT create_tenant('a'), create_tenant('b');
