@@ -66,6 +66,7 @@ my %statements = (
 my %refusals = (
 	cancel_online => qr/cannot cancel the rebuild/,
 	drop_day => qr/has yet to read/,
+	hand_over => qr/cannot keep the progress while|has dead letters/,
 	rebuild_aging => qr/history is gone/,
 	regroup => qr/must be at the same position|is being rebuilt/,
 	repair_online => qr/all of "\w+" is being rebuilt/);

@@ -105,7 +105,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION replace_query() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT check_rows(store, 'Rollup'), define_rollup(store, pick('{1,2,3}'::int[])) FROM pick_store() store WHERE NOT needs_force(store) $$;
+	SELECT check_rows(store, 'Rollup'), define_rollup(store, pick('{1,2,3}'::int[])) FROM pick_store() store WHERE NOT has_lost_tenants(store) $$;
 
 -- Creates a projection as it was, but with another size of batches, or other partitions.
 CREATE FUNCTION define_again(p projections, replace boolean, start_from text = NULL) RETURNS void
@@ -144,9 +144,10 @@ BEGIN
 
 	-- A successor takes the rows as they are.
 	IF EXISTS (SELECT FROM unnest(members) m WHERE (store, name) IN (SELECT store, projection FROM owed) OR is_reported(store, name))
-		OR is_reported(chosen, whole) OR needs_force(chosen) THEN
+		OR is_reported(chosen, whole) OR has_lost_tenants(chosen) THEN
 		RETURN;
 	END IF;
+	INSERT INTO handed_over SELECT chosen WHERE chosen = 'mapped';
 	PERFORM drop_projection(whole, keep_progress => true, store => chosen);
 	PERFORM define_again(m, false, 'existing_or_beginning') FROM unnest(members) m;
 	PERFORM create_composite(whole, array_agg(name), store => chosen) FROM unnest(members) HAVING count(*) > 1;

@@ -18,7 +18,6 @@ CREATE FUNCTION check_rows(chosen text, named text, verifies boolean = true) RET
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
 	whole text := coalesce((SELECT composite FROM projections WHERE store = chosen AND name = named), named);
-	has_lost_tenants boolean := chosen = 'parted' AND EXISTS (TABLE departed);
 	p projections;
 	findings text;
 BEGIN
@@ -32,9 +31,9 @@ BEGIN
 	LOOP
 		PERFORM set_config('torture.projection', whole, true);
 		findings := string_agg(side || content, ' ') FROM differences(chosen, p.name)
-			WHERE NOT has_lost_tenants OR content ~ '^\(t\d' AND substr(content, 2, 2) NOT IN (TABLE departed);
+			WHERE NOT has_lost_tenants(chosen) OR content ~ '^\(t\d' AND substr(content, 2, 2) NOT IN (TABLE departed);
 		PERFORM set_config('torture.projection', '', true);
-		IF findings IS NULL AND verifies AND p.kind IN ('table', 'document', 'query') AND chosen <> 'aging' AND NOT has_lost_tenants THEN
+		IF findings IS NULL AND verifies AND p.kind IN ('table', 'document', 'query') AND chosen <> 'aging' AND NOT has_lost_tenants(chosen) THEN
 			findings := 'verify finds ' || string_agg(v::text, ' ') FROM verify(p.name, store => chosen, max_rows => 3) v;
 		END IF;
 		IF findings IS NOT NULL AND NOT is_reported(chosen, p.name) AND NOT is_reported(chosen, whole) THEN

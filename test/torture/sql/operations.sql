@@ -38,8 +38,8 @@ BEGIN
 	EXECUTE format('DELETE FROM parted.%I', lower(name));
 END $$;
 
--- The rows of a removed tenant have no history.
-CREATE FUNCTION needs_force(store text) RETURNS boolean RETURN store = 'parted' AND EXISTS (TABLE departed);
+-- The rows of a removed tenant have no history.  After a hand-over, each hole in a mapped table counts as a loss.
+CREATE FUNCTION needs_force(store text) RETURNS boolean RETURN has_lost_tenants(store) OR store IN (TABLE handed_over);
 
 CREATE FUNCTION is_member(chosen text, named text) RETURNS boolean
 RETURN (SELECT composite IS NOT NULL FROM projections WHERE store = chosen AND name = named);
@@ -47,7 +47,7 @@ RETURN (SELECT composite IS NOT NULL FROM projections WHERE store = chosen AND n
 CREATE FUNCTION rebuild_in_place(store text, projection text, tenant text = NULL) RETURNS void
 LANGUAGE sql SET search_path FROM CURRENT AS $$
 	SELECT check_rows(store, projection);
-	SELECT rebuild(projection, tenant, store => store, force => store = 'parted' AND tenant IS NULL) $$;
+	SELECT rebuild(projection, tenant, store => store, force => needs_force(store)) $$;
 
 CREATE FUNCTION rebuild_all() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
 	SELECT rebuild_in_place(pick_store(), pick('{Balances,Buckets,Shares,Totals,Account,Tag,Notes,Ledgers,Rollup}'::text[])) $$;
@@ -68,7 +68,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION rebuild_rows() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT check_rows(store, name), rebuild(name, store => store, rows => condition, force => store = 'parted'), check_rows(store, name)
+	SELECT check_rows(store, name), rebuild(name, store => store, rows => condition, force => needs_force(store)), check_rows(store, name)
 	FROM (SELECT * FROM pick_store() store, (VALUES
 		('Balances', $r$id::text < '8'$r$), ('Buckets', 'bucket > 2'), ('Shares', $r$type <> 'refunded'$r$), ('Tag', $r$id > 'a1'$r$),
 		('Ledgers', $r$id::text > '8'$r$), ('Rollup', $r$part < 'b'$r$), ('Rollup', $r$part > 'b'$r$)) m(name, condition)
@@ -77,7 +77,7 @@ CREATE FUNCTION rebuild_rows() RETURNS void LANGUAGE sql SET search_path FROM CU
 -- Its second form has no tenant.
 CREATE FUNCTION rebuild_query() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
 	SELECT check_rows(store, 'Rollup'), rebuild('Rollup', CASE WHEN form <> 2 AND random() < 0.5 THEN pick_tenant(store) END,
-		store => store, online => random() < 0.6, force => store = 'parted')
+		store => store, online => random() < 0.6, force => needs_force(store))
 	FROM rollups WHERE store = (SELECT pick_store()) $$;
 
 CREATE FUNCTION rebuild_composite() RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
@@ -88,7 +88,7 @@ CREATE FUNCTION rebuild_in_slices() RETURNS void LANGUAGE sql SET search_path FR
 
 CREATE FUNCTION rebuild_online(store text, projection text, tenant text = NULL) RETURNS void
 LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT rebuild(projection, tenant, store => store, online => NOT is_member(store, projection), force => store = 'parted');
+	SELECT rebuild(projection, tenant, store => store, online => NOT is_member(store, projection), force => needs_force(store));
 	INSERT INTO owed VALUES (store, projection) $$;
 
 -- Damages some rows, which only the rebuild can put right.

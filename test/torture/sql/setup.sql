@@ -32,6 +32,9 @@ CREATE TABLE mended ();
 -- Tenants that have gone, and whose rows are still in the read models.
 CREATE TABLE departed (tenant_id text);
 
+-- Has the store "mapped" once a projection there has gone on from another's position.
+CREATE TABLE handed_over (store text);
+
 -- The number that a store's changeable rule or upcaster now has.
 CREATE TABLE factors (store text PRIMARY KEY, factor int);
 
@@ -99,6 +102,8 @@ BEGIN
 	PERFORM setseed(seed / 2e9);
 	EXECUTE format('SELECT %I.consume($1, $2)', pick_any_store()) USING pick('{2,10,1000,1000}'::int[]), pick('{0,20ms}'::interval[]);
 END $$;
+
+CREATE FUNCTION has_lost_tenants(store text) RETURNS boolean RETURN store = 'parted' AND EXISTS (TABLE departed);
 
 \ir oracle.sql
 \ir checks.sql
