@@ -44,13 +44,15 @@ parse_alone(const char *condition)
 	SelectStmt *select = castNode(
 		SelectStmt, linitial_node(RawStmt, raw_parser(condition, RAW_PARSE_PLPGSQL_EXPR))->stmt);
 	SelectStmt *bare = makeNode(SelectStmt);
+	ResTarget *item = list_length(select->targetList) == 1 ? linitial(select->targetList) : NULL;
 
+	/* A lone * is a select list, but no expression. */
 	bare->targetList = select->targetList;
-	if (list_length(select->targetList) != 1 ||
-		linitial_node(ResTarget, select->targetList)->name != NULL || !equal(select, bare))
+	if (item == NULL || item->name != NULL || !equal(select, bare) ||
+		(IsA(item->val, ColumnRef) && IsA(linitial(((ColumnRef *) item->val)->fields), A_Star)))
 		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
 				errmsg("rows must be one condition, and nothing more"));
-	return linitial_node(ResTarget, select->targetList)->val;
+	return item->val;
 }
 
 /* Raises an error unless the condition gives one answer for each key. */

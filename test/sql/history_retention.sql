@@ -103,6 +103,7 @@ SELECT rebuild('Counts', 'a', stream => 'old');
 SELECT rebuild('Counts', 'b');
 CALL catch_up();
 UPDATE counts SET n = 0;
+SELECT rebuild('Counts', rows => '*');
 SELECT rebuild('Counts', rows => $$id <> 'old' OR tenant_id = 'b'$$);
 SELECT * FROM counts ORDER BY 1, 2;
 
