@@ -58,8 +58,8 @@ CREATE FUNCTION try_map(columns text, filter text) RETURNS void LANGUAGE sql SET
 CREATE TABLE visits (id serial PRIMARY KEY, at timestamptz, path text COLLATE "C", ms numeric(6, 1), client int, tags text[], doc jsonb);
 CREATE FUNCTION visit() RETURNS void LANGUAGE sql AS $$
 	INSERT INTO visits (at, path, ms, client, tags, doc) VALUES
-		('2024-03-01 10:05Z', '/', 1.5, 1, '{a,b}', '{"n": 1}'), ('2024-03-02 11:00Z', '/', 0, 2, '{}', '[1, 2]'),
-		(NULL, NULL, NULL, NULL, NULL, NULL) $$;
+		(NULL, NULL, NULL, NULL, NULL, NULL),
+		('2024-03-01 10:05Z', '/', 1.5, 1, '{a,b}', '{"n": 1}'), ('2024-03-02 11:00Z', '/', 0, 2, '{}', '[1, 2]') $$;
 SELECT visit();
 CREATE FUNCTION try_query(query text) RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
@@ -158,7 +158,7 @@ INSERT INTO targets VALUES
 	$$day >= '2024-03-02'$$, $$NOT day < '2024-03-01' AND day IS NOT NULL AND path = ANY ('{/}')$$]),
 ('consumer key', $$SELECT create_consumer('Reader', 4, $1, store => 'visits', replace => true);
 	SELECT count(*) FROM receive('Reader')$$, ARRAY[
-	$$e.stream_id$$, $$coalesce(e.type, 'x') || e.version % 2$$, $$ARRAY[e.seq_id / (e.version - 2)]$$]),
+	$$e.stream_id$$, $$coalesce(e.type, 'x') || (e.version % 2)::text$$, $$ARRAY[e.seq_id / (e.version - 2)]$$]),
 ('handler', $$SELECT create_subscription('F', $1)$$, ARRAY[
 	'handle', 'public.handle(projection_daemon.event)', '"Handle All" (event[])']),
 ('projection name', $$SELECT create_subscription($1, 'handle'), check_identities()$$, ARRAY[

@@ -65,6 +65,7 @@ my %statements = (
 # The errors with which the extension may rightly refuse an operation.
 my %refusals = (
 	cancel_online => qr/cannot cancel the rebuild/,
+	catch_up => qr/has been truncated or replaced/,
 	drop_day => qr/has yet to read/,
 	hand_over => qr/cannot keep the progress while|has dead letters/,
 	rebuild_aging => qr/history is gone/,
