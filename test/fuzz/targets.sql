@@ -54,7 +54,7 @@ CREATE FUNCTION try_map(columns text, filter text) RETURNS void LANGUAGE sql SET
 	SELECT create_table_projection('F', 'copies', '{"*": "event = to_jsonb(e)"}'::text, 'e.seq_id', store => 'outbox');
 	SELECT count(*) FROM preview('F', md5('a')::uuid, store => 'outbox') $$;
 
--- Registers a query, and compares its rows with the server's own.
+-- A replace and a verify both run the query at once.
 CREATE TABLE visits (id serial PRIMARY KEY, at timestamptz, path text COLLATE "C", ms numeric(6, 1), client int, tags text[], doc jsonb);
 CREATE FUNCTION visit() RETURNS void LANGUAGE sql AS $$
 	INSERT INTO visits (at, path, ms, client, tags, doc) VALUES
