@@ -66,12 +66,14 @@ sub new
 	return bless { %victims, decks => \%decks, done => {}, parts => {} }, $class;
 }
 
-# Sleeps, but only until a worker is seen to help with another's backlog.
+# Sleeps, but only until a worker is seen to help with another's backlog.  Returns whether one is.
 sub await_parallel_part
 {
 	my ($self, $seconds) = @_;
+	my @parts = split /\n/, $self->{main}->sql("SELECT torture.await_parallel_parts($seconds)");
 
-	$self->{parts}{$_} = 1 for split /\n/, $self->{main}->sql("SELECT torture.await_parallel_parts($seconds)");
+	$self->{parts}{$_} = 1 for @parts;
+	return @parts > 0;
 }
 
 sub parallel_parts_seen
