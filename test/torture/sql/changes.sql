@@ -64,6 +64,9 @@ BEGIN
 		CALL release_days();
 	END IF;
 	PERFORM trim_store(max(day) + (1 - 3 * random()) * interval '1 day', 'aging') FROM aging.calendar;
+	PERFORM complain('a trim has removed a dead letter''s event or a parked one', string_agg(seq_id::text, ' '))
+	FROM (SELECT seq_id FROM aging.letters UNION SELECT seq_id FROM aging.parking WHERE version > held_from
+		  EXCEPT SELECT id FROM aging.log) gone;
 	COMMIT;
 	PERFORM turn_day();
 END $$;
