@@ -159,7 +159,9 @@ sub crash
 
 	return 0 unless $pid && kill 'KILL', $pid;
 	sleep 0.005 while kill(0, $pid) && time < $deadline;
-	sleep 0.05;
+
+	# The postmaster has logged the exit by the time that it answers anybody.
+	system_log(qw(pg_isready --quiet --timeout), PATIENCE, '--dbname', $self->connstr);
 	return 0 unless $has_crashed->();
 	$self->{session}->quit;
 	until ($is_back->())
