@@ -26,7 +26,7 @@ SELECT create_subscription('Other', 'handle');
 
 -- Registers rules for "target", and runs them in both ways that a transaction can.
 CREATE FUNCTION try_rules(rules text) RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
-	SELECT create_table_projection('F', 'target', rules, 'e.stream_id', start_from => 'present');
+	SELECT create_table_projection('F', 'target', rules, 'e.stream_id', start_from => 'present', store => 'public');
 	SELECT count(*) FROM preview('F', 's', 'acme');
 	SELECT rebuild('F', 'acme', 's') WHERE rules !~ '"key"' $$;
 
@@ -35,7 +35,7 @@ CREATE FUNCTION check_identities() RETURNS void LANGUAGE plpgsql SET search_path
 DECLARE
 	identity text;
 BEGIN
-	FOR identity IN SELECT shard FROM shards LOOP
+	FOR identity IN SELECT shard FROM shards WHERE store = 'public' LOOP
 		IF ARRAY(SELECT shard FROM rewind(identity)) <> ARRAY[identity] THEN
 			RAISE internal_error USING MESSAGE = format('%L names another shard', identity);
 		END IF;
@@ -108,18 +108,18 @@ INSERT INTO targets VALUES
 ('condition', $$SELECT try_rules(jsonb_build_object('*', jsonb_build_object('set', 'n = n + 1', 'where', $1))::text)$$, ARRAY[
 	$$balance >= 0 AND e.data ? 'Amount'$$,
 	$$EXISTS (SELECT FROM pairs p WHERE p.a = e.stream_id) OR owner IS NULL$$]),
-('key', $$SELECT create_table_projection('F', 'pairs', '{"*": "n = n + 1"}'::text, $1), preview('F', 's', 'acme')$$, ARRAY[
+('key', $$SELECT create_table_projection('F', 'pairs', '{"*": "n = n + 1"}'::text, $1, store => 'public'), preview('F', 's', 'acme')$$, ARRAY[
 	$$e.stream_id, e.version % 2$$,
 	$$(e.data->>'Owner', (SELECT 1))$$]),
-('document rules', $$SELECT create_document_projection('F', 'shape'::regtype, jsonb_build_object('*', $1)::text),
+('document rules', $$SELECT create_document_projection('F', 'shape'::regtype, jsonb_build_object('*', $1)::text, store => 'public'),
 	preview('F', 's', 'acme')$$, ARRAY[
 	$$"Owner" = e.data->>'Owner', "Count" = "Count" + 1$$]),
-('document members', $$SELECT create_document_projection('F', members => $1, rules => '{"*": "a = a"}'), preview('F', 's', 'acme')$$, ARRAY[
+('document members', $$SELECT create_document_projection('F', members => $1, rules => '{"*": "a = a"}', store => 'public'), preview('F', 's', 'acme')$$, ARRAY[
 	$$a integer NOT NULL DEFAULT 0 CHECK (a >= 0), "B" text COLLATE "C", c timestamptz[] DEFAULT '{infinity}', CHECK (c IS NOT NULL)$$,
 	$$a shape DEFAULT ROW('x', 1), "Version" bigint, "Id" text, l jsonb DEFAULT list_upsert(NULL, 'K', '{"K": 1}')$$]),
-('stored document', $$SELECT append('t', 'opened', $1::jsonb, 'acme'), append('t', 'closed', '{}', 'acme'),
+('stored document', $$SELECT append('t', 'opened', $1::jsonb, 'acme', store => 'public'), append('t', 'closed', '{}', 'acme', store => 'public'),
 	create_document_projection('F', members => 'l item[], n numeric[]', rules => '{"opened": "l = e.data->''l'', n = e.data->''n''",
-		"closed": "l = l[2:] || l[1], n = n || n"}'), preview('F', 't', 'acme')$$, ARRAY[
+		"closed": "l = l[2:] || l[1], n = n || n"}', store => 'public'), preview('F', 't', 'acme')$$, ARRAY[
 	'{"l": [{"Span": "1.00:00:00", "Other": 1}, {"Parts": [{"Count": 2}]}, null], "n": [[1, 2.0], [1, 2.00]]}']),
 ('column map', $$SELECT try_map($1, NULL)$$, ARRAY[
 	$$seq_id = id, stream_id = stream, type = kind, data = payload, timestamp = at AT TIME ZONE 'UTC', version = twice$$,
@@ -136,15 +136,16 @@ INSERT INTO targets VALUES
 	'{"Bytes": [0, 255], "Parts": {"$values": [{"Owner": "o", "Count": 1}, null]}}']),
 ('list', $$SELECT list_update($1::jsonb, 'K', 1, '{"A": []}'), list_remove($1::jsonb, 'K', 'a'), from_dotnet($1::jsonb, NULL::jsonb[])$$, ARRAY[
 	'[{"K": 1, "B": {"c": null}}, {"K": "a"}, [true]]', '{"$values": [{"K": 1.0}]}']),
-('upcaster', $$SELECT create_upcaster('opened', 'b', $1), create_document_projection('F', 'evolve'), preview('F', 's', 'acme')$$, ARRAY[
+('upcaster', $$SELECT create_upcaster('opened', 'b', $1, store => 'public'),
+	create_document_projection('F', 'evolve', store => 'public'), preview('F', 's', 'acme')$$, ARRAY[
 	$$e.data || jsonb_build_object('A', (SELECT e.version))$$]),
-('document key', $$SELECT create_document_projection('F', 'evolve', key => $1), preview('F', 's', 'acme')$$, ARRAY[
+('document key', $$SELECT create_document_projection('F', 'evolve', key => $1, store => 'public'), preview('F', 's', 'acme')$$, ARRAY[
 	$$ARRAY(SELECT jsonb_array_elements_text(e.data->'Tags'))$$,
 	$$e.data->>'Owner'$$]),
-('document columns', $$SELECT create_document_projection('F', 'evolve', 'documents', 'e.stream_id', columns => $1),
+('document columns', $$SELECT create_document_projection('F', 'evolve', 'documents', 'e.stream_id', columns => $1, store => 'public'),
 	preview('F', 's', 'acme')$$, ARRAY[
 	$$owner = data->>'Owner'$$]),
-('document target', $$SELECT create_document_projection('F', evolve => 'evolve', target => $1)$$, ARRAY[
+('document target', $$SELECT create_document_projection('F', evolve => 'evolve', target => $1, store => 'public')$$, ARRAY[
 	'public.mt_doc_f', '"Doc F"']),
 ('query', 'SELECT try_query($1)', ARRAY[
 	$$SELECT date_trunc('hour', at) AS hour, path, count(*), round(avg(ms)) AS mean FROM visits WHERE client < 4 GROUP BY 1, 2$$,
@@ -159,13 +160,13 @@ INSERT INTO targets VALUES
 ('consumer key', $$SELECT create_consumer('Reader', 4, $1, store => 'visits', replace => true);
 	SELECT count(*) FROM receive('Reader')$$, ARRAY[
 	$$e.stream_id$$, $$coalesce(e.type, 'x') || (e.version % 2)::text$$, $$ARRAY[e.seq_id / (e.version - 2)]$$]),
-('handler', $$SELECT create_subscription('F', $1)$$, ARRAY[
+('handler', $$SELECT create_subscription('F', $1, store => 'public')$$, ARRAY[
 	'handle', 'public.handle(projection_daemon.event)', '"Handle All" (event[])']),
-('projection name', $$SELECT create_subscription($1, 'handle'), check_identities()$$, ARRAY[
+('projection name', $$SELECT create_subscription($1, 'handle', store => 'public'), check_identities()$$, ARRAY[
 	'Trips', 'My.App.Trips', 'Audit_V2']),
-('composite name', $$SELECT create_table_projection('F', 'pairs', '{"*": "n = n + 1"}'::text, 'e.stream_id, 1'),
-	create_composite($1, '{F}'), pause($1), drop_composite($1)$$, ARRAY['Stages']),
-('tenant', $$SELECT create_tenant($1), append('s', 'opened', '{}', $1), check_identities()$$, ARRAY[
+('composite name', $$SELECT create_table_projection('F', 'pairs', '{"*": "n = n + 1"}'::text, 'e.stream_id, 1', store => 'public'),
+	create_composite($1, '{F}', store => 'public'), pause($1), drop_composite($1)$$, ARRAY['Stages']),
+('tenant', $$SELECT create_tenant($1, store => 'public'), append('s', 'opened', '{}', $1, store => 'public'), check_identities()$$, ARRAY[
 	'blue', '6f1c0a52-0d0e-4c0b-9d57-0c1f4f1c2a01']),
 ('store', $$SELECT create_store($1), append('6f1c0a52-0d0e-4c0b-9d57-0c1f4f1c2a01', 'opened', '{}', store => $1)$$, ARRAY[
 	'events', 'Events_2']),
