@@ -22,6 +22,9 @@
 #include "mapped/lookup.h"
 #include "store/scan.h"
 
+/* Attaching compares the versions of so many rows at each end of the table. */
+#define ORDER_SAMPLE 2500
+
 /* The events to find.  What is NULL or zero does not narrow them down. */
 typedef struct Search
 {
@@ -291,7 +294,16 @@ typedef struct Disorder
 	SqlResult example;
 } Disorder;
 
-/* Looks for an event whose version is lower than that of the one before it in its stream. */
+/* A field of a row as SQL, which is not worked out for a row that is no event. */
+static char *
+field_of_event(Expr *const *fields, int field, Relation table, const char *if_unmapped)
+{
+	return psprintf("CASE WHEN %s THEN %s END",
+					lookup_expression_sql(fields[MAP_FILTER], table, "true"),
+					lookup_expression_sql(fields[field], table, if_unmapped));
+}
+
+/* Looks at both ends of the table for an event whose version is lower than that of an earlier one of its stream. */
 static void
 find_disorder(void *arg)
 {
@@ -299,22 +311,25 @@ find_disorder(void *arg)
 	const Store *store = disorder->store;
 	Relation table = table_open(store->events.relid, AccessShareLock);
 	Expr *const *fields = map_compile(store, table)->fields;
+	const char *number = quote_identifier(store->columns.fields[EVENT_SEQ_ID]);
 	RoleScope scope;
+	char *rows;
 
 	map_enter(store, &scope);
+	rows =
+		psprintf("SELECT t.%s, %s, %s, %s FROM %s t WHERE t.%s IS NOT NULL ORDER BY 1", number,
+				 field_of_event(fields, EVENT_TENANT_ID, table, "''::text"),
+				 field_of_event(fields, EVENT_STREAM_ID, table, "NULL"),
+				 field_of_event(fields, EVENT_VERSION, table, "NULL"), store->events.name, number);
 	disorder->example = sql_run_once(
 		SQL_AS_CALLER,
 		psprintf(
 			GUARD_PREFIX
 			"SELECT * FROM (SELECT stream::text, lag(number) OVER w, lag(version) OVER w, number, version"
-			" FROM (SELECT t.%s::bigint, %s, %s, (%s)::bigint FROM %s t WHERE %s) events (number, tenant, stream, version)"
-			" WHERE stream IS NOT NULL AND version IS NOT NULL WINDOW w AS (PARTITION BY tenant, stream ORDER BY number))"
+			" FROM ((%s LIMIT %d) UNION ALL (%s DESC LIMIT %d)) events (number, tenant, stream, version)"
+			" WHERE stream IS NOT NULL AND version IS NOT NULL WINDOW w AS (PARTITION BY stream, tenant ORDER BY number))"
 			" pairs (stream, earlier, earlier_version, later, version) WHERE version < earlier_version LIMIT 1",
-			quote_identifier(store->columns.fields[EVENT_SEQ_ID]),
-			lookup_expression_sql(fields[EVENT_TENANT_ID], table, "''::text"),
-			lookup_expression_sql(fields[EVENT_STREAM_ID], table, "NULL"),
-			lookup_expression_sql(fields[EVENT_VERSION], table, "NULL"), store->events.name,
-			lookup_expression_sql(fields[MAP_FILTER], table, "true")),
+			rows, ORDER_SAMPLE, rows, ORDER_SAMPLE),
 		NULL);
 	role_leave(&scope);
 	table_close(table, AccessShareLock);

@@ -141,6 +141,9 @@ SELECT rebuild('Adopter') :refused
 CREATE TABLE journal (id bigserial PRIMARY KEY, ticket text, place integer);
 INSERT INTO journal (ticket, place) VALUES ('t1', 1), ('t2', 9), ('t1', 3), ('t1', 2);
 SELECT attach_table('journal', 'seq_id = id, stream_id = ticket, version = place') :refused
+DELETE FROM journal WHERE id = 4;
+INSERT INTO journal (ticket, place) SELECT 'filler', g FROM generate_series(1, 6000) g UNION ALL SELECT 't1', 2;
+SELECT attach_table('journal', 'seq_id = id, stream_id = ticket, version = place') :refused
 ALTER TABLE counts ADD number bigserial UNIQUE;
 SELECT attach_table('counts', 'seq_id = number') :refused
 \set VERBOSITY terse
