@@ -191,7 +191,7 @@ high_water_refresh(Lane *lane, int flags)
 			result.outcome = MARK_MORE;
 	}
 	note_hold(&mark, &before, probe, result.outcome);
-	watch_set_mark(lane->store, mark.value);
+	watch_set_mark(lane, mark.value);
 
 	news.changed = differs(&mark, &before);
 	foreach_ptr(Projection, projection, cache_list_definitions(cache_get(), lane->store))

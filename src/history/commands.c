@@ -307,7 +307,7 @@ find_copy_at_risk(const CopyStmt *command)
 
 	if (table == NULL)
 		return InvalidOid;
-	if ((watched = watch_find_single(table)) != NULL)
+	if ((watched = watch_find_numbered(table)) != NULL)
 		store = *watched;
 	table_close(table, AccessShareLock);
 	column = OidIsValid(store.events) ? get_attname(store.events, store.number_column, true) : NULL;
@@ -316,7 +316,7 @@ find_copy_at_risk(const CopyStmt *command)
 
 	/* Numbers that it draws are above the mark, unless the sequence is behind. */
 	if (command->attlist != NIL && !list_member(command->attlist, makeString(column)) &&
-		sequence_read(store.sequence, &sequence) && sequence.value >= watch_get_mark(&store))
+		sequence_read(store.sequence, &sequence) && sequence.value >= watch_get_mark(&store, NULL, 0))
 		return InvalidOid;
 	return store.events;
 }

@@ -129,7 +129,7 @@ note_new_row(Listener *listener, TupleTableSlot *slot)
 	int64 seq_id = scan_read_number(slot, listener->inserted);
 	Store *store;
 
-	if (seq_id <= 0 || seq_id > watch_get_mark(&listener->watched))
+	if (seq_id <= 0 || seq_id > watch_get_mark(&listener->watched, NULL, 0))
 		return;
 	store = guarded_find_store(listener->watched.events, false);
 	if (store != NULL)
@@ -259,10 +259,10 @@ static void
 prepare_for_new_rows(Listener *listener)
 {
 	Relation table = listener->node->rootResultRelInfo->ri_RelationDesc;
-	const WatchedStore *watched = watch_find_single(table);
+	const WatchedStore *watched = watch_find_numbered(table);
 	AttrNumber column;
 
-	if (watched == NULL)
+	if (watched == NULL || watched->tenant_column != InvalidAttrNumber)
 		return;
 	listener->watched = *watched;
 

@@ -13,6 +13,7 @@
 #include "postgres.h"
 
 #include "catalog/partition.h"
+#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "port/atomics.h"
 #include "storage/lwlock.h"
@@ -36,12 +37,24 @@ typedef struct WatchEntry
 	char notes[WATCH_NOTES][WATCH_NOTE_BYTES];
 } WatchEntry;
 
+/* The marks of partitioned stores are cached.  A tenant's may be in any of a few slots from its hash on. */
+#define TENANT_SLOTS 32768
+#define TENANT_PROBES 8
+
+/* It is read without the lock, so its key is 0 while it is being given to another tenant. */
+typedef struct TenantMark
+{
+	uint64 key;
+	int64 mark;
+} TenantMark;
+
 typedef struct WatchTable
 {
 	LWLock lock;
 	pg_atomic_uint64 generation;
 	int nslots; /* no slot from here on is in use */
 	WatchEntry entries[MAX_WATCHED_STORES];
+	TenantMark tenants[TENANT_SLOTS];
 } WatchTable;
 
 static WatchTable *table = NULL;
@@ -67,6 +80,7 @@ watch_shmem_init(void)
 		LWLockInitialize(&table->lock, LWLockNewTrancheId());
 		pg_atomic_init_u64(&table->generation, 0);
 		table->nslots = 0;
+		memset(table->tenants, 0, sizeof(table->tenants));
 	}
 	LWLockRegisterTranche(table->lock.tranche, "projection_daemon stores");
 }
@@ -177,10 +191,13 @@ bool
 watch_store(const Store *store)
 {
 	WatchedStore watched = {
-		store->events.relid, partition_namespace(store),
+		store->events.relid,
+		partition_namespace(store),
 		(store_is_partitioned(store) ? InvalidOid : store->sequence),
-		!store_is_partitioned(store) && !store->replica
-			? get_attnum(store->events.relid, store->columns.fields[EVENT_SEQ_ID])
+		!store->replica ? get_attnum(store->events.relid, store->columns.fields[EVENT_SEQ_ID])
+						: InvalidAttrNumber,
+		store_is_partitioned(store)
+			? get_attnum(store->events.relid, store->columns.fields[EVENT_TENANT_ID])
 			: InvalidAttrNumber,
 		0};
 	bool watchable;
@@ -199,7 +216,7 @@ watch_store(const Store *store)
 		table->entries[watched.slot] = (WatchEntry){
 			.database = MyDatabaseId,
 			.store = watched,
-			.mark = PG_INT64_MAX,
+			.mark = MARK_UNKNOWN,
 			.watched_since = GetCurrentTimestamp(),
 			.loose = {OidIsValid(watched.sequence) ? PG_INT64_MAX : 0, GetCurrentTimestamp()}};
 		table->nslots = Max(table->nslots, watched.slot + 1);
@@ -296,9 +313,9 @@ watch_get_note(const Store *store, WatchNote which, void *note, Size size)
 	LWLockRelease(&table->lock);
 }
 
-/* The store with a single mark, and no replica, whose events table this is or is a partition of; or NULL.  It lasts as watch_list()'s array does. */
+/* The store whose events table this is or is a partition of, unless that is a replica; or NULL.  It lasts as watch_list()'s array does. */
 const WatchedStore *
-watch_find_single(Relation relation)
+watch_find_numbered(Relation relation)
 {
 	const WatchedStore *stores;
 	int count = watch_list(&stores);
@@ -317,22 +334,94 @@ watch_find_single(Relation relation)
 	return NULL;
 }
 
-/* Tells appending sessions how far a store's single mark is.  Call it before a higher mark is committed. */
-void
-watch_set_mark(const Store *store, int64 mark)
+/* Never 0. */
+static uint64
+tenant_key(Oid events, const char *tenant, size_t length)
 {
-	WatchEntry *entry =
-		!store_is_partitioned(store) ? lock_entry(find_store(store), LW_EXCLUSIVE) : NULL;
+	return hash_bytes_extended((const unsigned char *) tenant, (int) length,
+							   (uint64) MyDatabaseId << 32 | events) |
+		   UINT64CONST(1) << 63;
+}
 
-	if (entry == NULL)
+/* The slot that has this key or, failing that, the one to put it in. */
+static volatile TenantMark *
+find_tenant_slot(uint64 key)
+{
+	for (int i = 0; i < TENANT_PROBES; i++)
+	{
+		volatile TenantMark *slot = &table->tenants[(key + i) % TENANT_SLOTS];
+
+		if (slot->key == key || slot->key == 0)
+			return slot;
+	}
+	return &table->tenants[(key + (key >> 32) % TENANT_PROBES) % TENANT_SLOTS];
+}
+
+/* Caches a tenant's mark.  Only a refresh of the mark may replace the one that is there. */
+static void
+put_tenant_mark(const Lane *lane, int64 mark, bool replace)
+{
+	uint64 key = tenant_key(lane->store->events.relid, lane->tenant, strlen(lane->tenant));
+	volatile TenantMark *slot;
+
+	if (table == NULL)
 		return;
-	entry->mark = mark;
+	LWLockAcquire(&table->lock, LW_EXCLUSIVE);
+	slot = find_tenant_slot(key);
+	if (slot->key != key)
+	{
+		slot->key = 0;
+		pg_write_barrier();
+		slot->mark = mark;
+		pg_write_barrier();
+		slot->key = key;
+	}
+	else if (replace)
+		slot->mark = mark;
 	LWLockRelease(&table->lock);
 }
 
-/* A row above this number is an ordinary append.  Each append asks, so it takes no lock; 64 bits are read at once. */
-int64
-watch_get_mark(const WatchedStore *store)
+/* Tells appending sessions how far a lane's mark is.  Call it before a higher mark is committed. */
+void
+watch_set_mark(const Lane *lane, int64 mark)
 {
-	return *(volatile int64 *) &table->entries[store->slot].mark;
+	WatchEntry *entry;
+
+	if (lane->tenant != NULL)
+		put_tenant_mark(lane, mark, true);
+	else if ((entry = lock_entry(find_store(lane->store), LW_EXCLUSIVE)) != NULL)
+	{
+		entry->mark = mark;
+		LWLockRelease(&table->lock);
+	}
+}
+
+/* For a session that has had to read a tenant's stored mark. */
+void
+watch_offer_mark(const Lane *lane, int64 mark)
+{
+	put_tenant_mark(lane, mark, false);
+}
+
+/*
+ * A row above this number is an ordinary append.  The tenant is NULL unless the store is
+ * partitioned.  Each append asks, so it takes no lock; 64 bits are read at once.
+ */
+int64
+watch_get_mark(const WatchedStore *store, const char *tenant, size_t length)
+{
+	volatile TenantMark *slot;
+	uint64 key;
+	int64 mark;
+
+	if (tenant == NULL)
+		return *(volatile int64 *) &table->entries[store->slot].mark;
+	key = tenant_key(store->events, tenant, length);
+	slot = find_tenant_slot(key);
+	if (slot->key != key)
+		return MARK_UNKNOWN;
+	pg_read_barrier();
+	mark = slot->mark;
+	pg_read_barrier();
+	return slot->key == key ? mark : MARK_UNKNOWN;
 }

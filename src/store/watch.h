@@ -9,7 +9,7 @@
 
 #include "utils/relcache.h"
 
-#include "store/store.h"
+#include "store/lane.h"
 
 #define MAX_WATCHED_STORES 8192
 
@@ -19,7 +19,8 @@ typedef struct WatchedStore
 	Oid events;
 	Oid namespace;			  /* of its partitions; invalid if they may be anywhere */
 	Oid sequence;			  /* invalid if the store is partitioned */
-	AttrNumber number_column; /* invalid if the store is partitioned, or a replica */
+	AttrNumber number_column; /* invalid if the store is a replica */
+	AttrNumber tenant_column; /* invalid unless it is partitioned */
 	int slot;
 } WatchedStore;
 
@@ -48,9 +49,13 @@ extern bool watch_store(const Store *store);
 extern void watch_keep_only(Oid database, List *events, TimestampTz since);
 extern int watch_list(const WatchedStore **stores);
 
-extern const WatchedStore *watch_find_single(Relation relation);
-extern void watch_set_mark(const Store *store, int64 mark);
-extern int64 watch_get_mark(const WatchedStore *store);
+/* What watch_get_mark() gives until a mark has been set. */
+#define MARK_UNKNOWN PG_INT64_MAX
+
+extern const WatchedStore *watch_find_numbered(Relation relation);
+extern void watch_set_mark(const Lane *lane, int64 mark);
+extern void watch_offer_mark(const Lane *lane, int64 mark);
+extern int64 watch_get_mark(const WatchedStore *store, const char *tenant, size_t length);
 
 extern void watch_note_loose(const WatchedStore *store);
 extern bool watch_get_loose(const Store *store, LooseNumbers *loose);
