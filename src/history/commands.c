@@ -316,7 +316,8 @@ find_copy_at_risk(const CopyStmt *command)
 
 	/* Numbers that it draws are above the mark, unless the sequence is behind. */
 	if (command->attlist != NIL && !list_member(command->attlist, makeString(column)) &&
-		sequence_read(store.sequence, &sequence) && sequence.value >= watch_get_mark(&store, NULL, 0))
+		OidIsValid(store.sequence) && sequence_read(store.sequence, &sequence) &&
+		sequence.value >= watch_get_mark(&store, NULL, 0))
 		return InvalidOid;
 	return store.events;
 }

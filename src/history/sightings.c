@@ -22,6 +22,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/attempt.h"
+#include "base/locks.h"
 #include "base/relations.h"
 #include "catalog/cache.h"
 #include "catalog/marks.h"
@@ -618,6 +619,19 @@ sightings_list_attached(Lane *lane, Oid partition)
 		read_leaves);
 }
 
+/* Is the scan's current row one of its lane?  Tenants can share a partition. */
+static bool
+is_of_lane(const LaneScan *scan)
+{
+	const LeafScan *row = scan->row;
+
+	if (scan->lane->tenant == NULL)
+		return true;
+	slot_getallattrs(row->slot);
+	return scan_has_value(row, row->columns[EVENT_TENANT_ID]) &&
+		   scan_text_equals(scan_get_value(row, row->columns[EVENT_TENANT_ID]), scan->lane->tenant);
+}
+
 /* Counts the rows with after < seq_id <= upto that a command has inserted, and adds them to a list of Touched, if given. */
 static int64
 count_inserted(Lane *lane, CommandId command, int64 after, int64 upto, List **touched)
@@ -627,7 +641,7 @@ count_inserted(Lane *lane, CommandId command, int64 after, int64 upto, List **to
 
 	for (scan_seek(scan, after, upto); scan->row != NULL; scan_advance(scan))
 	{
-		if (!is_inserted_by(scan, command))
+		if (!is_inserted_by(scan, command) || !is_of_lane(scan))
 			continue;
 		count++;
 		if (touched != NULL)
@@ -645,13 +659,29 @@ void
 sightings_check_inserted(Oid events, CommandId command, int64 count)
 {
 	Store *store = count > 0 ? guarded_find_store(events, false) : NULL;
-	Lane *lane = store != NULL ? lane_find(store, NULL) : NULL;
-	int64 mark = lane != NULL ? marks_read(lane).value : 0;
+	List *written = NIL;
 	List *arrived = NIL;
 
-	if (mark > 0 && count_inserted(lane, command, mark, PG_INT64_MAX, NULL) < count &&
-		count_inserted(lane, command, 0, mark, &arrived) > 0)
-		sightings_check_arrived(linitial(arrived), command);
+	if (store == NULL)
+		return;
+	foreach_ptr(Lane, lane, lane_list(store))
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (lane->problem == NULL && (locks_hold_for_writing(lane->relid) ||
+									  get_rel_relkind(lane->relid) == RELKIND_PARTITIONED_TABLE))
+			written = lappend(written, lane);
+	}
+	if (list_length(written) == 1 && marks_read(linitial(written)).value == 0)
+		return;
+	foreach_ptr(Lane, lane, written)
+		count -= count_inserted(lane, command, marks_read(lane).value, PG_INT64_MAX, NULL);
+	foreach_ptr(Lane, lane, written)
+	{
+		if (count > 0)
+			count -= count_inserted(lane, command, 0, marks_read(lane).value, &arrived);
+	}
+	foreach_ptr(Touched, rows, arrived)
+		sightings_check_arrived(rows, command);
 }
 
 static void
@@ -670,8 +700,6 @@ sightings_remember_deleted(List *touched)
 	{
 		Deleted *entry;
 
-		if (store_is_partitioned(rows->lane->store))
-			continue;
 		if (deleted == NIL)
 		{
 			MemoryContextCallback *callback = palloc0(sizeof(MemoryContextCallback));

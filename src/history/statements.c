@@ -7,7 +7,7 @@
  * judged when the statement and its triggers have run.
  *
  * An UPDATE of columns that nobody reads is not listened to.  An append costs a comparison of each
- * number with the mark's copy in shared memory.  Tenants with marks of their own have no such copy.
+ * number with the mark's copy in shared memory.
  */
 #include "postgres.h"
 
@@ -18,10 +18,13 @@
 #include "executor/nodeModifyTable.h"
 #include "lib/ilist.h"
 #include "parser/parse_relation.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "base/names.h"
+#include "catalog/marks.h"
 #include "history/guarded.h"
 #include "history/sightings.h"
 #include "history/statements.h"
@@ -55,9 +58,10 @@ typedef struct Listener
 	/* Of ON CONFLICT DO UPDATE. */
 	Store *upserted;
 
-	/* Of an INSERT or a MERGE into a store with a single mark. */
+	/* Of an INSERT or a MERGE into a store that is no replica. */
 	WatchedStore watched;
 	NumberColumn inserted;
+	AttrNumber tenant_column; /* if each tenant has a mark */
 	List *arrived;
 } Listener;
 
@@ -122,18 +126,44 @@ note_stored_row(Listener *listener, TupleTableSlot *slot)
 	ExecClearTuple(leaf->slot);
 }
 
-/* Notes a row that is about to be inserted, if the mark has passed its number. */
+/* Reads a tenant's stored mark without listing the store's tenants, and spares the next append that. */
+static int64
+fetch_tenant_mark(Store *store, const char *tenant)
+{
+	Lane lane = {.store = store, .tenant = tenant};
+	int64 mark = marks_read(&lane).value;
+
+	watch_offer_mark(&lane, mark);
+	return mark;
+}
+
+/* Notes a row that is about to be inserted, if its lane's mark has passed its number. */
 static void
 note_new_row(Listener *listener, TupleTableSlot *slot)
 {
 	int64 seq_id = scan_read_number(slot, listener->inserted);
+	bool lacks_tenant = true;
+	Datum value = listener->tenant_column != InvalidAttrNumber
+					  ? slot_getattr(slot, listener->tenant_column, &lacks_tenant)
+					  : 0;
+	const text *id = lacks_tenant ? NULL : DatumGetTextPP(value);
+	int64 mark = watch_get_mark(&listener->watched, id != NULL ? VARDATA_ANY(id) : NULL,
+								id != NULL ? VARSIZE_ANY_EXHDR(id) : 0);
 	Store *store;
+	char *tenant;
+	Lane *lane;
 
-	if (seq_id <= 0 || seq_id > watch_get_mark(&listener->watched, NULL, 0))
+	if (seq_id <= 0 || seq_id > mark ||
+		(store = guarded_find_store(listener->watched.events, false)) == NULL)
 		return;
-	store = guarded_find_store(listener->watched.events, false);
-	if (store != NULL)
-		listener->arrived = sightings_add(listener->arrived, lane_find(store, NULL), seq_id);
+	tenant = id != NULL ? text_to_cstring(id) : NULL;
+	if (tenant != NULL && mark == MARK_UNKNOWN && seq_id > fetch_tenant_mark(store, tenant))
+		return;
+	lane = lane_find(store, tenant);
+	if (lane != NULL && lane->problem == NULL)
+		listener->arrived = sightings_add(listener->arrived, lane, seq_id);
+	if (tenant != NULL)
+		pfree(tenant);
 }
 
 /* Notes the row that ON CONFLICT DO UPDATE has just written into a table, which its slot still holds. */
@@ -254,29 +284,40 @@ prepare_for_stored_rows(Listener *listener)
 	}
 }
 
-/* Finds the column of numbers, if the table that gets new rows is that of a store with a single mark. */
+/* The number in a table of a column of the events table, which it may be a partition of; or none. */
+static AttrNumber
+translate_column(Relation table, Oid events, AttrNumber column)
+{
+	if (column != InvalidAttrNumber && events != RelationGetRelid(table))
+	{
+		char *name = get_attname(events, column, true);
+
+		column = name != NULL ? get_attnum(RelationGetRelid(table), name) : InvalidAttrNumber;
+	}
+	return column > 0 && column <= table->rd_att->natts ? column : InvalidAttrNumber;
+}
+
+/* Finds the columns that tell a new row's lane and number, if the table that gets it is a store's. */
 static void
 prepare_for_new_rows(Listener *listener)
 {
 	Relation table = listener->node->rootResultRelInfo->ri_RelationDesc;
-	const WatchedStore *watched = watch_find_numbered(table);
+	const WatchedStore *found = watch_find_numbered(table);
+	const WatchedStore *watched = &listener->watched;
 	AttrNumber column;
 
-	if (watched == NULL || watched->tenant_column != InvalidAttrNumber)
+	if (found == NULL)
 		return;
-	listener->watched = *watched;
+	listener->watched = *found;
 
 	/* A MERGE makes its new rows itself, so they are looked for afterwards. */
 	if (listener->node->operation == CMD_MERGE)
 		return;
-	column = watched->number_column;
-	if (listener->watched.events != RelationGetRelid(table))
-	{
-		char *name = get_attname(listener->watched.events, column, true);
-
-		column = name != NULL ? get_attnum(RelationGetRelid(table), name) : InvalidAttrNumber;
-	}
-	if (column > 0 && column <= table->rd_att->natts)
+	column = translate_column(table, watched->events, watched->tenant_column);
+	if (column != InvalidAttrNumber && TupleDescAttr(table->rd_att, column - 1)->attlen == -1)
+		listener->tenant_column = column;
+	column = translate_column(table, watched->events, watched->number_column);
+	if (column != InvalidAttrNumber)
 	{
 		Oid type = TupleDescAttr(table->rd_att, column - 1)->atttypid;
 

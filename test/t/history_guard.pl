@@ -4,10 +4,12 @@ use strict;
 use warnings;
 
 use DaemonTest;
+use PostgreSQL::Test::Utils ();
 use Test::More;
 
 start_server();
 
+my $FILE = PostgreSQL::Test::Utils::tempdir() . '/events';
 my $sum = 'SELECT sum(n) FROM sums';
 my $status = shard('Sums:All', 'agent_status');
 
@@ -47,6 +49,7 @@ for my $removal ('DELETE FROM log', 'TRUNCATE log', 'DROP TABLE log_0')
 scenario 'a shard that does not get there in time' => sub {
 	counted_log();
 	subscribe('Audit');
+	settle();
 	stall('audit', 2);
 	sql(q{SELECT rewind('Audit')});
 	await_stall();
@@ -96,6 +99,25 @@ for my $case (
 		becomes($status, 'Paused', 'the shard stops');
 		sql(q{SELECT rebuild('Sums')});
 		becomes("$status; $sum", "Running\n4", 'until a rebuild takes it in');
+	};
+}
+
+for my $case (
+	[ 'an INSERT', 'INSERT INTO es.mt_events TABLE imported' ],
+	[ 'an INSERT into its partition', 'INSERT INTO es.mt_events_a TABLE imported' ],
+	[ 'a COPY', qq{\\copy imported TO '$FILE'\n\\copy es.mt_events FROM '$FILE'} ])
+{
+	scenario "$case->[0] puts a row below a tenant's mark" => sub {
+		new_store(tenants => [qw(a b)]);
+		sql(q{SELECT attach_store('es', append_mode => 'quick')});
+		sql(q{BEGIN;} . append_sql(1, 'a') . q{CREATE TABLE imported AS TABLE es.mt_events; DELETE FROM es.mt_events; COMMIT});
+		subscribe('Audit');
+		append_events(2, $_) for qw(a b);
+		settle();
+		sql($case->[1]);
+		becomes(q{SELECT string_agg(agent_status, ' ' ORDER BY tenant) FROM shards}, 'Paused Running', 'only its shard stops');
+		sql(q{TRUNCATE audit; SELECT rewind('Audit', 0)});
+		exact('audit', 'until a rewind takes it in');
 	};
 }
 
