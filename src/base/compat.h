@@ -70,11 +70,13 @@
 #define compat_vxid_process(vxid) ((vxid).procNumber)
 #define compat_proc_vxid(proc) ((VirtualTransactionId){(proc)->vxid.procNumber, (proc)->vxid.lxid})
 #define compat_vxid_proc(vxid) ProcNumberGetProc((vxid).procNumber)
+#define compat_sets_expression(action) ((action)->subtype == AT_SetExpression)
 #else
 #define compat_lock_held(tag, mode) LockHeldByMe(tag, mode)
 #define compat_vxid_process(vxid) ((vxid).backendId)
 #define compat_proc_vxid(proc) ((VirtualTransactionId){(proc)->backendId, (proc)->lxid})
 #define compat_vxid_proc(vxid) BackendIdGetProc((vxid).backendId)
+#define compat_sets_expression(action) false
 #endif
 
 #if PG_VERSION_NUM >= 180000
