@@ -1,6 +1,6 @@
 /*
  * commands.c
- *		Guards the events against TRUNCATE, COPY, and partitions that go or come.
+ *		Guards the events against TRUNCATE, COPY, rewrites, and partitions that go or come.
  *
  * A command that removes a table's rows locks the workers out.  So the rows are read, and running
  * shards waited for, before any lock is taken.  We then take the command's locks, in its order,
@@ -23,6 +23,7 @@
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "base/names.h"
@@ -35,6 +36,7 @@
 #include "failures/unapplied.h"
 #include "history/commands.h"
 #include "history/guarded.h"
+#include "history/rewrites.h"
 #include "history/sightings.h"
 #include "pass/user_code.h"
 #include "store/watch.h"
@@ -168,11 +170,16 @@ owns_table(Oid relid)
 	return OidIsValid(table.relid) && has_privs_of_role(GetUserId(), table.owner);
 }
 
+static Oid
+schema_owner(Oid namespace)
+{
+	return GetSysCacheOid1(NAMESPACEOID, Anum_pg_namespace_nspowner, ObjectIdGetDatum(namespace));
+}
+
 static bool
 owns_schema(Oid namespace)
 {
-	Oid owner =
-		GetSysCacheOid1(NAMESPACEOID, Anum_pg_namespace_nspowner, ObjectIdGetDatum(namespace));
+	Oid owner = schema_owner(namespace);
 
 	return OidIsValid(owner) && has_privs_of_role(GetUserId(), owner);
 }
@@ -203,31 +210,25 @@ guard_truncate(const TruncateStmt *command)
 	return relids;
 }
 
-/* Adds the events tables, and their partitions, that are in a schema. */
+/* The events tables and all their partitions. */
 static List *
-add_tables_in(List *relids, Oid namespace)
+list_guarded_parts(void)
 {
+	List *relids = NIL;
 	ListCell *root;
-	ListCell *cell;
 
 	foreach(root, list_copy(guarded_list_tables()))
-	{
-		foreach(cell, find_all_inheritors(lfirst_oid(root), NoLock, NULL))
-		{
-			if (get_rel_namespace(lfirst_oid(cell)) == namespace)
-				relids = lappend_oid(relids, lfirst_oid(cell));
-		}
-	}
+		relids = list_concat(relids, find_all_inheritors(lfirst_oid(root), NoLock, NULL));
 	return relids;
 }
 
-/* For DROP TABLE and DROP SCHEMA.  The server locks a partition's parent before it. */
-static void
-guard_drop(const DropStmt *command)
+/* The tables that a DROP TABLE names, or the guarded ones that a DROP SCHEMA takes along. */
+static List *
+list_dropped(const DropStmt *command)
 {
 	List *relids = NIL;
-	List *parents = NIL;
 	ListCell *cell;
+	ListCell *part;
 
 	foreach(cell, command->objects)
 	{
@@ -243,10 +244,51 @@ guard_drop(const DropStmt *command)
 		else if (command->removeType == OBJECT_SCHEMA && command->behavior == DROP_CASCADE)
 		{
 			object = get_namespace_oid(strVal(lfirst(cell)), true);
-			if (owns_schema(object))
-				relids = add_tables_in(relids, object);
+			foreach(part, owns_schema(object) ? list_guarded_parts() : NIL)
+			{
+				if (get_rel_namespace(lfirst_oid(part)) == object)
+					relids = lappend_oid(relids, lfirst_oid(part));
+			}
 		}
 	}
+	return relids;
+}
+
+/* The guarded tables that a DROP OWNED takes: the roles' own and, with CASCADE, those in their schemas. */
+static List *
+list_owned(const DropOwnedStmt *command)
+{
+	List *roles = NIL;
+	List *relids = NIL;
+	ListCell *cell;
+
+	foreach_ptr(RoleSpec, name, command->roles)
+	{
+		Oid role = name->roletype != ROLESPEC_PUBLIC ? get_rolespec_oid(name, true) : InvalidOid;
+
+		if (!OidIsValid(role) || !has_privs_of_role(GetUserId(), role))
+			return NIL;
+		roles = lappend_oid(roles, role);
+	}
+	foreach(cell, list_guarded_parts())
+	{
+		Oid relid = lfirst_oid(cell);
+
+		if (list_member_oid(roles, store_describe_table(relid).owner) ||
+			(command->behavior == DROP_CASCADE &&
+			 list_member_oid(roles, schema_owner(get_rel_namespace(relid)))))
+			relids = lappend_oid(relids, relid);
+	}
+	return relids;
+}
+
+/* The server locks a partition's parent before it. */
+static void
+guard_drop(List *relids)
+{
+	List *parents = NIL;
+	ListCell *cell;
+
 	foreach(cell, relids)
 	{
 		if (get_rel_relispartition(lfirst_oid(cell)))
@@ -278,6 +320,43 @@ guard_detach(const AlterTableStmt *command, const PartitionCmd *detach)
 		guard_removal(list_make1_oid(partition), BY_DETACH, list_make1_oid(parent),
 					  detach->concurrent ? ShareUpdateExclusiveLock : AccessExclusiveLock,
 					  detach->concurrent ? ShareRowExclusiveLock : AccessExclusiveLock);
+}
+
+/* A partition that is detached in several transactions, during which rows can still land in it. */
+typedef struct Departure
+{
+	Oid events; /* invalid if there is none */
+	Oid partition;
+	int64 mark; /* no such row is at or below it */
+} Departure;
+
+/* For DETACH CONCURRENTLY and FINALIZE.  A tenant's partition takes its lane along. */
+static Departure
+begin_departure(const AlterTableStmt *command, const PartitionCmd *detach)
+{
+	Oid parent = RangeVarGetRelid(command->relation, NoLock, true);
+	Store *store = OidIsValid(parent) ? guarded_find_store(parent, true) : NULL;
+
+	if (store == NULL || store_is_partitioned(store))
+		return (Departure){0};
+	return (Departure){store->events.relid, RangeVarGetRelid(detach->name, NoLock, true),
+					   detach->concurrent ? marks_read(lane_find(store, NULL)).value : 0};
+}
+
+/* The shards have not seen the partition since the first of those transactions, so it is too late to refuse. */
+static void
+end_departure(const Departure *departure)
+{
+	Store *store;
+
+	CommandCounterIncrement();
+	PushActiveSnapshot(GetLatestSnapshot());
+	store = guarded_find_store(departure->events, false);
+	if (store != NULL)
+		verdict_enforce(sightings_list_stragglers(lane_find(store, NULL), departure->partition,
+												  departure->mark),
+						0);
+	PopActiveSnapshot();
 }
 
 /* After a partition has been attached.  A tenant's is a lane, or joins one, with numbers of its own. */
@@ -388,23 +467,32 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 	Node *command = statement->utilityStmt;
 	PartitionCmd *detach = find_partition_command(command, AT_DetachPartition);
 	PartitionCmd *attach = find_partition_command(command, AT_AttachPartition);
-	bool is_guarded = (IsA(command, TruncateStmt) || IsA(command, DropStmt) || detach != NULL ||
-					   attach != NULL) &&
+	PartitionCmd *finalize = find_partition_command(command, AT_DetachPartitionFinalize);
+	bool is_guarded = (IsA(command, TruncateStmt) || IsA(command, DropStmt) ||
+					   IsA(command, DropOwnedStmt) || IsA(command, AlterTableStmt)) &&
 					  !XactReadOnly && guarded_list_tables() != NIL;
 	Oid copied = IsA(command, CopyStmt) ? find_copy_at_risk((CopyStmt *) command) : InvalidOid;
 	CommandId command_id = OidIsValid(copied) ? GetCurrentCommandId(false) : InvalidCommandId;
 	RangeVar *attached = is_guarded && attach != NULL ? copyObject(attach->name) : NULL;
 	QueryCompletion own_completion = {0};
 	List *emptied = NIL;
+	List *rewritten = NIL;
+	Departure departure = {0};
 
+	if (is_guarded && (finalize != NULL || (detach != NULL && detach->concurrent)))
+		departure = begin_departure((AlterTableStmt *) command, detach != NULL ? detach : finalize);
 	if (IsA(command, DropStmt) && !XactReadOnly && drops_extension((DropStmt *) command))
 		guard_extension();
 	if (is_guarded && IsA(command, TruncateStmt))
 		emptied = guard_truncate((TruncateStmt *) command);
 	else if (is_guarded && IsA(command, DropStmt))
-		guard_drop((DropStmt *) command);
+		guard_drop(list_dropped((DropStmt *) command));
+	else if (is_guarded && IsA(command, DropOwnedStmt))
+		guard_drop(list_owned((DropOwnedStmt *) command));
 	else if (is_guarded && detach != NULL)
 		guard_detach((AlterTableStmt *) command, detach);
+	else if (is_guarded)
+		rewritten = rewrites_begin((AlterTableStmt *) command);
 	if (OidIsValid(copied) && completion == NULL)
 		completion = &own_completion;
 
@@ -415,6 +503,9 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 		sightings_check_inserted(copied, command_id, (int64) completion->nprocessed);
 	if (attached != NULL)
 		guard_attach(RangeVarGetRelid(attached, NoLock, true));
+	if (OidIsValid(departure.events) && OidIsValid(departure.partition))
+		end_departure(&departure);
+	rewrites_end(rewritten);
 
 	/* What a handler does to its tables is its own business. */
 	if (emptied != NIL && user_code_active() == NULL)

@@ -511,7 +511,7 @@ read_leaves(void *arg)
 	int64 upto = arrive ? marks_read(reading->lane).value : PG_INT64_MAX;
 
 	if (arrive)
-		verdict_note_return(reading->verdict, reading->attached);
+		verdict_recall_detach(reading->verdict, reading->attached, true);
 	scan_keep_leaves(scan, reading->leaves);
 	for (scan_seek(scan, after, upto); scan->row != NULL; scan_advance(scan))
 	{
@@ -527,6 +527,91 @@ read_leaves(void *arg)
 	}
 	scan_close(scan);
 	MemoryContextDelete(context);
+}
+
+/* Goes over the rows of a partition that is the lane's no more. */
+static void
+read_stragglers(void *arg)
+{
+	Reading *reading = arg;
+	Lane departed = *reading->lane;
+	LaneScan *scan;
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "projection_daemon row", ALLOCSET_SMALL_SIZES);
+
+	departed.relid = reading->detached;
+	scan = open_scan(&(Reading){.lane = &departed, .lenient = reading->lenient}, InvalidSnapshot);
+	verdict_recall_detach(reading->verdict, reading->detached, false);
+	for (scan_seek(scan, reading->after, PG_INT64_MAX); scan->row != NULL; scan_advance(scan))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(context);
+		Sighting seen = sight(scan, SIGHTED_FIELDS);
+
+		verdict_add_straggler(reading->verdict, &seen);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(context);
+	}
+	scan_close(scan);
+	MemoryContextDelete(context);
+}
+
+/* Hashes what a projection gets of a row. */
+static uint64
+hash_for(const Stake *stake, const Version *version, uint32 columns)
+{
+	uint64 hash = hash_combine64(version->sighting.seq_id, columns);
+
+	for (int field = EVENT_ID; field < EVENT_NATTS; field++)
+		hash = hash_combine64(hash, stake->fields & FIELD(field) ? version->fields[field] : 0);
+	return hash_combine64(hash, stake->projection->stream_type != NULL ? version->stream_type : 0);
+}
+
+/* Works out the digest of each stake that keeps state. */
+static void
+read_digests(void *arg)
+{
+	Reading *reading = arg;
+	LaneScan *scan = open_scan(reading, InvalidSnapshot);
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "projection_daemon row", ALLOCSET_SMALL_SIZES);
+	int64 upto = 0;
+
+	foreach_ptr(Stake, stake, reading->verdict->stakes)
+	{
+		stake->digest = 0;
+		if (stake->terms.keeps_state && stake->applied != NIL)
+			upto = Max(upto, ((SeqRange *) llast(stake->applied))->last);
+	}
+	for (scan_seek(scan, 0, upto); scan->row != NULL; scan_advance(scan))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(context);
+		Version *version = read_version(reading, scan);
+
+		foreach_ptr(Stake, stake, reading->verdict->stakes)
+		{
+			uint64 hash = hash_for(stake, version, version->columns[foreach_current_index(stake)]);
+
+			if (verdict_takes(stake, &version->sighting) &&
+				ranges_contain(stake->applied, version->sighting.seq_id))
+				stake->digest += hash_bytes_extended((unsigned char *) &hash, sizeof(hash), 0);
+		}
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(context);
+	}
+	scan_close(scan);
+	MemoryContextDelete(context);
+}
+
+/* Sets the digests of a verdict's stakes by the lane's rows.  False if those cannot be read. */
+bool
+sightings_digest(Lane *lane, Verdict *verdict)
+{
+	Reading reading = {.lane = lane, .verdict = verdict, .may_have_changed = true};
+
+	if (attempt_run(read_digests, &reading) == NULL)
+		return true;
+	reading.lenient = true;
+	return attempt_run(read_digests, &reading) == NULL;
 }
 
 /* Carries out a reading.  A lenient one costs a subtransaction for each field, so it comes second. */
@@ -617,6 +702,14 @@ sightings_list_attached(Lane *lane, Oid partition)
 	return read_into_verdict(
 		(Reading){.lane = lane, .leaves = relations_list_leaves(partition), .attached = partition},
 		read_leaves);
+}
+
+/* What it means that a partition has been detached, if rows above a number have landed in it since it was judged. */
+Verdict *
+sightings_list_stragglers(Lane *lane, Oid partition, int64 after)
+{
+	return read_into_verdict((Reading){.lane = lane, .after = after, .detached = partition},
+							 read_stragglers);
 }
 
 /* Is the scan's current row one of its lane?  Tenants can share a partition. */

@@ -25,6 +25,8 @@ extern Verdict *sightings_compare(Touched *touched, Snapshot before, bool may_ha
 extern void sightings_check_arrived(Touched *touched, CommandId command);
 extern Verdict *sightings_list_leaves(Lane *lane, List *leaves, int64 after, Oid detached);
 extern Verdict *sightings_list_attached(Lane *lane, Oid partition);
+extern Verdict *sightings_list_stragglers(Lane *lane, Oid partition, int64 after);
+extern bool sightings_digest(Lane *lane, Verdict *verdict);
 extern void sightings_check_inserted(Oid events, CommandId command, int64 count);
 extern void sightings_remember_deleted(List *touched);
 extern List *sightings_list_columns(const Store *store, Relation table);

@@ -411,6 +411,13 @@ judge(Listener *listener)
 		Verdict *verdict = sightings_compare(touched, state->es_snapshot, listener->updates);
 		int flags = removes_tenant(node, store) ? VERDICT_TENANT_GOES : 0;
 
+		/* A row that an UPDATE has given another number is delivered twice, or stays behind the mark. */
+		foreach_ptr(Stake, stake, verdict->stakes)
+		{
+			if (node->operation == CMD_UPDATE && stake->terms.keeps_state &&
+				stake->removed.first > 0)
+				incidents_widen(&stake->changed, &stake->removed);
+		}
 		if (flags == 0)
 			verdict_wait(verdict, only_deletes);
 		verdict_enforce(verdict,

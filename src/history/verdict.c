@@ -239,9 +239,24 @@ verdict_add_arrived(Verdict *verdict, const Sighting *event, bool leaves_hole)
 	}
 }
 
-/* For a partition that is attached: undoes the incidents of its having been detached. */
+/* Counts an event of a detached partition for those who have not had it, as verdict_recall_detach() tells. */
 void
-verdict_note_return(Verdict *verdict, Oid partition)
+verdict_add_straggler(Verdict *verdict, const Sighting *event)
+{
+	foreach_ptr(Stake, stake, verdict->stakes)
+	{
+		if (verdict_takes(stake, event) &&
+			(!event->archived || stake->projection->include_archived) &&
+			!ranges_contain(stake->returned, event->seq_id) &&
+			(ranges_contain(stake->unread, event->seq_id) ||
+			 ranges_contain(stake->applied, event->seq_id)))
+			add_to_span(&stake->missed, event);
+	}
+}
+
+/* Reads the incidents of a partition's having been detached, and undoes them if it is back. */
+void
+verdict_recall_detach(Verdict *verdict, Oid partition, bool undo)
 {
 	foreach_ptr(Stake, stake, verdict->stakes)
 	{
@@ -252,7 +267,8 @@ verdict_note_return(Verdict *verdict, Oid partition)
 
 			if (incident->detached != partition)
 				continue;
-			incidents_delete(incident);
+			if (undo)
+				incidents_delete(incident);
 			caller = MemoryContextSwitchTo(verdict->context);
 			stake->returned =
 				ranges_union(stake->returned,

@@ -41,6 +41,11 @@ typedef struct Stake
 	EventSpan removed;
 	EventSpan changed;
 	EventSpan missed;
+
+	/* For a rewrite: the fields that it reads, and a hash of those in all the events that it has applied. */
+	uint32 fields;
+	uint64 digest;
+	uint64 former_digest;
 } Stake;
 
 typedef struct Verdict
@@ -66,7 +71,8 @@ extern void verdict_add_changed(Verdict *verdict, Stake *stake, const Sighting *
 								const Sighting *after);
 extern void verdict_add_rekeyed(Verdict *verdict, List *numbers, Snapshot before);
 extern void verdict_add_arrived(Verdict *verdict, const Sighting *event, bool leaves_hole);
-extern void verdict_note_return(Verdict *verdict, Oid partition);
+extern void verdict_add_straggler(Verdict *verdict, const Sighting *event);
+extern void verdict_recall_detach(Verdict *verdict, Oid partition, bool undo);
 extern bool verdict_takes(const Stake *stake, const Sighting *event);
 
 extern void verdict_wait(Verdict *verdict, bool only_deletes);

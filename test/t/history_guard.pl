@@ -121,6 +121,26 @@ for my $case (
 	};
 }
 
+for my $is_cancelled (0, 1)
+{
+	scenario 'a row lands in a partition that is being detached' . ($is_cancelled ? ', and finalized' : q{}) => sub {
+		counted_log();
+		my $writer = begin_transaction('SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT FROM log');
+		my $finish = launch('ALTER TABLE log DETACH PARTITION log_0 CONCURRENTLY');
+		await('EXISTS (SELECT FROM pg_inherits WHERE inhdetachpending)');
+		sql(q{SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE query ~ '^ALTER TABLE'}) if $is_cancelled;
+		end_transaction($writer, 'INSERT INTO log_0 DEFAULT VALUES; COMMIT');
+		$finish->();
+		sql('ALTER TABLE log DETACH PARTITION log_0 FINALIZE') if $is_cancelled;
+		becomes(q{SELECT pause_reason ~ 'from 4 to 4 cannot be delivered' FROM shards}, 't', 'the shard stops');
+		sql(q{ALTER TABLE log ATTACH PARTITION log_0 FOR VALUES IN (0); SELECT rebuild('Sums')});
+		becomes($sum, 4, 'until the partition is back, and a rebuild takes the row in');
+		sql('INSERT INTO log (shelf) VALUES (1); INSERT INTO log DEFAULT VALUES');
+		sql('ALTER TABLE log DETACH PARTITION log_0 CONCURRENTLY; INSERT INTO log (shelf) VALUES (1)');
+		becomes("$status; $sum", "Running\n7", 'rows that were there in time stop nothing');
+	};
+}
+
 scenario 'rows that are not late' => sub {
 	counted_log();
 	sql(q{COPY log (id) FROM PROGRAM 'echo 4'; SELECT setval('log_id_seq', 4)});

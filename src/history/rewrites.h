@@ -1,0 +1,14 @@
+/*
+ * rewrites.h
+ *		Guards the events against an ALTER TABLE that computes a column anew.
+ */
+#ifndef PD_REWRITES_H
+#define PD_REWRITES_H
+
+#include "nodes/parsenodes.h"
+
+/* Call these before and after the command.  The list is NIL unless it may change events. */
+extern List *rewrites_begin(const AlterTableStmt *command);
+extern void rewrites_end(List *rewritten);
+
+#endif
