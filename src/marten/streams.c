@@ -93,11 +93,12 @@ streams_exist_for(const Store *store, const char *tenant)
 			   .count > 0;
 }
 
+/* Has the stream this type or, given NULL, is it there at all? */
 bool
 streams_has_type(const Store *store, Value stream, const char *tenant, const char *type)
 {
-	char *sql = psprintf("SELECT FROM %s WHERE id = $1 AND type = $3%s", store->streams.name,
-						 streams_tenant_condition(store));
+	char *sql = psprintf("SELECT FROM %s WHERE id = $1 AND (type = $3 OR $3 IS NULL)%s",
+						 store->streams.name, streams_tenant_condition(store));
 
 	return streams_run_for_tenant(store, store->streams.owner, sql,
 								  VALUES(stream, value_text(tenant), value_text(type)))

@@ -459,13 +459,18 @@ reader_skim(Reader *reader, int max_rows, bool singly, List **ranges)
 }
 
 /*
- * After an error in a read: the number of the row that the table's map failed
- * on, or 0.  *preceding gets how many events that read had taken before it.
+ * After an error in a read: the number of the row that the table's map or a selection
+ * failed on, or 0.  *preceding gets how many events that read had taken before it.
  */
 int64
 reader_blame(const Reader *reader, int *preceding)
 {
 	*preceding = reader->taken;
+	foreach_ptr(Selector, selector, reader->selectors)
+	{
+		if (selector->at_fault != 0)
+			return selector->at_fault;
+	}
 	return reader->scan != NULL && reader->scan->mapper != NULL ? reader->scan->mapper->at_fault
 																: 0;
 }

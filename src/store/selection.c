@@ -85,6 +85,17 @@ is_of_stream_type(Selector *selector, const Store *store, const LeafScan *row)
 		bool matches = store->source->stream_has_type(store, store_parse_stream(store, stream),
 													  tenant, selector->selection.stream_type);
 
+		/* A replica can have an event whose stream the publisher has already deleted. */
+		if (!matches && store->replica &&
+			!store->source->stream_has_type(store, store_parse_stream(store, stream), tenant, NULL))
+		{
+			if (selector->selection.lenient)
+				return true;
+			selector->at_fault = row->seq_id;
+			ereport(ERROR, errcode(ERRCODE_NO_DATA_FOUND),
+					errmsg("cannot tell the type of stream \"%s\", which the publisher has deleted",
+						   stream));
+		}
 		if (answer->key != NULL)
 			pfree(answer->key);
 		*answer = (StreamAnswer){MemoryContextStrdup(context, key), matches};

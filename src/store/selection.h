@@ -34,6 +34,7 @@ typedef struct Selector
 	int capacity;
 
 	const void *tag; /* for the row in hand */
+	int64 at_fault;	 /* the event whose stream was missing, after that error */
 	int next_excluded;
 	int64 last_tested;			  /* against those */
 	struct StreamAnswer *answers; /* whether recently seen streams are of the type */
