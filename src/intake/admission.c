@@ -20,6 +20,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
 #include "catalog/tables.h"
 #include "intake/admission.h"
@@ -60,18 +61,26 @@ hash_field(const LaneScan *scan, EventField field)
 	return datum_image_hash(scan_get_value(row, row->columns[field]), by_value, length) | 1;
 }
 
-/* An event's id, if it has one, says all.  The payload, which may be masked later, is the last resort. */
+/*
+ * An event's id, if it has one, says all, and so does a time with a fraction of a second.  The
+ * payload, which may be masked later, is the last resort.
+ */
 static uint32
 hash_contents(const LaneScan *scan)
 {
+	const LeafScan *row = scan->row;
+	AttrNumber time = row->columns[EVENT_TIMESTAMP];
 	uint32 hash = hash_field(scan, EVENT_ID);
-	uint32 time;
 
-	if (scan->row->mapped == NULL || !scan->row->mapped->lacks_id)
+	if (row->mapped == NULL || !row->mapped->lacks_id)
 		return hash;
-	time = hash_field(scan, EVENT_TIMESTAMP);
 	hash = hash_combine(hash_field(scan, EVENT_STREAM_KEY), hash_field(scan, EVENT_TYPE));
-	return hash_combine(hash, time != 0 ? time : hash_field(scan, EVENT_DATA));
+	hash = hash_combine(hash, hash_field(scan, EVENT_TIMESTAMP));
+	if (scan_has_value(row, time) &&
+		DatumGetTimestampTz(scan_get_value(row, time)) % USECS_PER_SEC != 0)
+		return hash;
+	return hash_combine(hash_combine(hash, hash_field(scan, EVENT_DATA)),
+						hash_field(scan, EVENT_BDATA));
 }
 
 static Fingerprint

@@ -289,6 +289,53 @@ known_highest_above(const Store *store, int64 published)
 	return highest > published ? highest : 0;
 }
 
+/* How many events have been admitted with local numbers in a range; or -1 if the record has given up any. */
+static int64
+count_admitted(const Lane *lane, int64 first, int64 last)
+{
+	TableScan *scan =
+		tables_scan(TABLE_REPLICA_KNOWN,
+					VALUES(value_text(lane->store->name),
+						   lane->tenant != NULL ? value_text(lane->tenant) : NO_MORE_VALUES),
+					0);
+	int64 admitted = 0;
+
+	while (admitted >= 0 && tables_next(scan))
+	{
+		bool has_forgotten = sql_int8(sql_skip_to(&scan->row, "block")) == FORGOTTEN_BLOCK;
+		Datum *values;
+		int count = read_values(&scan->row, &values);
+
+		CHECK_FOR_INTERRUPTS();
+		for (int i = 0; i + 1 < count; i += 2)
+			admitted += DatumGetInt64(values[i]) >= first && DatumGetInt64(values[i]) <= last;
+		admitted = has_forgotten ? -1 : admitted;
+		pfree(values);
+	}
+	tables_end(scan);
+	return admitted;
+}
+
+/* Has each event that was admitted with a local number in this range a row, as after a new copy of the table? */
+bool
+known_are_all_here(const Lane *lane, int64 first, int64 last)
+{
+	int64 lacking = count_admitted(lane, first, last);
+	int64 previous = 0;
+	LaneScan *scan;
+
+	if (lacking <= 0)
+		return false;
+	scan = scan_open(lane, ForwardScanDirection, InvalidSnapshot);
+	for (scan_seek(scan, first - 1, last); scan->row != NULL; scan_advance(scan))
+	{
+		lacking -= scan->row->seq_id != previous;
+		previous = scan->row->seq_id;
+	}
+	scan_close(scan);
+	return lacking == 0;
+}
+
 /* Deletes the record of one tenant's lane or, given NULL, the store's. */
 void
 known_forget(const Store *store, const char *tenant)

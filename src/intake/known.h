@@ -36,6 +36,7 @@ extern void known_close(Known *known);
 extern bool known_has_any(const Lane *lane);
 extern int64 known_find_event(const Lane *lane, int64 published, const char *tenant);
 extern int64 known_highest_above(const Store *store, int64 published);
+extern bool known_are_all_here(const Lane *lane, int64 first, int64 last);
 extern void known_forget(const Store *store, const char *tenant);
 
 #endif

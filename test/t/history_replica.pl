@@ -14,10 +14,10 @@ use_server($node);
 sub there { return $publisher->safe_psql('postgres', shift) }
 sub here { return $node->safe_psql('postgres', shift) }
 
-there('CREATE TABLE outbox (id bigserial PRIMARY KEY, who text); CREATE PUBLICATION events FOR TABLE outbox');
+there(q{CREATE TABLE outbox (id bigserial PRIMARY KEY, who text, day date DEFAULT '2026-01-01', n int); CREATE PUBLICATION events FOR TABLE outbox});
 copy_schema($publisher->connstr('postgres'), $node->connstr('postgres'), qw(-t outbox));
 here(subscribe($publisher->connstr('postgres'), 'events'));
-here(q{SELECT attach_table('outbox', 'seq_id = id, stream_id = who');
+here(q{SELECT attach_table('outbox', 'seq_id = id, stream_id = who, timestamp = day::timestamp AT TIME ZONE ''UTC'', data = to_jsonb(n)');
 	CREATE TABLE sums (id text PRIMARY KEY, n int NOT NULL DEFAULT 0);
 	SELECT create_table_projection('Sums', 'sums', '{"*": "n = n + 1"}')});
 
@@ -26,6 +26,10 @@ eventually($node, 'SELECT n FROM sums', 2, 'the events arrive');
 there('DELETE FROM outbox WHERE id = 1');
 eventually($node, 'SELECT count(*) FROM outbox', 1, 'and so does a delete');
 like(error_of(q{SELECT rebuild('Sums')}), qr/history is gone/, 'which keeps a rebuild from the row');
+there(q{INSERT INTO outbox (id, who) VALUES (1, 'a')});
+eventually($node, 'SELECT max(projection_daemon_seq_id), count(*) FROM outbox', '2|2', 'the row comes back to its place');
+here(q{SELECT rebuild('Sums')});
+eventually($node, 'SELECT n FROM sums', 2, 'and the history is whole again');
 
 # Each of these reaches the record by another way.
 for my $case (
@@ -47,6 +51,9 @@ for my $case (
 
 there(q{UPDATE outbox SET who = 'd'});
 eventually($node, q{SELECT count(*) FROM projection_daemon.history_incident WHERE kind = 'changed'}, 1, 'so is an update');
+
+there(q{TRUNCATE outbox; INSERT INTO outbox (id, who, n) VALUES (1, 'a', 7)});
+eventually($node, q{SELECT pause_reason ~ 'was reset' FROM shards}, 't', 'another payload under an old number and date is a reset');
 
 $node->stop;
 $publisher->stop;

@@ -386,6 +386,10 @@ scenario 'streams of a type', sub {
 	has_seen('ab', 'a stream is not deleted before its events are read');
 	becomes('SELECT count(*) FROM mt_events FULL JOIN mt_streams s ON s.id = stream_id', 1, 'but then it is');
 
+	there('BEGIN;' . $append->('x') . q{DELETE FROM mt_events WHERE type = 'x'; DELETE FROM mt_streams WHERE id = 'x'; COMMIT;} . $append->('y'));
+	has_seen('aby', 'a stream that its own transaction deletes holds nothing up');
+	is(here(q{SELECT count(*) FROM dead_letters l WHERE l::text ~ 'cannot tell the type of stream'}), 1, 'and its event fails');
+
 	there('ALTER PUBLICATION events DROP TABLE mt_streams');
 	here($REFRESH);
 	there($append->('c'));
