@@ -8,6 +8,9 @@
  *
  * Transactions that delete events must not wait for each other here.  So the rows have no
  * key: each widens one that nobody else is changing, or else adds its own.
+ *
+ * The tenants of a conjoined store share a lane.  The removal of one is a reset under the
+ * tenant's own key, which matters only once an event of that tenant comes again.
  */
 #include "postgres.h"
 
@@ -18,15 +21,26 @@
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
+#include "base/memo.h"
 #include "base/names.h"
 #include "base/relations.h"
 #include "catalog/incidents.h"
 #include "catalog/losses.h"
+#include "catalog/marks.h"
+#include "store/scan.h"
 
 #define OF_PROJECTION(projection)                                                                  \
 	value_text((projection)->store->name), value_text((projection)->identity)
 
 #define STOPPING (INCIDENTS(INCIDENT_MISSED) | INCIDENTS(INCIDENT_RESET))
+
+/* The tenants that have been removed from a conjoined store, as a process knows them for one projection. */
+typedef struct RemovedTenants
+{
+	bool is_read;
+	HTAB *hashes;	   /* of their ids; NULL if there are none */
+	int64 absent_upto; /* none of them has an event up to this number */
+} RemovedTenants;
 
 static const char *const kind_words[] = {"removed", "adopted", "unrecorded", "changed",
 										 "missed",	"reset",   NULL};
@@ -244,6 +258,93 @@ incidents_note_reset(Projection *projection, Lane *lane, bool all_gone)
 	}
 }
 
+/* Records that all of a tenant's events have been deleted, of which the projection has had some. */
+void
+incidents_note_tenant_gone(const Projection *projection, const char *tenant, const EventSpan *span)
+{
+	EventSpan numbers = incidents_span(span->first, span->last);
+
+	incidents_note(projection, &(Lane){.tenant = tenant}, INCIDENT_RESET, &numbers, InvalidOid);
+	tables_announce_change(TABLE_PROJECTION_DEFINITION);
+}
+
+/* A projection's resets under a tenant's key. */
+static List *
+list_tenant_resets(const Projection *projection, const char *tenant)
+{
+	return incidents_list(projection, &(Lane){.tenant = tenant}, INCIDENTS(INCIDENT_RESET));
+}
+
+/* It may have tenants too whose incidents have been settled since. */
+static RemovedTenants *
+get_removed_tenants(const Projection *projection)
+{
+	static Memo memo;
+	RemovedTenants *removed =
+		memo_get(&memo, projection->generation, projection->id, sizeof(RemovedTenants));
+	HASHCTL control = {.keysize = sizeof(uint64),
+					   .entrysize = sizeof(uint64),
+					   .hcxt = GetMemoryChunkContext(removed)};
+
+	if (removed->is_read)
+		return removed;
+	foreach_ptr(Incident, incident, incidents_list(projection, NULL, INCIDENTS(INCIDENT_RESET)))
+	{
+		if (incident->lane_key[0] == '\0')
+			continue;
+		if (removed->hashes == NULL)
+			removed->hashes =
+				hash_create("removed tenants", 8, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+		(void) hash_search(removed->hashes, &(uint64){names_hash(incident->lane_key, 0)},
+						   HASH_ENTER, NULL);
+	}
+	removed->is_read = true;
+	return removed;
+}
+
+/*
+ * The tenants that were removed from a conjoined store, and have events again that the shard has
+ * yet to read.  The projection is the shard's, or a member of it.
+ */
+List *
+incidents_list_returned(const Projection *projection, const Shard *shard)
+{
+	RemovedTenants *removed =
+		projection->store->tenancy == TENANCY_CONJOINED ? get_removed_tenants(projection) : NULL;
+	List *returned = NIL;
+	LaneScan *scan;
+	int64 mark;
+
+	if (removed == NULL || removed->hashes == NULL)
+		return NIL;
+	mark = marks_read(shard->lane).value;
+	scan = scan_open(shard->lane, ForwardScanDirection, InvalidSnapshot);
+	for (scan_seek(scan, Max(shard->position, Min(removed->absent_upto, mark)), PG_INT64_MAX);
+		 scan->row != NULL; scan_advance(scan))
+	{
+		bool isnull;
+		Datum value = slot_getattr(scan->row->slot, scan->row->columns[EVENT_TENANT_ID], &isnull);
+		char *tenant = isnull ? pstrdup(DEFAULT_TENANT) : TextDatumGetCString(value);
+		uint64 hash = names_hash(tenant, 0);
+
+		if (hash_search(removed->hashes, &hash, HASH_FIND, NULL) != NULL &&
+			!names_contain(returned, tenant))
+		{
+			if (list_tenant_resets(projection, tenant) != NIL)
+				returned = lappend(returned, pstrdup(tenant));
+			else
+				(void) hash_search(removed->hashes, &hash, HASH_REMOVE, NULL);
+		}
+		pfree(tenant);
+	}
+	scan_close(scan);
+	if (returned == NIL)
+		removed->absent_upto = mark;
+	if (hash_get_num_entries(removed->hashes) == 0)
+		removed->hashes = NULL;
+	return returned;
+}
+
 /* Is the set of this one name, and no other? */
 static bool
 is_only(const NameSet *set, const char *name)
@@ -286,13 +387,13 @@ incidents_forget(const Projection *projection, const char *tenant, const char *s
 	}
 }
 
-/* The first of a projection's tables that has rows which may be the lane's, or NULL. */
+/* The first of a projection's tables that has rows which may be the tenant's or, given NULL, any.  Else NULL. */
 static const char *
-find_table_with_rows(const Projection *projection, const Lane *lane)
+find_table_with_rows(const Projection *projection, const char *tenant)
 {
 	foreach_ptr(char, name, projection->tables)
 	{
-		if (relations_has_rows(names_find_relation(name, false), "tenant_id", lane->tenant))
+		if (relations_has_rows(names_find_relation(name, false), "tenant_id", tenant))
 			return name;
 	}
 	return NULL;
@@ -304,10 +405,29 @@ incidents_may_stop(const Shard *shard)
 {
 	foreach_ptr(Projection, part, projection_parts(shard->projection))
 	{
-		if (incidents_list(part, shard->lane, STOPPING) != NIL)
+		if (incidents_list(part, shard->lane, STOPPING) != NIL ||
+			incidents_list_returned(part, shard) != NIL)
 			return true;
 	}
 	return false;
+}
+
+/* Stops a shard of a conjoined store before a new tenant adds to the rows of a removed one. */
+static void
+check_returned(const Projection *projection, const Shard *shard)
+{
+	foreach_ptr(char, tenant, incidents_list_returned(projection, shard))
+	{
+		const char *table = find_table_with_rows(projection, tenant);
+
+		if (table != NULL)
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg(
+					"tenant \"%s\" was removed and has events again, and table %s has rows of those that are gone; rebuild that tenant, or call resume() to keep them",
+					tenant, table));
+		incidents_forget(projection, tenant, NULL, DT_NOEND);
+	}
 }
 
 /*
@@ -332,7 +452,7 @@ incidents_check_shard(const Shard *shard, bool has_events)
 						" cannot be delivered, since they came after the shard had passed their numbers, or went before it had read them; %s to take in what is there, or call resume() to go on without them",
 						incident->span.first, incident->span.last,
 						part->tables != NIL ? "rebuild the projection" : "rewind the projection"));
-			table = find_table_with_rows(part, shard->lane);
+			table = find_table_with_rows(part, shard->lane->tenant);
 			if (table != NULL && !has_events)
 				continue;
 			if (table != NULL)
@@ -348,6 +468,7 @@ incidents_check_shard(const Shard *shard, bool has_events)
 				incidents_list(part, shard->lane, INCIDENTS_ALL & ~INCIDENTS(INCIDENT_MISSED)))
 				incidents_delete(moot);
 		}
+		check_returned(part, shard);
 	}
 }
 
@@ -368,8 +489,16 @@ incidents_accept(const Shard *shard)
 		{
 			incidents_delete(incident);
 			all_gone |= incident->kind == INCIDENT_RESET && incident->span.last == PG_INT64_MAX;
-			if (incident->kind == INCIDENT_RESET && find_table_with_rows(part, shard->lane) != NULL)
+			if (incident->kind == INCIDENT_RESET &&
+				find_table_with_rows(part, shard->lane->tenant) != NULL)
 				incidents_note(part, shard->lane, INCIDENT_ADOPTED, &incident->span, InvalidOid);
+		}
+
+		/* The removal of such a tenant's events stays on record. */
+		foreach_ptr(char, tenant, incidents_list_returned(part, shard))
+		{
+			foreach_ptr(Incident, incident, list_tenant_resets(part, tenant))
+				incidents_delete(incident);
 		}
 	}
 	return all_gone;

@@ -14,7 +14,7 @@ typedef enum IncidentKind
 	INCIDENT_UNRECORDED, /* it has passed events that nobody guarded, which may be gone */
 	INCIDENT_CHANGED,	 /* events that it has applied were updated; health() gives the rebuild */
 	INCIDENT_MISSED,	 /* it will never get these events, and stops until someone decides */
-	INCIDENT_RESET		 /* the lane began anew; it stops if it has kept rows */
+	INCIDENT_RESET		 /* the lane or a tenant began anew; it stops if it has kept rows */
 } IncidentKind;
 
 /* Sets of incident kinds. */
@@ -65,6 +65,9 @@ extern void incidents_note(const Projection *projection, const Lane *lane, Incid
 						   const EventSpan *span, Oid detached);
 extern List *incidents_list(const Projection *projection, const Lane *lane, int kinds);
 extern void incidents_delete(const Incident *incident);
+extern void incidents_note_tenant_gone(const Projection *projection, const char *tenant,
+									   const EventSpan *span);
+extern List *incidents_list_returned(const Projection *projection, const Shard *shard);
 
 /* These take a composite for its members. */
 extern void incidents_note_reset(Projection *projection, Lane *lane, bool all_gone);

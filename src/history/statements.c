@@ -23,7 +23,6 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "base/names.h"
 #include "catalog/marks.h"
 #include "history/guarded.h"
 #include "history/sightings.h"
@@ -51,6 +50,8 @@ typedef struct Listener
 	int last_leaf;
 	bool updates;
 	List *touched;
+	bool removes_tenants; /* see is_tenant_removal() */
+	List *tenants;		  /* those, by id */
 
 	bool is_first_write; /* of its transaction */
 	bool judged;
@@ -95,6 +96,24 @@ find_leaf(Listener *listener, TupleTableSlot *slot)
 	return -1;
 }
 
+/* Notes the tenant of a row that goes with all of that tenant's. */
+static void
+note_tenant(Listener *listener, const Leaf *leaf, Relation table)
+{
+	bool isnull;
+	Datum id = slot_getattr(
+		leaf->slot,
+		get_attnum(RelationGetRelid(table), leaf->store->columns.fields[EVENT_TENANT_ID]), &isnull);
+
+	foreach_ptr(char, tenant, listener->tenants)
+	{
+		if (isnull || scan_text_equals(id, tenant))
+			return;
+	}
+	if (!isnull)
+		listener->tenants = lcons(TextDatumGetCString(id), listener->tenants);
+}
+
 /* Notes the stored row that is about to be updated or deleted.  A MERGE has none where nothing matched. */
 static void
 note_stored_row(Listener *listener, TupleTableSlot *slot)
@@ -119,10 +138,13 @@ note_stored_row(Listener *listener, TupleTableSlot *slot)
 		leaf->numbers = scan_find_numbers(table, leaf->store->columns.fields[EVENT_SEQ_ID]);
 		leaf->slot = table_slot_create(table, &listener->node->ps.state->es_tupleTable);
 	}
-	if (table_tuple_fetch_row_version(table, (ItemPointer) DatumGetPointer(place), SnapshotAny,
-									  leaf->slot))
-		listener->touched = sightings_add_row(listener->touched, leaf->store, table, leaf->slot,
-											  scan_read_number(leaf->slot, leaf->numbers));
+	if (!table_tuple_fetch_row_version(table, (ItemPointer) DatumGetPointer(place), SnapshotAny,
+									   leaf->slot))
+		return;
+	listener->touched = sightings_add_row(listener->touched, leaf->store, table, leaf->slot,
+										  scan_read_number(leaf->slot, leaf->numbers));
+	if (listener->removes_tenants)
+		note_tenant(listener, leaf, table);
 	ExecClearTuple(leaf->slot);
 }
 
@@ -257,6 +279,22 @@ may_change_events(const Store *store, ResultRelInfo *result, EState *state)
 	return false;
 }
 
+/* Is it Marten's way of removing a tenant: a DELETE that chooses its rows by tenant_id alone? */
+static bool
+is_tenant_removal(const ModifyTableState *node, const Store *store)
+{
+	ResultRelInfo *named = node->rootResultRelInfo;
+	int column;
+
+	return node->operation == CMD_DELETE && store->map == NULL &&
+		   store->tenancy != TENANCY_SINGLE &&
+		   RelationGetRelid(named->ri_RelationDesc) == store->events.relid &&
+		   bms_get_singleton_member(compat_selected_columns(named, node->ps.state), &column) &&
+		   column + FirstLowInvalidHeapAttributeNumber ==
+			   get_attnum(RelationGetRelid(named->ri_RelationDesc),
+						  store->columns.fields[EVENT_TENANT_ID]);
+}
+
 /* Finds the tables with events among those that an UPDATE, a DELETE or a MERGE writes. */
 static void
 prepare_for_stored_rows(Listener *listener)
@@ -265,6 +303,7 @@ prepare_for_stored_rows(Listener *listener)
 	Store *named =
 		guarded_find_store(RelationGetRelid(node->rootResultRelInfo->ri_RelationDesc), true);
 
+	listener->removes_tenants = named != NULL && is_tenant_removal(node, named);
 	for (int i = 0; i < node->mt_nrels; i++)
 	{
 		ResultRelInfo *result = &node->resultRelInfo[i];
@@ -378,22 +417,6 @@ executor_start(QueryDesc *query, int flags)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Is it Marten's way of removing a tenant: a DELETE that chooses its rows by tenant_id alone? */
-static bool
-removes_tenant(const ModifyTableState *node, const Store *store)
-{
-	ResultRelInfo *named = node->rootResultRelInfo;
-	int column;
-
-	return node->operation == CMD_DELETE && store->map == NULL &&
-		   store->tenancy != TENANCY_SINGLE &&
-		   RelationGetRelid(named->ri_RelationDesc) == store->events.relid &&
-		   bms_get_singleton_member(compat_selected_columns(named, node->ps.state), &column) &&
-		   column + FirstLowInvalidHeapAttributeNumber ==
-			   get_attnum(RelationGetRelid(named->ri_RelationDesc),
-						  store->columns.fields[EVENT_TENANT_ID]);
-}
-
 /* Refuses or records what a ModifyTable has done. */
 static void
 judge(Listener *listener)
@@ -409,7 +432,9 @@ judge(Listener *listener)
 	{
 		const Store *store = touched->lane->store;
 		Verdict *verdict = sightings_compare(touched, state->es_snapshot, listener->updates);
-		int flags = removes_tenant(node, store) ? VERDICT_TENANT_GOES : 0;
+		int flags = listener->removes_tenants ? VERDICT_TENANT_GOES : 0;
+
+		verdict->gone_tenants = listener->tenants;
 
 		/* A row that an UPDATE has given another number is delivered twice, or stays behind the mark. */
 		foreach_ptr(Stake, stake, verdict->stakes)

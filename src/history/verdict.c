@@ -423,6 +423,20 @@ restart_unless_forced(const Projection *projection, const Lane *lane)
 	}
 }
 
+/* Keeps a later tenant of the same id from adding to the rows of one that goes. */
+static void
+note_gone_tenants(const Verdict *verdict, const Stake *stake)
+{
+	const char *own = verdict->lane->tenant;
+
+	foreach_ptr(char, tenant, verdict->gone_tenants)
+	{
+		if (own != NULL ? strcmp(own, tenant) == 0
+						: incidents_has_name(&stake->removed.tenants, tenant))
+			incidents_note_tenant_gone(stake->projection, tenant, &stake->removed);
+	}
+}
+
 /*
  * Refuses the statement, or else records what it has done to each projection.  An online rebuild
  * starts again after the incident is noted, since its merge forgets those from before its start.
@@ -457,6 +471,7 @@ verdict_enforce(Verdict *verdict, int flags)
 		if (stake->removed.first > 0 && (stake->terms.keeps_state || OidIsValid(verdict->detached)))
 		{
 			incidents_note(projection, lane, INCIDENT_REMOVED, &stake->removed, verdict->detached);
+			note_gone_tenants(verdict, stake);
 			restart_unless_forced(projection, lane);
 		}
 		if (stake->changed.first > 0)

@@ -53,7 +53,8 @@ typedef struct Verdict
 	Lane *lane;
 	List *stakes;
 	MemoryContext context;
-	Oid detached; /* the partition that takes the removed events with it, if any */
+	Oid detached;		/* the partition that takes the removed events with it, if any */
+	List *gone_tenants; /* the ids of those that lose all their events */
 } Verdict;
 
 /* For verdict_enforce(). */

@@ -19,6 +19,7 @@
 #include "base/names.h"
 #include "base/relations.h"
 #include "catalog/incidents.h"
+#include "intake/known.h"
 #include "recompute/history.h"
 #include "recompute/key_range.h"
 #include "recompute/query_rebuild.h"
@@ -309,6 +310,17 @@ is_erasure(const Extent *extent, const Incident *incident)
 																	: DEFAULT_TENANT) == NIL;
 }
 
+/* Has the extent's tenant been removed from a conjoined store, and made again? */
+static bool
+is_back(const Extent *extent, Lane *lane)
+{
+	Projection *runner = projection_runner(extent->projection);
+
+	return lane->tenant == NULL &&
+		   names_contain(incidents_list_returned(extent->projection, shard_read(runner, lane)),
+						 extent->tenant);
+}
+
 /* Finds the incidents of the extent that have cost it events, and the lanes whose streams are worth a look. */
 static void
 list_losses(Survey *survey)
@@ -322,6 +334,8 @@ list_losses(Survey *survey)
 		/* Marten's reset is a new start, whereas a mapped table may have been truncated only to make room. */
 		if (was_reset && !store_has_own_ledger(lane->store))
 			continue;
+		if (extent->tenant != NULL && is_back(extent, lane))
+			continue;
 		survey->lanes = lappend(survey->lanes, lane);
 		foreach_ptr(Incident, incident, incidents_list(extent->projection, lane, LOSSES))
 		{
@@ -330,6 +344,8 @@ list_losses(Survey *survey)
 
 			if (!incidents_has_name(&span->tenants, extent->tenant) ||
 				is_erasure(extent, incident) ||
+				(lane->store->replica && !was_reset && incident->kind == INCIDENT_REMOVED &&
+				 lane->problem == NULL && known_are_all_here(lane, span->first, span->last)) ||
 				(incident->kind == INCIDENT_UNRECORDED &&
 				 !may_lack_events(survey, lane, span->last)))
 				continue;

@@ -173,6 +173,32 @@ UPDATE es.mt_events SET type = 'compacted<till>' WHERE seq_id = 1;
 DELETE FROM es.mt_events WHERE tenant_id = 'a' AND version = 1;
 DELETE FROM es.mt_events WHERE tenant_id = 'a';
 CALL catch_up();
+
+-- A removed tenant's rows stop the shard once its id is used again.
+CALL tick(1, 'c');
+CALL tick(1, 'd');
+CALL tick(1, 'e');
+CALL catch_up();
+DELETE FROM es.mt_events WHERE tenant_id > 'b';
+DELETE FROM es.mt_streams WHERE tenant_id > 'b';
+SELECT rebuild('Tills', 'c');
+DELETE FROM tills WHERE tenant_id = 'e';
+CALL tick(1, 'b');
+CALL tick(2, 'e');
+CALL catch_up();
+CALL tick(2, 'c');
+CALL catch_up();
+SELECT rebuild('Tills', 'c');
+CALL catch_up();
+CALL tick(2, 'd');
+CALL catch_up();
+SELECT resume('Tills'), pause('Tills');
+CALL catch_up();
+SELECT tenant_id, n FROM tills ORDER BY 1;
+SELECT rebuild('Tills', 'd');
+SELECT rebuild('Tills', 'e');
+CALL catch_up();
+
 CALL tick(1, 'b');
 TRUNCATE es.mt_events, es.mt_streams, es.mt_event_progression;
 
