@@ -171,7 +171,9 @@ CREATE TABLE history_incident (
 	tenants bigint[], -- hashes; NULL for any
 	streams bigint[], -- likewise
 	detached oid NOT NULL,
-	noted_at timestamptz NOT NULL
+	noted_at timestamptz NOT NULL,
+	digest bigint NOT NULL DEFAULT 0, -- of the events in the detached partition
+	fields bigint NOT NULL DEFAULT 0 -- a change counts only if one of these is read; 0 if in any case
 );
 CREATE INDEX ON history_incident (store, projection, tenant);
 ALTER TABLE history_incident REPLICA IDENTITY FULL;
