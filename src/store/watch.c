@@ -381,26 +381,34 @@ put_tenant_mark(const Lane *lane, int64 mark, bool replace)
 	LWLockRelease(&table->lock);
 }
 
-/* Tells appending sessions how far a lane's mark is.  Call it before a higher mark is committed. */
-void
-watch_set_mark(const Lane *lane, int64 mark)
+/* The same for any lane. */
+static void
+put_mark(const Lane *lane, int64 mark, bool replace)
 {
 	WatchEntry *entry;
 
 	if (lane->tenant != NULL)
-		put_tenant_mark(lane, mark, true);
+		put_tenant_mark(lane, mark, replace);
 	else if ((entry = lock_entry(find_store(lane->store), LW_EXCLUSIVE)) != NULL)
 	{
-		entry->mark = mark;
+		if (replace || entry->mark == MARK_UNKNOWN)
+			entry->mark = mark;
 		LWLockRelease(&table->lock);
 	}
 }
 
-/* For a session that has had to read a tenant's stored mark. */
+/* Tells appending sessions how far a lane's mark is.  Call it before a higher mark is committed. */
+void
+watch_set_mark(const Lane *lane, int64 mark)
+{
+	put_mark(lane, mark, true);
+}
+
+/* For a session that has had to read a lane's stored mark. */
 void
 watch_offer_mark(const Lane *lane, int64 mark)
 {
-	put_tenant_mark(lane, mark, false);
+	put_mark(lane, mark, false);
 }
 
 /*
