@@ -11,6 +11,7 @@
 #include "parser/parse_coerce.h"
 #include "utils/datum.h"
 #include "utils/fmgroids.h"
+#include "utils/timestamp.h"
 #include "utils/typcache.h"
 
 #include "recompute/key_range.h"
@@ -50,6 +51,20 @@ static const Oid rising_functions[] = {F_DATE_BIN_INTERVAL_TIMESTAMP_TIMESTAMP,
 									   F_TIMEZONE_TEXT_TIMESTAMP,
 									   F_TIMEZONE_TEXT_TIMESTAMPTZ};
 
+/* Offsets from UTC change at a quarter of an hour, and by less than this many of those. */
+#define QUARTER (15 * USECS_PER_MINUTE)
+#define SHIFT_QUARTERS 12
+
+/* Is it a constant that keeps a function rising?  A month more makes January 30 and 31 the same day. */
+static bool
+is_steady(Node *node)
+{
+	Const *value = (Const *) node;
+
+	return IsA(node, Const) && (value->consttype != INTERVALOID || value->constisnull ||
+								DatumGetIntervalP(value->constvalue)->month == 0);
+}
+
 /* Is it the event's time, or a rising function of that and of constants? */
 static bool
 rises_with_time(Node *node)
@@ -76,34 +91,55 @@ rises_with_time(Node *node)
 		bool is_first_time =
 			TypeCategory(exprType(argument)) == TYPCATEGORY_DATETIME && times++ == 0;
 
-		if (is_first_time ? !rises_with_time(argument) : !IsA(argument, Const))
+		if (is_first_time ? !rises_with_time(argument) : !is_steady(argument))
 			return false;
 	}
 	return times > 0;
 }
 
-/* Adds the bound that a rising part of a key has at a time, unless that is infinite. */
-static List *
-add_bound(List *bounds, const Scratch *scratch, const Expression *part, int index, TimestampTz time,
-		  int side)
+/* Moves a bound outward to the value that a part of a key has at a time.  False if that is NULL. */
+static bool
+widen_bound(Bound *bound, bool is_new, const Scratch *scratch, const Expression *part,
+			TimestampTz time)
 {
-	const Column *column = &scratch->program->environment.columns[index];
+	const Column *column = &scratch->program->environment.columns[bound->column];
 	Event event = {0};
-	Bound *bound;
 	bool isnull;
 	Datum value;
 
-	if (TIMESTAMP_NOT_FINITE(time))
-		return bounds;
 	event.values[EVENT_TIMESTAMP] = TimestampTzGetDatum(time);
 	scratch->evaluator->event = &event;
 	value = expression_evaluate(scratch->evaluator, part, &isnull);
 	scratch->evaluator->event = NULL;
-	if (isnull)
+	if (!isnull && (is_new || (int64) bound->side * DatumGetInt32(FunctionCall2(
+														bound->compare, value, bound->value)) <
+								  0))
+		bound->value = datumCopy(value, column->by_value, column->length);
+	return !isnull;
+}
+
+/*
+ * Adds the bound that a rising part of a key has at one end of a time span, unless that is infinite.
+ * Local time falls back when summer time ends, so the hours next to that end are looked at too.
+ */
+static List *
+add_bound(List *bounds, const Scratch *scratch, const Expression *part, int index, TimestampTz end,
+		  TimestampTz other_end, int side)
+{
+	Oid type = scratch->program->environment.columns[index].type;
+	Bound *bound = palloc(sizeof(Bound));
+
+	*bound =
+		(Bound){index, 0, side, &lookup_type_cache(type, TYPECACHE_CMP_PROC_FINFO)->cmp_proc_finfo};
+	if (TIMESTAMP_NOT_FINITE(end) || !widen_bound(bound, true, scratch, part, end))
 		return bounds;
-	bound = palloc(sizeof(Bound));
-	*bound = (Bound){index, datumCopy(value, column->by_value, column->length), side,
-					 &lookup_type_cache(column->type, TYPECACHE_CMP_PROC_FINFO)->cmp_proc_finfo};
+	for (int i = -SHIFT_QUARTERS; i <= SHIFT_QUARTERS; i++)
+	{
+		TimestampTz time = (end / QUARTER + i) * QUARTER - (side < 0);
+
+		if (time > Min(end, other_end) && time < Max(end, other_end))
+			(void) widen_bound(bound, false, scratch, part, time);
+	}
 	return lappend(bounds, bound);
 }
 
@@ -129,8 +165,8 @@ key_range_make(const Scratch *scratch, TimestampTz first, TimestampTz last)
 			if (i == key->fan_out || part->expr == NULL || !rises_with_time((Node *) part->expr) ||
 				part->type != program->environment.columns[column].type)
 				continue;
-			bounds = add_bound(add_bound(bounds, scratch, part, column, first, 1), scratch, part,
-							   column, last, -1);
+			bounds = add_bound(bounds, scratch, part, column, first, last, 1);
+			bounds = add_bound(bounds, scratch, part, column, last, first, -1);
 		}
 		range->keys = lappend(range->keys, bounds);
 	}
