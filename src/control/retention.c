@@ -14,6 +14,7 @@
 #include "agent/high_water.h"
 #include "agent/plan.h"
 #include "agent/tracker.h"
+#include "applier/blame.h"
 #include "base/names.h"
 #include "catalog/cache.h"
 #include "catalog/rebuilds.h"
@@ -119,11 +120,13 @@ retention_trim(Store *store, TimestampTz before, const char **held_by)
 			Shard *shard = shard_read(projection, lane);
 			Need *need = palloc(sizeof(Need));
 
-			*need = (Need){
-				shard->identity,
-				list_needed(shard,
-							*(Letters *) list_nth(all_letters, foreach_current_index(projection)),
-							mark)};
+			/* It may have made a letter since they were first read. */
+			Letters letters =
+				shard->errors_total > 0
+					? dead_letters_read(projection)
+					: *(Letters *) list_nth(all_letters, foreach_current_index(projection));
+
+			*need = (Need){shard->identity, list_needed(shard, letters, mark)};
 			needs = lappend(needs, need);
 			trim.needed = ranges_union(trim.needed, need->numbers);
 		}
@@ -205,12 +208,42 @@ delete_letters(Erasure *erasure)
 	return numbers;
 }
 
-/* Sees to one projection's rows, given what the stream's going means to it, and says what is left to do. */
+/* One projection's part in an erasure. */
+typedef struct RowErasure
+{
+	const Erasure *erasure;
+	const Projection *projection;
+	ErasedRow result;
+} RowErasure;
+
+static void
+erase_own_row(void *arg)
+{
+	RowErasure *row = arg;
+	const Erasure *erasure = row->erasure;
+
+	row->result = in_place_erase_stream(row->projection, erasure->lane, erasure->stream,
+										erasure->tenant, erasure->numbers);
+}
+
+/* Sees to one projection's rows, and says what is left to do.  One that is broken does not keep the others' data. */
 static const char *
 erase_rows(const Erasure *erasure, const Projection *projection, bool has_applied)
 {
-	switch (in_place_erase_stream(projection, erasure->lane, erasure->stream, erasure->tenant,
-								  erasure->numbers))
+	RowErasure row = {erasure, projection, ERASED_NOTHING};
+	ErrorData *error = projection_is_fold(projection) ? attempt_run(erase_own_row, &row) : NULL;
+
+	if (error != NULL && blame_classify(error) != FAILURE_SETUP)
+		ReThrowError(error);
+	if (error != NULL)
+	{
+		ereport(WARNING, errcode(error->sqlerrcode),
+				errmsg("could not erase the stream from \"%s\"", projection->identity),
+				errdetail("%s", attempt_error_text(error)),
+				errhint("Mend the projection, and erase the stream again."));
+		return "failed";
+	}
+	switch (row.result)
 	{
 		case ERASED_ROW:
 			return "erased";

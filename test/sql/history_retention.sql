@@ -63,6 +63,25 @@ TABLE parts;
 SELECT drop_projection('Daily');
 SELECT detach_store('usage');
 
+-- The hour that comes twice as summer time ends has lost all its first minutes.
+CREATE TABLE calls (id serial PRIMARY KEY, at timestamptz);
+INSERT INTO calls (at) VALUES ('2025-10-26 00:50Z'), ('2025-10-26 01:10Z'), ('2025-10-26 01:50Z'), ('2025-10-26 02:00Z');
+SELECT attach_table('calls', 'seq_id = id, stream_id = id, timestamp = at');
+CREATE TABLE minutes (at timestamp PRIMARY KEY, n integer DEFAULT 0);
+SELECT create_table_projection('Minutes', 'minutes', '{"*": "n = n + 1"}', key => $$e.timestamp AT TIME ZONE 'Europe/Berlin'$$, paused => true);
+CREATE TABLE each_call (id text PRIMARY KEY, n integer DEFAULT 0);
+SELECT create_table_projection('Calls', 'each_call', '{"*": "n = n + 1"}', paused => true);
+CALL catch_up();
+SELECT * FROM trim_store('2025-10-26 01:20Z');
+SELECT rebuild('Minutes', rows => $$at > '2025-10-26 02:20'$$);
+SELECT rebuild('Minutes', rows => $$at >= '2025-10-26 03:00'$$);
+
+-- A broken projection does not keep a stream from being erased from the others.
+ALTER TABLE minutes RENAME n TO m;
+SELECT * FROM erase_stream('4');
+SELECT drop_projection('Minutes'), drop_projection('Calls');
+SELECT detach_store('calls');
+
 -- A table without times, a row that is no event, and one that the map fails on.
 CREATE TABLE outbox (id serial PRIMARY KEY, kind text, payload text DEFAULT '1');
 SELECT attach_table('outbox', 'seq_id = id, type = kind, stream_id = payload::integer', filter => $$kind <> 'draft'$$);
