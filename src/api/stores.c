@@ -150,7 +150,7 @@ pd_number_arrival(PG_FUNCTION_ARGS)
 				errmsg("number_arrival() can only be called as a trigger"));
 	row = trigger_fire(call, &is_first);
 	if (TRIGGER_FIRED_BY_UPDATE(call->tg_event) && IsLogicalWorker())
-		replicated_note_row(call->tg_relation, call->tg_trigslot, true);
+		replicated_note_row(call->tg_relation, call->tg_trigslot);
 	if (is_first)
 		wake_after_arrival(call->tg_relation);
 	return PointerGetDatum(row);

@@ -162,7 +162,8 @@ insert(const Projection *projection, const Incident *incident)
 						 value_of(TIMESTAMPTZOID, TimestampTzGetDatum(span->first_time)),
 						 value_of(TIMESTAMPTZOID, TimestampTzGetDatum(span->last_time)),
 						 pack_names(&span->tenants), pack_names(&span->streams),
-						 value_of(OIDOID, incident->detached), value_time(incident->noted_at)));
+						 value_of(OIDOID, incident->detached), value_time(incident->noted_at),
+						 value_int8((int64) incident->digest), value_int8(incident->fields)));
 }
 
 /* A projection's Incidents of these kinds, on one lane or, given NULL, on all that there have been. */
@@ -192,6 +193,8 @@ incidents_list(const Projection *projection, const Lane *lane, int kinds)
 		unpack_names(&incident->span.streams, sql_value(&rows));
 		incident->detached = DatumGetObjectId(sql_value(&rows).datum);
 		incident->noted_at = sql_time(&rows);
+		incident->digest = (uint64) sql_int8(&rows);
+		incident->fields = (uint32) sql_int8(&rows);
 		incident->is_own = TransactionIdIsCurrentTransactionId(
 			HeapTupleHeaderGetXmin(rows.tuples[rows.next_row - 1]->t_data));
 		incidents = lappend(incidents, incident);
@@ -215,22 +218,18 @@ incidents_delete(const Incident *incident)
 
 /* Records an incident, as part of the earlier ones of its kind.  That of a detached partition stays apart, since it may come back. */
 void
-incidents_note(const Projection *projection, const Lane *lane, IncidentKind kind,
-			   const EventSpan *span, Oid detached)
+incidents_add(const Projection *projection, const Lane *lane, Incident noted)
 {
-	Incident noted = {.kind = kind,
-					  .lane_key = lane_key(lane),
-					  .span = *span,
-					  .detached = detached,
-					  .noted_at = GetCurrentTimestamp()};
-	Incident rest = {.kind = kind, .lane_key = noted.lane_key};
-	Incident *merged = OidIsValid(detached) ? &rest : &noted;
+	Incident rest = {.kind = noted.kind, .lane_key = lane_key(lane)};
+	Incident *merged = OidIsValid(noted.detached) ? &rest : &noted;
 
-	Assert(projection->kind != KIND_COMPOSITE && span->first > 0);
-	foreach_ptr(Incident, earlier, incidents_list(projection, lane, INCIDENTS(kind)))
+	Assert(projection->kind != KIND_COMPOSITE && noted.span.first > 0);
+	noted.lane_key = lane_key(lane);
+	noted.noted_at = GetCurrentTimestamp();
+	foreach_ptr(Incident, earlier, incidents_list(projection, lane, INCIDENTS(noted.kind)))
 	{
 		if ((!OidIsValid(earlier->detached) || get_rel_relkind(earlier->detached) == '\0') &&
-			take(earlier))
+			earlier->fields == noted.fields && take(earlier))
 		{
 			incidents_widen(&merged->span, &earlier->span);
 			merged->noted_at = Max(merged->noted_at, earlier->noted_at);
@@ -239,6 +238,14 @@ incidents_note(const Projection *projection, const Lane *lane, IncidentKind kind
 	insert(projection, &noted);
 	if (rest.span.first > 0)
 		insert(projection, &rest);
+}
+
+/* The same for one that has only a kind and a span. */
+void
+incidents_note(const Projection *projection, const Lane *lane, IncidentKind kind,
+			   const EventSpan *span)
+{
+	incidents_add(projection, lane, (Incident){.kind = kind, .span = *span});
 }
 
 /*
@@ -254,7 +261,7 @@ incidents_note_reset(Projection *projection, Lane *lane, bool all_gone)
 	foreach_ptr(Projection, part, projection_parts(projection))
 	{
 		if (passed > 0 && part->tables != NIL)
-			incidents_note(part, lane, INCIDENT_RESET, &span, InvalidOid);
+			incidents_note(part, lane, INCIDENT_RESET, &span);
 	}
 }
 
@@ -264,7 +271,7 @@ incidents_note_tenant_gone(const Projection *projection, const char *tenant, con
 {
 	EventSpan numbers = incidents_span(span->first, span->last);
 
-	incidents_note(projection, &(Lane){.tenant = tenant}, INCIDENT_RESET, &numbers, InvalidOid);
+	incidents_note(projection, &(Lane){.tenant = tenant}, INCIDENT_RESET, &numbers);
 	tables_announce_change(TABLE_PROJECTION_DEFINITION);
 }
 
@@ -491,7 +498,7 @@ incidents_accept(const Shard *shard)
 			all_gone |= incident->kind == INCIDENT_RESET && incident->span.last == PG_INT64_MAX;
 			if (incident->kind == INCIDENT_RESET &&
 				find_table_with_rows(part, shard->lane->tenant) != NULL)
-				incidents_note(part, shard->lane, INCIDENT_ADOPTED, &incident->span, InvalidOid);
+				incidents_note(part, shard->lane, INCIDENT_ADOPTED, &incident->span);
 		}
 
 		/* The removal of such a tenant's events stays on record. */

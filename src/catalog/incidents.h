@@ -48,7 +48,9 @@ typedef struct Incident
 	IncidentKind kind;
 	const char *lane_key;
 	EventSpan span;
-	Oid detached; /* the partition that has taken the events with it, if any */
+	Oid detached;  /* the partition that has taken the events with it, if any */
+	uint64 digest; /* of those, to tell whether they come back as they were */
+	uint32 fields; /* a change counts only if the projection reads one of these; 0 if in any case */
 	TimestampTz noted_at;
 	bool is_own; /* this transaction has noted it */
 	ItemPointerData place;
@@ -62,7 +64,8 @@ extern void incidents_widen(EventSpan *span, const EventSpan *other);
 
 /* A projection here is never a composite, whose members each have their own incidents. */
 extern void incidents_note(const Projection *projection, const Lane *lane, IncidentKind kind,
-						   const EventSpan *span, Oid detached);
+						   const EventSpan *span);
+extern void incidents_add(const Projection *projection, const Lane *lane, Incident noted);
 extern List *incidents_list(const Projection *projection, const Lane *lane, int kinds);
 extern void incidents_delete(const Incident *incident);
 extern void incidents_note_tenant_gone(const Projection *projection, const char *tenant,

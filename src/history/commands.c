@@ -368,7 +368,12 @@ guard_attach(Oid partition)
 	CommandCounterIncrement();
 	store = guarded_find_store(partition, true);
 	if (store != NULL && !store_is_partitioned(store) && partition != store->events.relid)
-		verdict_enforce(sightings_list_attached(lane_find(store, NULL), partition), 0);
+	{
+		Verdict *verdict = sightings_list_attached(lane_find(store, NULL), partition);
+
+		verdict_end_absences(verdict);
+		verdict_enforce(verdict, VERDICT_RETENTION);
+	}
 }
 
 /* The events table into which a COPY may put rows below the mark, or none. */
@@ -376,7 +381,7 @@ static Oid
 find_copy_at_risk(const CopyStmt *command)
 {
 	const WatchedStore *watched;
-	Oid relid = command->is_from && watch_list(&watched) > 0
+	Oid relid = command->is_from && guarded_watch_stores()
 					? RangeVarGetRelid(command->relation, NoLock, true)
 					: InvalidOid;
 	Relation table = OidIsValid(relid) ? try_table_open(relid, AccessShareLock) : NULL;
@@ -468,9 +473,14 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 	PartitionCmd *detach = find_partition_command(command, AT_DetachPartition);
 	PartitionCmd *attach = find_partition_command(command, AT_AttachPartition);
 	PartitionCmd *finalize = find_partition_command(command, AT_DetachPartitionFinalize);
-	bool is_guarded = (IsA(command, TruncateStmt) || IsA(command, DropStmt) ||
-					   IsA(command, DropOwnedStmt) || IsA(command, AlterTableStmt)) &&
-					  !XactReadOnly && guarded_list_tables() != NIL;
+	RenameStmt *renamed =
+		IsA(command, RenameStmt) && ((RenameStmt *) command)->renameType == OBJECT_COLUMN
+			? (RenameStmt *) command
+			: NULL;
+	bool is_guarded =
+		(IsA(command, TruncateStmt) || IsA(command, DropStmt) || IsA(command, DropOwnedStmt) ||
+		 IsA(command, AlterTableStmt) || renamed != NULL) &&
+		!XactReadOnly && guarded_list_tables() != NIL;
 	Oid copied = IsA(command, CopyStmt) ? find_copy_at_risk((CopyStmt *) command) : InvalidOid;
 	CommandId command_id = OidIsValid(copied) ? GetCurrentCommandId(false) : InvalidCommandId;
 	RangeVar *attached = is_guarded && attach != NULL ? copyObject(attach->name) : NULL;
@@ -491,6 +501,8 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 		guard_drop(list_owned((DropOwnedStmt *) command));
 	else if (is_guarded && detach != NULL)
 		guard_detach((AlterTableStmt *) command, detach);
+	else if (is_guarded && renamed != NULL)
+		rewrites_lose_column(renamed->relation, renamed->subname);
 	else if (is_guarded)
 		rewritten = rewrites_begin((AlterTableStmt *) command);
 	if (OidIsValid(copied) && completion == NULL)

@@ -19,6 +19,7 @@
 #include "base/settings.h"
 #include "catalog/cache.h"
 #include "history/guarded.h"
+#include "store/watch.h"
 
 /* In TopMemoryContext. */
 static List *tables = NIL;
@@ -66,6 +67,34 @@ guarded_list_tables(void)
 	read_at = changes;
 	MemoryContextSwitchTo(caller);
 	return tables;
+}
+
+/* An AttemptFunction. */
+static void
+watch_stores(void *arg)
+{
+	foreach_ptr(Store, store, cache_get()->stores)
+	{
+		if (store_is_runnable(store))
+			(void) watch_store(store);
+	}
+}
+
+/* Has the database's stores watched, if no worker has come by yet.  Returns whether there are any. */
+bool
+guarded_watch_stores(void)
+{
+	static uint64 tried_at = 0;
+	const WatchedStore *stores;
+
+	if (watch_list(&stores) > 0)
+		return true;
+	if (tried_at == changes_count())
+		return false;
+	tried_at = changes_count();
+	if (guarded_list_tables() != NIL)
+		(void) attempt_and_roll_back(watch_stores, NULL);
+	return watch_list(&stores) > 0;
 }
 
 /* The store whose events table this is, or if asked for, has it as a partition.  NULL if there is none. */

@@ -8,6 +8,7 @@
 #include "store/store.h"
 
 extern List *guarded_list_tables(void);
+extern bool guarded_watch_stores(void);
 extern Store *guarded_find_store(Oid relid, bool or_partition);
 
 #endif

@@ -23,7 +23,6 @@
 /* Of the current transaction, in TopTransactionContext. */
 static List *touched = NIL;
 static Snapshot before = InvalidSnapshot;
-static bool has_updates = false;
 
 /* The transaction callback: judges the rows before the commit. */
 static void
@@ -41,7 +40,7 @@ transaction_event(XactEvent event, void *arg)
 		PushActiveSnapshot(GetTransactionSnapshot());
 		foreach_ptr(Touched, rows, lanes)
 		{
-			Verdict *verdict = sightings_compare(rows, snapshot, has_updates);
+			Verdict *verdict = sightings_compare(rows, snapshot, true);
 
 			verdict_wait(verdict, false);
 			verdict_enforce(verdict, VERDICT_CANNOT_REFUSE);
@@ -53,7 +52,7 @@ transaction_event(XactEvent event, void *arg)
 
 /* Not for the statements of sessions, which the executor's hooks see. */
 void
-replicated_note_row(Relation leaf, TupleTableSlot *row, bool is_update)
+replicated_note_row(Relation leaf, TupleTableSlot *row)
 {
 	static bool registered = false;
 	Store *store = guarded_find_store(RelationGetRelid(leaf), true);
@@ -66,25 +65,15 @@ replicated_note_row(Relation leaf, TupleTableSlot *row, bool is_update)
 		RegisterXactCallback(transaction_event, NULL);
 	registered = true;
 	if (before == InvalidSnapshot)
-	{
 		before = RegisterSnapshotOnOwner(GetLatestSnapshot(), TopTransactionResourceOwner);
-		has_updates = false;
-	}
-	has_updates |= is_update;
 	seq_id = scan_read_number(row, scan_find_numbers(leaf, store->columns.fields[EVENT_SEQ_ID]));
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	touched = sightings_add_row(touched, store, leaf, row, seq_id);
 	MemoryContextSwitchTo(caller);
 }
 
-static void
-note_removal(Relation leaf, TupleTableSlot *row)
-{
-	replicated_note_row(leaf, row, false);
-}
-
 void
 replicated_install_hook(void)
 {
-	kept_removal_hook = note_removal;
+	kept_removal_hook = replicated_note_row;
 }

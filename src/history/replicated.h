@@ -12,7 +12,7 @@
  * Call it from a BEFORE trigger, with the old row.  The row is judged as the
  * transaction commits, so one that has only moved to another partition counts for nothing.
  */
-extern void replicated_note_row(Relation leaf, TupleTableSlot *row, bool is_update);
+extern void replicated_note_row(Relation leaf, TupleTableSlot *row);
 extern void replicated_install_hook(void);
 
 #endif

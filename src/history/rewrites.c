@@ -23,6 +23,7 @@
 #include "utils/syscache.h"
 
 #include "base/names.h"
+#include "catalog/cache.h"
 #include "history/guarded.h"
 #include "history/rewrites.h"
 #include "history/sightings.h"
@@ -95,6 +96,11 @@ rewrites_begin(const AlterTableStmt *command)
 	Store *store = OidIsValid(relid) ? guarded_find_store(relid, false) : NULL;
 	List *verdicts = NIL;
 
+	foreach_ptr(AlterTableCmd, action, command->cmds)
+	{
+		if (action->subtype == AT_DropColumn)
+			rewrites_lose_column(command->relation, action->name);
+	}
 	if (store == NULL || !has_privs_of_role(GetUserId(), store->events.owner))
 		return NIL;
 	verdict_hold_off_rebuilds(store);
@@ -114,12 +120,49 @@ rewrites_begin(const AlterTableStmt *command)
 		foreach_ptr(Stake, stake, verdict->stakes)
 		{
 			if (stake->terms.keeps_state && !stake->terms.takes_all_rows)
-				stake->fields = terms_find_fields(stake->projection) | FIELD(EVENT_TYPE);
+				stake->ignored_fields = ~(terms_find_fields(stake->projection) | FIELD(EVENT_TYPE));
 		}
 		(void) sightings_digest(lane, verdict);
 		verdicts = lappend(verdicts, verdict);
 	}
 	return verdicts;
+}
+
+/* Which of its events a command concerns is not known. */
+static EventSpan
+all_applied(const Stake *stake)
+{
+	return incidents_span(1, ((SeqRange *) llast(stake->applied))->last);
+}
+
+/* Refuses or records that a column loses its name, for those who read it by that.  Another may be given it. */
+void
+rewrites_lose_column(const RangeVar *table, const char *column)
+{
+	Oid relid = RangeVarGetRelid(table, NoLock, true);
+	Store *store = OidIsValid(relid) ? guarded_find_store(relid, false) : NULL;
+	bool is_read = false;
+
+	if (store == NULL || !has_privs_of_role(GetUserId(), store->events.owner))
+		return;
+	foreach_ptr(Projection, projection, cache_list_definitions(cache_get(), store))
+		is_read |= projection->kind != KIND_COMPOSITE &&
+				   names_contain(terms_of(projection).columns, column);
+	if (!is_read)
+		return;
+	verdict_hold_off_rebuilds(store);
+	(void) find_all_inheritors(relid, AccessExclusiveLock, NULL);
+	foreach_ptr(Lane, lane, lane_list(store))
+	{
+		Verdict *verdict = verdict_begin(lane);
+
+		foreach_ptr(Stake, stake, verdict->stakes)
+		{
+			if (stake->applied != NIL && names_contain(stake->terms.columns, column))
+				stake->changed = all_applied(stake);
+		}
+		verdict_enforce(verdict, 0);
+	}
 }
 
 /* Refuses or records what the command has changed.  Where the events cannot be read any more, that is all of them. */
@@ -136,13 +179,16 @@ rewrites_end(List *rewritten)
 		store = guarded_find_store(before->lane->store->events.relid, false);
 		lane = store != NULL ? lane_find(store, before->lane->tenant) : NULL;
 		foreach_ptr(Stake, stake, before->stakes)
-			stake->former_digest = stake->digest;
+			stake->other_digest = stake->digest;
 		is_readable = lane != NULL && lane->problem == NULL && sightings_digest(lane, before);
 		foreach_ptr(Stake, stake, before->stakes)
 		{
-			if (stake->terms.keeps_state && stake->applied != NIL &&
-				(!is_readable || stake->digest != stake->former_digest))
-				stake->changed = incidents_span(1, ((SeqRange *) llast(stake->applied))->last);
+			if (stake->applied == NIL || (is_readable && stake->digest == stake->other_digest))
+				continue;
+			if (stake->terms.keeps_state)
+				stake->changed = all_applied(stake);
+			else if (is_readable && DIGEST_COUNT(stake->digest) > DIGEST_COUNT(stake->other_digest))
+				stake->missed = all_applied(stake);
 		}
 		verdict_enforce(before, 0);
 	}

@@ -315,6 +315,8 @@ compare_versions(Verdict *verdict, const Version *old, const Version *new)
 
 	for (int field = EVENT_ID; field < EVENT_NATTS; field++)
 		differing |= old->fields[field] != new->fields[field] ? FIELD(field) : 0;
+	verdict->is_eventful |= differing != 0 || old->stream_type != new->stream_type ||
+							old->sighting.is_event != new->sighting.is_event;
 
 	/* Compacting puts a snapshot in the place of the last event that it removes. */
 	if (verdict->lane->store->map == NULL && compaction_is_snapshot(new->sighting.type) &&
@@ -330,16 +332,21 @@ compare_versions(Verdict *verdict, const Version *old, const Version *new)
 		bool takes = verdict_takes(stake, &new->sighting);
 		int index = foreach_current_index(stake);
 
-		if (!stake->terms.keeps_state || (!took && !takes))
-			continue;
-		if (stake->terms.takes_all_rows
-				? old->columns[index] != new->columns[index]
-				: took != takes || (differing & FIELD(EVENT_TYPE)) ||
-					  old->columns[index] != new->columns[index] ||
-					  (old->stream_type != new->stream_type &&
-					   stake->projection->stream_type != NULL) ||
-					  (differing != 0 && (differing & terms_find_fields(stake->projection))))
-			verdict_add_changed(verdict, stake, &old->sighting, &new->sighting);
+		if (!stake->terms.keeps_state)
+		{
+			/* It has no rows to mend, and the row is an event only from now on. */
+			if (!took && takes && !old->sighting.is_own)
+				verdict_add_arrived(stake, &new->sighting, false);
+		}
+		else if (took != takes ||
+				 (took && (old->columns[index] != new->columns[index] ||
+						   (!stake->terms.takes_all_rows && (differing & FIELD(EVENT_TYPE))) ||
+						   (old->stream_type != new->stream_type &&
+							stake->projection->stream_type != NULL))))
+			verdict_add_changed(stake, &old->sighting, &new->sighting, 0);
+		else if (took && differing != 0 && !stake->terms.takes_all_rows)
+			verdict_add_changed(stake, &old->sighting, &new->sighting, differing);
+		verdict->is_eventful |= old->columns[index] != new->columns[index];
 	}
 }
 
@@ -374,11 +381,15 @@ list_published(const Reading *reading, List *versions)
 static void
 compare_portion(const Reading *reading, List *numbers)
 {
-	List *before = read_versions(reading, reading->before, numbers);
 	List *after = read_versions(reading, InvalidSnapshot, numbers);
+	Reading earlier = *reading;
+	List *before;
 	int old = 0;
 	int new = 0;
 
+	/* Rows that are gone need no hashes. */
+	earlier.may_have_changed &= after != NIL;
+	before = read_versions(&earlier, reading->before, numbers);
 	foreach_ptr(SeqRange, range, numbers)
 	{
 		for (int64 offset = 0; offset <= range->last - range->first; offset++)
@@ -386,6 +397,8 @@ compare_portion(const Reading *reading, List *numbers)
 			int64 seq_id = range->first + offset;
 			int olds = count_run(before, old, seq_id);
 			int news = count_run(after, new, seq_id);
+
+			reading->verdict->is_eventful |= news == 0;
 
 			/* While a row is being moved, there are two with its number.  One that no snapshot has came and went. */
 			if (news == 0 && olds == 0)
@@ -460,8 +473,10 @@ find_arrived_in(const Reading *reading, List *numbers)
 	{
 		bool is_taken = ranges_contain(taken, seen->seq_id);
 
-		if (!is_taken || !seen->archived)
-			verdict_add_arrived(reading->verdict, seen, seen->seq_id > horizon && !is_taken);
+		if (is_taken && seen->archived)
+			continue;
+		foreach_ptr(Stake, stake, reading->verdict->stakes)
+			verdict_add_arrived(stake, seen, seen->seq_id > horizon && !is_taken);
 	}
 }
 
@@ -498,6 +513,20 @@ find_indifference(const Verdict *verdict)
 	return upto;
 }
 
+/* Hashes what a projection gets of a row.  The index is that of its stake. */
+static uint32
+hash_for(const Stake *stake, int index, const Version *version)
+{
+	uint32 parts[EVENT_NATTS + 3] = {0};
+
+	for (int field = EVENT_ID; field < EVENT_NATTS && !stake->terms.takes_all_rows; field++)
+		parts[field] = stake->ignored_fields & FIELD(field) ? 0 : version->fields[field];
+	parts[EVENT_NATTS] = (uint32) version->sighting.seq_id;
+	parts[EVENT_NATTS + 1] = version->columns[index];
+	parts[EVENT_NATTS + 2] = stake->projection->stream_type != NULL ? version->stream_type : 0;
+	return hash_bytes((const unsigned char *) parts, sizeof(parts));
+}
+
 /* Counts the rows of the reading's leaves as removed or, up to the mark, as arrived. */
 static void
 read_leaves(void *arg)
@@ -511,17 +540,24 @@ read_leaves(void *arg)
 	int64 upto = arrive ? marks_read(reading->lane).value : PG_INT64_MAX;
 
 	if (arrive)
-		verdict_recall_detach(reading->verdict, reading->attached, true);
+		verdict_recall_absences(reading->verdict, reading->attached);
 	scan_keep_leaves(scan, reading->leaves);
 	for (scan_seek(scan, after, upto); scan->row != NULL; scan_advance(scan))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(context);
-		Sighting seen = sight(scan, SIGHTED_FIELDS);
+		Version *version = read_version(reading, scan);
+		const Sighting *seen = &version->sighting;
 
 		if (!arrive)
-			verdict_add_removed(reading->verdict, &seen);
-		else if (!was_deleted_here(reading->lane, seen.seq_id))
-			verdict_add_arrived(reading->verdict, &seen, false);
+			verdict_add_removed(reading->verdict, seen);
+		foreach_ptr(Stake, stake, reading->verdict->stakes)
+		{
+			if (arrive && !was_deleted_here(reading->lane, seen->seq_id))
+				verdict_add_arrived(stake, seen, false);
+			if (reading->may_have_changed && verdict_takes(stake, seen))
+				verdict_add_to_digest(stake, seen->seq_id,
+									  hash_for(stake, foreach_current_index(stake), version));
+		}
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(context);
 	}
@@ -541,7 +577,7 @@ read_stragglers(void *arg)
 
 	departed.relid = reading->detached;
 	scan = open_scan(&(Reading){.lane = &departed, .lenient = reading->lenient}, InvalidSnapshot);
-	verdict_recall_detach(reading->verdict, reading->detached, false);
+	verdict_recall_absences(reading->verdict, reading->detached);
 	for (scan_seek(scan, reading->after, PG_INT64_MAX); scan->row != NULL; scan_advance(scan))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(context);
@@ -555,18 +591,7 @@ read_stragglers(void *arg)
 	MemoryContextDelete(context);
 }
 
-/* Hashes what a projection gets of a row. */
-static uint64
-hash_for(const Stake *stake, const Version *version, uint32 columns)
-{
-	uint64 hash = hash_combine64(version->sighting.seq_id, columns);
-
-	for (int field = EVENT_ID; field < EVENT_NATTS; field++)
-		hash = hash_combine64(hash, stake->fields & FIELD(field) ? version->fields[field] : 0);
-	return hash_combine64(hash, stake->projection->stream_type != NULL ? version->stream_type : 0);
-}
-
-/* Works out the digest of each stake that keeps state. */
+/* Works out the digest of each stake. */
 static void
 read_digests(void *arg)
 {
@@ -579,7 +604,7 @@ read_digests(void *arg)
 	foreach_ptr(Stake, stake, reading->verdict->stakes)
 	{
 		stake->digest = 0;
-		if (stake->terms.keeps_state && stake->applied != NIL)
+		if (stake->applied != NIL)
 			upto = Max(upto, ((SeqRange *) llast(stake->applied))->last);
 	}
 	for (scan_seek(scan, 0, upto); scan->row != NULL; scan_advance(scan))
@@ -589,11 +614,9 @@ read_digests(void *arg)
 
 		foreach_ptr(Stake, stake, reading->verdict->stakes)
 		{
-			uint64 hash = hash_for(stake, version, version->columns[foreach_current_index(stake)]);
-
 			if (verdict_takes(stake, &version->sighting) &&
 				ranges_contain(stake->applied, version->sighting.seq_id))
-				stake->digest += hash_bytes_extended((unsigned char *) &hash, sizeof(hash), 0);
+				stake->digest += DIGEST_OF(hash_for(stake, foreach_current_index(stake), version));
 		}
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(context);
@@ -618,13 +641,14 @@ sightings_digest(Lane *lane, Verdict *verdict)
 static Verdict *
 read_into_verdict(Reading reading, AttemptFunction read)
 {
-	if (!reading.is_append)
-		verdict_hold_off_rebuilds(reading.lane->store);
 	CommandCounterIncrement();
 	reading.verdict = verdict_begin(reading.lane);
 	reading.verdict->detached = reading.detached;
 	if (reading.verdict->stakes == NIL)
+	{
+		reading.verdict->is_eventful = true;
 		return reading.verdict;
+	}
 	if (reading.lane->store->map == NULL)
 		read(&reading);
 	else if (attempt_run(read, &reading) != NULL)
@@ -650,12 +674,23 @@ compare_numbers(const void *left, const void *right)
 Verdict *
 sightings_compare(Touched *touched, Snapshot before, bool may_have_changed)
 {
+	Reading reading = {.lane = touched->lane,
+					   .touched = touched,
+					   .before = before,
+					   .may_have_changed = may_have_changed};
+
 	qsort(touched->numbers, touched->count, sizeof(int64), compare_numbers);
-	return read_into_verdict((Reading){.lane = touched->lane,
-									   .touched = touched,
-									   .before = before,
-									   .may_have_changed = may_have_changed},
-							 read_touched);
+
+	/* Rows that have only moved, as when an append archives its stream, are not worth a wait. */
+	if (!verdict_try_to_hold_off_rebuilds(touched->lane->store))
+	{
+		Verdict *verdict = read_into_verdict(reading, read_touched);
+
+		if (!verdict->is_eventful)
+			return verdict;
+		verdict_hold_off_rebuilds(touched->lane->store);
+	}
+	return read_into_verdict(reading, read_touched);
 }
 
 /* Records what it means that a command has inserted the reading's rows, if any is at or below the stored mark. */
@@ -690,24 +725,32 @@ sightings_check_arrived(Touched *touched, CommandId command)
 Verdict *
 sightings_list_leaves(Lane *lane, List *leaves, int64 after, Oid detached)
 {
-	return read_into_verdict(
-		(Reading){.lane = lane, .leaves = leaves, .after = after, .detached = detached},
-		read_leaves);
+	verdict_hold_off_rebuilds(lane->store);
+	return read_into_verdict((Reading){.lane = lane,
+									   .leaves = leaves,
+									   .after = after,
+									   .detached = detached,
+									   .may_have_changed = OidIsValid(detached)},
+							 read_leaves);
 }
 
 /* What it means that a partition has been attached with its rows. */
 Verdict *
 sightings_list_attached(Lane *lane, Oid partition)
 {
-	return read_into_verdict(
-		(Reading){.lane = lane, .leaves = relations_list_leaves(partition), .attached = partition},
-		read_leaves);
+	verdict_hold_off_rebuilds(lane->store);
+	return read_into_verdict((Reading){.lane = lane,
+									   .leaves = relations_list_leaves(partition),
+									   .attached = partition,
+									   .may_have_changed = true},
+							 read_leaves);
 }
 
 /* What it means that a partition has been detached, if rows above a number have landed in it since it was judged. */
 Verdict *
 sightings_list_stragglers(Lane *lane, Oid partition, int64 after)
 {
+	verdict_hold_off_rebuilds(lane->store);
 	return read_into_verdict((Reading){.lane = lane, .after = after, .detached = partition},
 							 read_stragglers);
 }

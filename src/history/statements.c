@@ -23,6 +23,8 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "base/locks.h"
+#include "catalog/cache.h"
 #include "catalog/marks.h"
 #include "history/guarded.h"
 #include "history/sightings.h"
@@ -148,9 +150,9 @@ note_stored_row(Listener *listener, TupleTableSlot *slot)
 	ExecClearTuple(leaf->slot);
 }
 
-/* Reads a tenant's stored mark without listing the store's tenants, and spares the next append that. */
+/* Reads a lane's stored mark without listing the store's tenants, and spares the next append that. */
 static int64
-fetch_tenant_mark(Store *store, const char *tenant)
+fetch_mark(Store *store, const char *tenant)
 {
 	Lane lane = {.store = store, .tenant = tenant};
 	int64 mark = marks_read(&lane).value;
@@ -176,10 +178,11 @@ note_new_row(Listener *listener, TupleTableSlot *slot)
 	Lane *lane;
 
 	if (seq_id <= 0 || seq_id > mark ||
+		(id == NULL && listener->watched.tenant_column != InvalidAttrNumber) ||
 		(store = guarded_find_store(listener->watched.events, false)) == NULL)
 		return;
 	tenant = id != NULL ? text_to_cstring(id) : NULL;
-	if (tenant != NULL && mark == MARK_UNKNOWN && seq_id > fetch_tenant_mark(store, tenant))
+	if (mark == MARK_UNKNOWN && seq_id > fetch_mark(store, tenant))
 		return;
 	lane = lane_find(store, tenant);
 	if (lane != NULL && lane->problem == NULL)
@@ -266,6 +269,13 @@ may_change_events(const Store *store, ResultRelInfo *result, EState *state)
 												   FirstLowInvalidHeapAttributeNumber);
 	if (bms_is_empty(assigned))
 		return false;
+
+	/* The replace of such a projection may be about to read further columns. */
+	foreach_ptr(Projection, projection, cache_list_definitions(cache_get(), store))
+	{
+		if (projection->kind != KIND_COMPOSITE && terms_of(projection).takes_all_rows)
+			locks_take(LOCK_HISTORY, projection->id, RowExclusiveLock);
+	}
 	if ((table->trigdesc != NULL && table->trigdesc->trig_update_before_row) ||
 		(table->rd_att->constr != NULL && table->rd_att->constr->has_generated_stored))
 		return true;
@@ -279,7 +289,7 @@ may_change_events(const Store *store, ResultRelInfo *result, EState *state)
 	return false;
 }
 
-/* Is it Marten's way of removing a tenant: a DELETE that chooses its rows by tenant_id alone? */
+/* Does a DELETE choose its rows by tenant_id alone?  If they are of one tenant, that is Marten's way of removing it. */
 static bool
 is_tenant_removal(const ModifyTableState *node, const Store *store)
 {
@@ -341,7 +351,7 @@ static void
 prepare_for_new_rows(Listener *listener)
 {
 	Relation table = listener->node->rootResultRelInfo->ri_RelationDesc;
-	const WatchedStore *found = watch_find_numbered(table);
+	const WatchedStore *found = guarded_watch_stores() ? watch_find_numbered(table) : NULL;
 	const WatchedStore *watched = &listener->watched;
 	AttrNumber column;
 
@@ -432,7 +442,7 @@ judge(Listener *listener)
 	{
 		const Store *store = touched->lane->store;
 		Verdict *verdict = sightings_compare(touched, state->es_snapshot, listener->updates);
-		int flags = listener->removes_tenants ? VERDICT_TENANT_GOES : 0;
+		int flags = list_length(listener->tenants) == 1 ? VERDICT_TENANT_GOES : 0;
 
 		verdict->gone_tenants = listener->tenants;
 

@@ -59,3 +59,10 @@ terms_find_fields(const Projection *projection)
 	*(Reads *) memo_get(&memo, projection->generation, projection->id, sizeof(Reads)) = reads;
 	return reads.fields;
 }
+
+/* Does a change of these fields matter to it?  None stands for a change that does in any case. */
+bool
+terms_is_concerned(const Projection *projection, uint32 fields)
+{
+	return fields == 0 || (fields & terms_find_fields(projection)) != 0;
+}

@@ -24,5 +24,6 @@ typedef struct Terms
 /* These take no composite, but each of its members. */
 extern Terms terms_of(const Projection *projection);
 extern uint32 terms_find_fields(const Projection *projection);
+extern bool terms_is_concerned(const Projection *projection, uint32 fields);
 
 #endif

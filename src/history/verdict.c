@@ -124,13 +124,20 @@ verdict_begin(Lane *lane)
 }
 
 /*
- * Call it before judging a removal or a change.  A rebuild then waits for this transaction, so that
- * its check sees the incidents.  An append does without, since nothing may block that.
+ * Call it before judging a removal or a change.  A rebuild or a new projection then waits for this
+ * transaction, so that it sees the incidents, or the rows as they are left.  An append does without, since nothing may block that.
  */
 void
 verdict_hold_off_rebuilds(const Store *store)
 {
 	locks_take(LOCK_HISTORY, lane_id(store, ""), RowExclusiveLock);
+}
+
+/* The same, but false instead of a wait. */
+bool
+verdict_try_to_hold_off_rebuilds(const Store *store)
+{
+	return locks_try(LOCK_HISTORY, lane_id(store, ""), RowExclusiveLock);
 }
 
 /* May the projection take an event of this type? */
@@ -190,19 +197,20 @@ is_running(const Shard *shard)
 		   !claim_is_held(shard);
 }
 
-/* Counts an event in which something has changed that the projection reads. */
-void
-verdict_add_changed(Verdict *verdict, Stake *stake, const Sighting *before, const Sighting *after)
+/* May the shard read events before this transaction ends?  One that stands still is kept from being resumed or retried until then. */
+static bool
+may_read_on(Stake *stake)
 {
 	const Shard *shard = stake->shard;
 
-	/* A running shard may read the old version before this transaction commits. */
-	if (ranges_contain(stake->applied, before->seq_id) ||
-		(before->seq_id > shard->position && !before->is_own && is_running(shard)))
-	{
-		add_to_span(&stake->changed, before->is_event ? before : after);
-		add_to_span(&stake->changed, after->is_event ? after : before);
-	}
+	if (!stake->is_asked)
+		stake->may_read_on =
+			is_running(shard) ||
+			(!claim_is_held(shard) &&
+			 (!locks_try(LOCK_SHARD, shard->id, ShareLock) ||
+			  shard_read(shard->projection, shard->lane)->position != shard->position));
+	stake->is_asked = true;
+	return stake->may_read_on;
 }
 
 /* Counts those of some changed events that have left their partition of a consumer. */
@@ -223,23 +231,51 @@ verdict_add_rekeyed(Verdict *verdict, List *numbers, Snapshot before)
 }
 
 /*
- * Counts an event that has been inserted at or below the mark.  "leaves_hole" says that a shard
- * which passes its number before the commit will remember to come back.
+ * Counts an event that has changed.  If fields are given, that matters only if the projection reads
+ * one of them.  Finding that out means compiling it, which is left to whoever reads the incident.
  */
 void
-verdict_add_arrived(Verdict *verdict, const Sighting *event, bool leaves_hole)
+verdict_add_changed(Stake *stake, const Sighting *before, const Sighting *after, uint32 fields)
 {
-	foreach_ptr(Stake, stake, verdict->stakes)
+	EventSpan *span = fields != 0 ? &stake->touched : &stake->changed;
+
+	/* A running shard may read the old version before this transaction commits. */
+	if (ranges_contain(stake->applied, before->seq_id) ||
+		(before->seq_id > stake->shard->position && !before->is_own && may_read_on(stake)))
 	{
-		if (verdict_takes(stake, event) && !ranges_contain(stake->returned, event->seq_id) &&
-			(!ranges_contain(stake->unread, event->seq_id) ||
-			 ranges_contain(stake->covered, event->seq_id) ||
-			 (event->seq_id > stake->shard->position && !leaves_hole && is_running(stake->shard))))
-			add_to_span(&stake->missed, event);
+		add_to_span(span, before->is_event ? before : after);
+		add_to_span(span, after->is_event ? after : before);
+		stake->touched_fields |= fields;
 	}
 }
 
-/* Counts an event of a detached partition for those who have not had it, as verdict_recall_detach() tells. */
+/* Is an event among those that the shard had when the partition in hand was detached? */
+static bool
+was_absent(const Stake *stake, int64 seq_id)
+{
+	foreach_ptr(Absence, absence, stake->absences)
+	{
+		if (seq_id >= absence->incident->span.first && seq_id <= absence->incident->span.last)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Counts an event that has appeared at or below the mark.  "leaves_hole" says that a shard
+ * which passes its number before the commit will remember to come back.
+ */
+void
+verdict_add_arrived(Stake *stake, const Sighting *event, bool leaves_hole)
+{
+	if (verdict_takes(stake, event) && !was_absent(stake, event->seq_id) &&
+		(!ranges_contain(stake->unread, event->seq_id) ||
+		 ranges_contain(stake->covered, event->seq_id) ||
+		 (event->seq_id > stake->shard->position && !leaves_hole && may_read_on(stake))))
+		add_to_span(&stake->missed, event);
+}
+
+/* Counts an event of a detached partition for those who have not had it. */
 void
 verdict_add_straggler(Verdict *verdict, const Sighting *event)
 {
@@ -247,33 +283,71 @@ verdict_add_straggler(Verdict *verdict, const Sighting *event)
 	{
 		if (verdict_takes(stake, event) &&
 			(!event->archived || stake->projection->include_archived) &&
-			!ranges_contain(stake->returned, event->seq_id) &&
+			!was_absent(stake, event->seq_id) &&
 			(ranges_contain(stake->unread, event->seq_id) ||
 			 ranges_contain(stake->applied, event->seq_id)))
 			add_to_span(&stake->missed, event);
 	}
 }
 
-/* Reads the incidents of a partition's having been detached, and undoes them if it is back. */
+/* Sums up an event that the projection takes, of a partition that comes or goes.  A digest covers all those within its span. */
 void
-verdict_recall_detach(Verdict *verdict, Oid partition, bool undo)
+verdict_add_to_digest(Stake *stake, int64 seq_id, uint32 hash)
 {
+	if (stake->removed.first > 0)
+		stake->other_digest += DIGEST_OF(hash);
+	if (stake->removed.last == seq_id)
+		stake->digest = stake->other_digest;
+	foreach_ptr(Absence, absence, stake->absences)
+	{
+		if (seq_id >= absence->incident->span.first && seq_id <= absence->incident->span.last)
+			absence->digest += DIGEST_OF(hash);
+	}
+}
+
+/* Reads the incidents of a partition's having been detached. */
+void
+verdict_recall_absences(Verdict *verdict, Oid partition)
+{
+	MemoryContext caller = MemoryContextSwitchTo(verdict->context);
+
 	foreach_ptr(Stake, stake, verdict->stakes)
 	{
 		foreach_ptr(Incident, incident,
 					incidents_list(stake->projection, verdict->lane, INCIDENTS(INCIDENT_REMOVED)))
 		{
-			MemoryContext caller;
+			if (incident->detached == partition)
+				stake->absences =
+					lappend(stake->absences, memcpy(palloc(sizeof(Absence)),
+													&(Absence){incident, 0}, sizeof(Absence)));
+		}
+	}
+	MemoryContextSwitchTo(caller);
+}
 
-			if (incident->detached != partition)
+/*
+ * For a partition that is back: undoes those incidents, unless its events have not stayed as they
+ * were.  Which of them are gone, changed or new is then not known, except that more means new ones.
+ */
+void
+verdict_end_absences(Verdict *verdict)
+{
+	foreach_ptr(Stake, stake, verdict->stakes)
+	{
+		foreach_ptr(Absence, absence, stake->absences)
+		{
+			const Incident *incident = absence->incident;
+
+			incidents_delete(incident);
+			if (absence->digest == incident->digest)
 				continue;
-			if (undo)
-				incidents_delete(incident);
-			caller = MemoryContextSwitchTo(verdict->context);
-			stake->returned =
-				ranges_union(stake->returned,
-							 list_make1(event_range(incident->span.first, incident->span.last)));
-			MemoryContextSwitchTo(caller);
+			if (stake->terms.keeps_state)
+			{
+				incidents_widen(&stake->removed, &incident->span);
+				incidents_widen(&stake->changed, &incident->span);
+			}
+			if (DIGEST_COUNT(absence->digest) > DIGEST_COUNT(incident->digest))
+				incidents_widen(&stake->missed, &incident->span);
 		}
 	}
 }
@@ -470,18 +544,37 @@ verdict_enforce(Verdict *verdict, int flags)
 
 		if (stake->removed.first > 0 && (stake->terms.keeps_state || OidIsValid(verdict->detached)))
 		{
-			incidents_note(projection, lane, INCIDENT_REMOVED, &stake->removed, verdict->detached);
+			incidents_add(projection, lane,
+						  (Incident){.kind = INCIDENT_REMOVED,
+									 .span = stake->removed,
+									 .detached = verdict->detached,
+									 .digest = stake->digest});
 			note_gone_tenants(verdict, stake);
 			restart_unless_forced(projection, lane);
 		}
+
+		/* Such a projection stands for the table as it is, unless rows are removed to keep its totals. */
+		if (stake->terms.takes_all_rows && stake->removed.first > 0 &&
+			!(flags & (VERDICT_RETENTION | VERDICT_CANNOT_REFUSE)))
+			incidents_widen(&stake->changed, &stake->removed);
+		if (stake->touched.first > 0)
+		{
+			incidents_add(projection, lane,
+						  (Incident){.kind = INCIDENT_CHANGED,
+									 .span = stake->touched,
+									 .fields = stake->touched_fields});
+			if (rebuilds_list(projection) != NIL &&
+				terms_is_concerned(projection, stake->touched_fields))
+				rebuilds_restart(projection, lane->tenant);
+		}
 		if (stake->changed.first > 0)
 		{
-			incidents_note(projection, lane, INCIDENT_CHANGED, &stake->changed, InvalidOid);
+			incidents_note(projection, lane, INCIDENT_CHANGED, &stake->changed);
 			rebuilds_restart(projection, lane->tenant);
 		}
 		if (stake->missed.first > 0)
 		{
-			incidents_note(projection, lane, INCIDENT_MISSED, &stake->missed, InvalidOid);
+			incidents_note(projection, lane, INCIDENT_MISSED, &stake->missed);
 			rebuilds_restart(projection, lane->tenant);
 			wake_shards(stake->shard->projection, list_make1(lane));
 		}

@@ -61,6 +61,23 @@ hash_field(const LaneScan *scan, EventField field)
 	return datum_image_hash(scan_get_value(row, row->columns[field]), by_value, length) | 1;
 }
 
+/* For a map of nothing but the number.  Neither the order of the columns counts, nor one that is NULL. */
+static uint32
+hash_row(const LeafScan *row)
+{
+	uint32 hash = 0;
+
+	slot_getallattrs(row->slot);
+	for (int i = 0; i < row->heap->rd_att->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(row->heap->rd_att, i);
+
+		if (!column->attisdropped && !row->slot->tts_isnull[i] && i + 1 != row->numbers.column)
+			hash += datum_image_hash(row->slot->tts_values[i], column->attbyval, column->attlen);
+	}
+	return hash;
+}
+
 /*
  * An event's id, if it has one, says all, and so does a time with a fraction of a second.  The
  * payload, which may be masked later, is the last resort.
@@ -74,6 +91,8 @@ hash_contents(const LaneScan *scan)
 
 	if (row->mapped == NULL || !row->mapped->lacks_id)
 		return hash;
+	if (list_length(scan->lane->store->map->fields) <= 1)
+		return hash_row(row);
 	hash = hash_combine(hash_field(scan, EVENT_STREAM_KEY), hash_field(scan, EVENT_TYPE));
 	hash = hash_combine(hash, hash_field(scan, EVENT_TIMESTAMP));
 	if (scan_has_value(row, time) &&
@@ -184,6 +203,7 @@ put_back(Admitting *state, const Fingerprint *event, int64 seq_id)
 			return true;
 		}
 		(void) kept_release(store->events.relid, old->leaf, old->row);
+		kept_note_removal(old->leaf, old->row);
 		leaf_delete(old->leaf, old->row);
 	}
 	leaf_renumber(row->heap, row->slot, seq_id);

@@ -54,8 +54,9 @@ static List *set_aside = NIL;
 
 RemovalHook kept_removal_hook = NULL;
 
-static void
-note_removed_row(Relation leaf, TupleTableSlot *row)
+/* Shows the guard a row that is about to go, or to make way for another with its number. */
+void
+kept_note_removal(Relation leaf, TupleTableSlot *row)
 {
 	if (kept_removal_hook != NULL)
 		kept_removal_hook(leaf, row);
@@ -111,7 +112,7 @@ keep_if_needed(Store *store, Relation leaf, TupleTableSlot *row)
 	if (lane == NULL || !needs_row(lane, seq_id) ||
 		leaf_read_number(leaf, row, store->published_number) <= 0)
 	{
-		note_removed_row(leaf, row);
+		kept_note_removal(leaf, row);
 		return false;
 	}
 	tables_put(TABLE_REPLICA_KEPT, 4, VALUES(NOTE_KEY(store, leaf, row)));
@@ -311,7 +312,7 @@ delete_noted_row(const Store *store, LeafSearch *search, TableScan *notes)
 	is_there = leaf_lock_row(search->leaf, search->row);
 	if (tables_remove(TABLE_REPLICA_KEPT, tables_place(&notes->row), true) && is_there)
 	{
-		note_removed_row(search->leaf, search->row);
+		kept_note_removal(search->leaf, search->row);
 		leaf_delete(search->leaf, search->row);
 	}
 }

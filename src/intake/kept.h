@@ -20,6 +20,7 @@ extern RemovalHook kept_removal_hook;
 /* "root" is the store's table, and the row is one of the leaf's. */
 extern bool kept_keep(Oid root, Relation leaf, TupleTableSlot *row);
 extern bool kept_gives_way(Oid root, Relation leaf, TupleTableSlot *row);
+extern void kept_note_removal(Relation leaf, TupleTableSlot *row);
 extern bool kept_release(Oid root, Relation leaf, TupleTableSlot *row);
 
 extern void kept_before_truncate(Oid root, Oid relid, bool is_replicated);

@@ -143,6 +143,7 @@ supersede(Oid root, LeafSearch *search)
 	if (!leaf_lock_row(search->leaf, search->row))
 		return false;
 	(void) kept_release(root, search->leaf, search->row);
+	kept_note_removal(search->leaf, search->row);
 	leaf_delete(search->leaf, search->row);
 	return true;
 }

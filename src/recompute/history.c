@@ -16,6 +16,7 @@
 #include "utils/timestamp.h"
 
 #include "base/attempt.h"
+#include "base/locks.h"
 #include "base/names.h"
 #include "base/relations.h"
 #include "catalog/incidents.h"
@@ -550,6 +551,8 @@ history_note_start(Projection *projection)
 {
 	bool is_taken_over = projection->adopted || projection->start_from == START_INLINE_TO_ASYNC;
 
+	/* A transaction that has removed or changed events has not told this projection. */
+	locks_take(LOCK_HISTORY, lane_id(projection->store, ""), ShareLock);
 	if (!has_rows(&(Extent){.projection = projection}))
 	{
 		incidents_forget(projection, NULL, NULL, DT_NOEND);
@@ -565,6 +568,6 @@ history_note_start(Projection *projection)
 		if (!is_taken_over && map_has_field(lane->store, "timestamp"))
 			span.last_time = find_latest_time(lane, span.last);
 		incidents_note(projection, lane, is_taken_over ? INCIDENT_UNRECORDED : INCIDENT_ADOPTED,
-					   &span, InvalidOid);
+					   &span);
 	}
 }

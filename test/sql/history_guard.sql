@@ -135,6 +135,13 @@ ALTER TABLE log ATTACH PARTITION log_2 FOR VALUES FROM ('2026-02-01') TO ('2026-
 SELECT rebuild('Counts');
 CALL catch_up();
 
+-- It is a loss if rows have gone or changed meanwhile, unless only in columns that are no part of an event.
+\set detach 'BEGIN; ALTER TABLE log DETACH PARTITION log_1;'
+\set attach 'ALTER TABLE log ATTACH PARTITION log_1 FOR VALUES FROM ($$2026-01-01$$) TO ($$2026-02-01$$); TABLE changed;'
+:detach UPDATE log_1 SET processed_at = NULL; :attach SELECT rebuild('Sums'); ROLLBACK;
+:detach UPDATE log_1 SET amount = 2 WHERE id = 2; :attach ROLLBACK;
+:detach DELETE FROM log_1 WHERE id = 2; :attach SELECT rebuild('Sums'); ROLLBACK;
+
 -- A partition with numbers that the shards have passed stops them, until a rebuild or a resume.
 CREATE TABLE log_0 (LIKE log INCLUDING DEFAULTS);
 INSERT INTO log_0 (id, who, at) VALUES (4, 'old', '2025-12-24');
@@ -144,6 +151,25 @@ SELECT rebuild('Counts');
 CALL catch_up('Counts');
 SELECT * FROM counts ORDER BY 1;
 SELECT drop_projection('Counts'), drop_projection('Sums');
+
+-- A row that becomes an event after a subscription has passed it stops that.
+SELECT create_subscription('Relay', 'note', paused => true);
+CALL catch_up();
+BEGIN; INSERT INTO log (who, ready) VALUES ('d', false); UPDATE log SET ready = true WHERE who = 'd'; COMMIT;
+CALL catch_up();
+BEGIN; ALTER TABLE log ALTER ready TYPE boolean USING true; SELECT kind FROM history_incident; ROLLBACK;
+UPDATE log SET ready = true;
+CALL catch_up();
+SELECT drop_projection('Relay');
+
+-- A query stands for the table as it is.
+SELECT create_query_projection('Total', 'total', 'SELECT who, sum(amount) FROM log GROUP BY who', paused => true);
+CALL catch_up();
+BEGIN; DELETE FROM log WHERE id = 2; TABLE changed; ROLLBACK;
+BEGIN; ALTER TABLE log RENAME amount TO old; ALTER TABLE log ADD amount integer; TABLE changed; ROLLBACK;
+BEGIN; ALTER TABLE log DROP amount, ADD amount integer; TABLE changed; ROLLBACK;
+BEGIN; ALTER TABLE log DROP processed_at; TABLE changed; ROLLBACK;
+SELECT drop_projection('Total');
 
 -- Rows that were there before the start position are not the events'.
 SELECT create_table_projection('Adopter', 'counts', '{"tick": "n = n + 1"}', start_sequence => 6, paused => true);
@@ -171,6 +197,7 @@ CALL tick(2, 'a');
 CALL tick(2, 'b');
 UPDATE es.mt_events SET type = 'compacted<till>' WHERE seq_id = 1;
 DELETE FROM es.mt_events WHERE tenant_id = 'a' AND version = 1;
+DELETE FROM es.mt_events WHERE tenant_id <> 'z';
 DELETE FROM es.mt_events WHERE tenant_id = 'a';
 CALL catch_up();
 

@@ -7,7 +7,7 @@ use DaemonTest;
 use PostgreSQL::Test::Utils ();
 use Test::More;
 
-start_server();
+my $node = start_server();
 
 my $FILE = PostgreSQL::Test::Utils::tempdir() . '/events';
 my $sum = 'SELECT sum(n) FROM sums';
@@ -84,6 +84,45 @@ scenario 'a rebuild meets a removal that has not committed' => sub {
 	await_waiting();
 	end_transaction($deleter);
 	like($finish->(), qr/history is gone/, 'it waits, and is refused');
+};
+
+scenario 'shards that start while an UPDATE is open' => sub {
+	counted_log();
+	sql(q{SELECT pause('Sums'); INSERT INTO log DEFAULT VALUES; CREATE TABLE later (LIKE sums INCLUDING ALL)});
+	my $updater = begin_transaction(q{UPDATE log SET who = 'b' WHERE id = 4});
+	sql(q{SELECT resume('Sums')});
+	my $finish = launch(q{SELECT create_table_projection('Later', 'later', '{"*": "n = n + 1"}')});
+	await_waiting();
+	is_sql($sum, 3, 'wait for it');
+	end_transaction($updater);
+	$finish->();
+	becomes('TABLE sums ORDER BY 1; TABLE later ORDER BY 1', "a|3\nb|1\na|3\nb|1", 'and read the new version');
+};
+
+scenario 'a column that nobody reads is updated while the target is locked' => sub {
+	counted_log();
+	sql(q{SELECT attach_table('log', 'seq_id = id, stream_id = who, user_name = shelf')});
+	my $migration = begin_transaction('LOCK sums');
+	sql('UPDATE log SET shelf = 1');
+	end_transaction($migration);
+	is_sql(q{SELECT count(*) FROM health() WHERE code = 'events_changed'}, 0, 'which is no change');
+};
+
+scenario 'rows that only move while a rebuild is open' => sub {
+	counted_log();
+	my $rebuilder = begin_transaction(q{SELECT rebuild('Sums', stream => 'a')});
+	is(error_of(q{SET lock_timeout = '10s'; WITH moved AS (DELETE FROM log RETURNING id) INSERT INTO log (id, shelf) SELECT id, 1 FROM moved}),
+		q{}, 'do not wait for it');
+	end_transaction($rebuilder);
+};
+
+scenario 'an import before any worker has come by' => sub {
+	counted_log();
+	stop_workers();
+	$node->restart;
+	sql('INSERT INTO log (id) VALUES (2)');
+	configure('projection_daemon.enabled', 'on');
+	becomes($status, 'Paused', 'stops the shard too');
 };
 
 for my $case (

@@ -33,7 +33,7 @@ eventually($node, 'SELECT n FROM sums', 2, 'and the history is whole again');
 
 # Each of these reaches the record by another way.
 for my $case (
-	[ 'a delete that has waited for the shard', q{BEGIN; INSERT INTO outbox (who) VALUES ('b'); DELETE FROM outbox WHERE who = 'b'; COMMIT}, 'b|1', 2 ],
+	[ 'a delete that has waited for the shard', q{BEGIN; INSERT INTO outbox (who) VALUES ('b'); DELETE FROM outbox WHERE who = 'b'; COMMIT}, 'b|1', 3 ],
 	[ 'a TRUNCATE', q{TRUNCATE outbox; INSERT INTO outbox (who) VALUES ('c')}, 'c|1', 1 ])
 {
 	my ($name, $change, $row, $left) = @{$case};
