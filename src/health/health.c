@@ -22,6 +22,7 @@
 #include "health/health.h"
 #include "health/lint.h"
 #include "health/report.h"
+#include "history/terms.h"
 #include "intake/checkup.h"
 #include "pass/user_code.h"
 #include "replica/arrival.h"
@@ -381,7 +382,10 @@ check_changes(const Subject *subject)
 	foreach_ptr(Projection, part, projection_parts(subject->projection))
 	{
 		foreach_ptr(Incident, incident, incidents_list(part, NULL, INCIDENTS(INCIDENT_CHANGED)))
-			incidents_widen(&span, &incident->span);
+		{
+			if (terms_is_concerned(part, incident->fields))
+				incidents_widen(&span, &incident->span);
+		}
 	}
 	if (span.first > 0)
 		report(subject, "warning", "events_changed",
