@@ -463,6 +463,24 @@ guard_extension(void)
 	}
 }
 
+/* Is it a kind of command that can remove, change or bring events?  COPY is dealt with apart. */
+static bool
+may_concern_events(Node *command)
+{
+	if (IsA(command, RenameStmt))
+		return ((RenameStmt *) command)->renameType == OBJECT_COLUMN;
+	if (!IsA(command, AlterTableStmt))
+		return IsA(command, TruncateStmt) || IsA(command, DropStmt) || IsA(command, DropOwnedStmt);
+	foreach_ptr(AlterTableCmd, action, ((AlterTableStmt *) command)->cmds)
+	{
+		if (action->subtype == AT_AttachPartition || action->subtype == AT_DetachPartition ||
+			action->subtype == AT_DetachPartitionFinalize || action->subtype == AT_DropColumn ||
+			action->subtype == AT_AlterColumnType || compat_sets_expression(action))
+			return true;
+	}
+	return false;
+}
+
 /* The ProcessUtility hook.  What it needs afterwards it works out first, since a command may free its own statement. */
 static void
 process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
@@ -473,14 +491,7 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 	PartitionCmd *detach = find_partition_command(command, AT_DetachPartition);
 	PartitionCmd *attach = find_partition_command(command, AT_AttachPartition);
 	PartitionCmd *finalize = find_partition_command(command, AT_DetachPartitionFinalize);
-	RenameStmt *renamed =
-		IsA(command, RenameStmt) && ((RenameStmt *) command)->renameType == OBJECT_COLUMN
-			? (RenameStmt *) command
-			: NULL;
-	bool is_guarded =
-		(IsA(command, TruncateStmt) || IsA(command, DropStmt) || IsA(command, DropOwnedStmt) ||
-		 IsA(command, AlterTableStmt) || renamed != NULL) &&
-		!XactReadOnly && guarded_list_tables() != NIL;
+	bool is_guarded = may_concern_events(command) && !XactReadOnly && guarded_list_tables() != NIL;
 	Oid copied = IsA(command, CopyStmt) ? find_copy_at_risk((CopyStmt *) command) : InvalidOid;
 	CommandId command_id = OidIsValid(copied) ? GetCurrentCommandId(false) : InvalidCommandId;
 	RangeVar *attached = is_guarded && attach != NULL ? copyObject(attach->name) : NULL;
@@ -501,8 +512,8 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 		guard_drop(list_owned((DropOwnedStmt *) command));
 	else if (is_guarded && detach != NULL)
 		guard_detach((AlterTableStmt *) command, detach);
-	else if (is_guarded && renamed != NULL)
-		rewrites_lose_column(renamed->relation, renamed->subname);
+	else if (is_guarded && IsA(command, RenameStmt))
+		rewrites_lose_column(((RenameStmt *) command)->relation, ((RenameStmt *) command)->subname);
 	else if (is_guarded)
 		rewritten = rewrites_begin((AlterTableStmt *) command);
 	if (OidIsValid(copied) && completion == NULL)

@@ -51,6 +51,10 @@ for my $case (
 
 there(q{UPDATE outbox SET who = 'd'});
 eventually($node, q{SELECT count(*) FROM projection_daemon.history_incident WHERE kind = 'changed'}, 1, 'so is an update');
+here(q{SELECT rebuild('Sums', force => true)});
+eventually($node, 'TABLE sums', 'd|1', 'which a rebuild takes in');
+there(q{WITH old AS (DELETE FROM outbox RETURNING id) INSERT INTO outbox (id, who) SELECT id, 'e' FROM old});
+eventually($node, q{SELECT count(*) FROM health() WHERE code = 'events_changed'}, 1, 'and one that comes as a delete and an insert');
 
 there(q{TRUNCATE outbox; INSERT INTO outbox (id, who, n) VALUES (1, 'a', 7)});
 eventually($node, q{SELECT pause_reason ~ 'was reset' FROM shards}, 't', 'another payload under an old number and date is a reset');
