@@ -1,6 +1,6 @@
 /*
  * rewrites.c
- *		Guards the events against an ALTER TABLE that computes a column anew.
+ *		Guards the events against an ALTER TABLE that computes a column anew, or takes one away.
  *
  * No snapshot shows the old rows afterwards.  So what each projection has read of them is summed
  * up into a digest, before and after.  A change of type that keeps the events as they were, as
@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
@@ -27,6 +28,7 @@
 #include "history/guarded.h"
 #include "history/rewrites.h"
 #include "history/sightings.h"
+#include "store/map.h"
 
 /* May a column's values change with its type?  If not, the server does not read the table, and neither must we. */
 static bool
@@ -99,7 +101,7 @@ rewrites_begin(const AlterTableStmt *command)
 	foreach_ptr(AlterTableCmd, action, command->cmds)
 	{
 		if (action->subtype == AT_DropColumn)
-			rewrites_lose_column(command->relation, action->name);
+			rewrites_lose_column(command->relation, action->name, true);
 	}
 	if (store == NULL || !has_privs_of_role(GetUserId(), store->events.owner))
 		return NIL;
@@ -135,31 +137,66 @@ all_applied(const Stake *stake)
 	return incidents_span(1, ((SeqRange *) llast(stake->applied))->last);
 }
 
-/* Refuses or records that a column loses its name, for those who read it by that.  Another may be given it. */
+/* The fields of an event that come from a column.  The type, which every projection reads, stands for the filter too. */
+static uint32
+find_fields_of(const Store *store, const char *name)
+{
+	Relation table = table_open(store->events.relid, AccessShareLock);
+	int column = get_attnum(store->events.relid, name) - FirstLowInvalidHeapAttributeNumber;
+	uint32 fields = 0;
+
+	for (int field = EVENT_ID; field < MAP_NFIELDS; field++)
+	{
+		const char *stored = field < EVENT_NFIELDS ? store->columns.fields[field] : NULL;
+		Bitmapset *read = NULL;
+
+		if (store->map != NULL)
+			pull_varattnos((Node *) map_compile(store, table)->fields[field], 1, &read);
+		if (bms_is_member(column, read) || (stored != NULL && strcmp(stored, name) == 0))
+			fields |= FIELD(field == MAP_FILTER ? EVENT_TYPE : field);
+	}
+	table_close(table, AccessShareLock);
+	return fields;
+}
+
+/*
+ * Refuses or records that a column is dropped or renamed, since another may take its place.  A map
+ * can be given the new name, whereas a query's states rest on the old one.
+ */
 void
-rewrites_lose_column(const RangeVar *table, const char *column)
+rewrites_lose_column(const RangeVar *table, const char *column, bool is_dropped)
 {
 	Oid relid = RangeVarGetRelid(table, NoLock, true);
 	Store *store = OidIsValid(relid) ? guarded_find_store(relid, false) : NULL;
 	bool is_read = false;
+	uint32 fields;
 
-	if (store == NULL || !has_privs_of_role(GetUserId(), store->events.owner))
+	if (store == NULL || !has_privs_of_role(GetUserId(), store->events.owner) ||
+		get_attnum(relid, column) <= 0)
 		return;
+	fields = is_dropped ? find_fields_of(store, column) : 0;
 	foreach_ptr(Projection, projection, cache_list_definitions(cache_get(), store))
 		is_read |= projection->kind != KIND_COMPOSITE &&
-				   names_contain(terms_of(projection).columns, column);
+				   (fields != 0 || names_contain(terms_of(projection).columns, column));
 	if (!is_read)
 		return;
 	verdict_hold_off_rebuilds(store);
+	LockRelationOid(relid, AccessExclusiveLock);
 	(void) find_all_inheritors(relid, AccessExclusiveLock, NULL);
 	foreach_ptr(Lane, lane, lane_list(store))
 	{
 		Verdict *verdict = verdict_begin(lane);
 
+		CHECK_FOR_INTERRUPTS();
 		foreach_ptr(Stake, stake, verdict->stakes)
 		{
-			if (stake->applied != NIL && names_contain(stake->terms.columns, column))
+			if (stake->applied == NIL || !stake->terms.keeps_state)
+				continue;
+			if (names_contain(stake->terms.columns, column))
 				stake->changed = all_applied(stake);
+			else if (fields != 0 && !stake->terms.takes_all_rows)
+				stake->touched = all_applied(stake);
+			stake->touched_fields = fields;
 		}
 		verdict_enforce(verdict, 0);
 	}
