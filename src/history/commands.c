@@ -244,7 +244,9 @@ list_dropped(const DropStmt *command)
 		else if (command->removeType == OBJECT_SCHEMA && command->behavior == DROP_CASCADE)
 		{
 			object = get_namespace_oid(strVal(lfirst(cell)), true);
-			foreach(part, owns_schema(object) ? list_guarded_parts() : NIL)
+			if (!owns_schema(object))
+				continue;
+			foreach(part, list_guarded_parts())
 			{
 				if (get_rel_namespace(lfirst_oid(part)) == object)
 					relids = lappend_oid(relids, lfirst_oid(part));
