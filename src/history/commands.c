@@ -515,8 +515,7 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 	else if (is_guarded && detach != NULL)
 		guard_detach((AlterTableStmt *) command, detach);
 	else if (is_guarded && IsA(command, RenameStmt))
-		rewrites_lose_column(((RenameStmt *) command)->relation, ((RenameStmt *) command)->subname,
-							 false);
+		rewrites_lose_column(((RenameStmt *) command)->relation, ((RenameStmt *) command)->subname);
 	else if (is_guarded)
 		rewritten = rewrites_begin((AlterTableStmt *) command);
 	if (OidIsValid(copied) && completion == NULL)

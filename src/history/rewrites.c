@@ -101,7 +101,7 @@ rewrites_begin(const AlterTableStmt *command)
 	foreach_ptr(AlterTableCmd, action, command->cmds)
 	{
 		if (action->subtype == AT_DropColumn)
-			rewrites_lose_column(command->relation, action->name, true);
+			rewrites_lose_column(command->relation, action->name);
 	}
 	if (store == NULL || !has_privs_of_role(GetUserId(), store->events.owner))
 		return NIL;
@@ -159,12 +159,9 @@ find_fields_of(const Store *store, const char *name)
 	return fields;
 }
 
-/*
- * Refuses or records that a column is dropped or renamed, since another may take its place.  A map
- * can be given the new name, whereas a query's states rest on the old one.
- */
+/* Refuses or records that a column is dropped or renamed, since another may take its place. */
 void
-rewrites_lose_column(const RangeVar *table, const char *column, bool is_dropped)
+rewrites_lose_column(const RangeVar *table, const char *column)
 {
 	Oid relid = RangeVarGetRelid(table, NoLock, true);
 	Store *store = OidIsValid(relid) ? guarded_find_store(relid, false) : NULL;
@@ -174,7 +171,7 @@ rewrites_lose_column(const RangeVar *table, const char *column, bool is_dropped)
 	if (store == NULL || !has_privs_of_role(GetUserId(), store->events.owner) ||
 		get_attnum(relid, column) <= 0)
 		return;
-	fields = is_dropped ? find_fields_of(store, column) : 0;
+	fields = find_fields_of(store, column);
 	foreach_ptr(Projection, projection, cache_list_definitions(cache_get(), store))
 		is_read |= projection->kind != KIND_COMPOSITE &&
 				   (fields != 0 || names_contain(terms_of(projection).columns, column));

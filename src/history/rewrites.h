@@ -10,6 +10,6 @@
 /* Call these before and after the command.  The list is NIL unless it may change events. */
 extern List *rewrites_begin(const AlterTableStmt *command);
 extern void rewrites_end(List *rewritten);
-extern void rewrites_lose_column(const RangeVar *table, const char *column, bool is_dropped);
+extern void rewrites_lose_column(const RangeVar *table, const char *column);
 
 #endif

@@ -87,6 +87,7 @@ BEGIN; ALTER TABLE log ALTER ready TYPE boolean USING true; TABLE changed; ROLLB
 BEGIN; ALTER TABLE log ALTER kind TYPE integer USING 1, ALTER kind DROP DEFAULT; TABLE changed; ROLLBACK;
 BEGIN; ALTER TABLE log ALTER amount TYPE bigint, ALTER who TYPE varchar(9), ALTER processed_at TYPE date; TABLE changed; ROLLBACK;
 BEGIN; ALTER TABLE log DROP amount, ADD amount integer; TABLE changed; ROLLBACK;
+BEGIN; ALTER TABLE log RENAME amount TO old; ALTER TABLE log ADD amount integer; TABLE changed; ROLLBACK;
 BEGIN; UPDATE log SET id = 4 WHERE id = 2; TABLE changed; ROLLBACK;
 BEGIN; UPDATE log SET ready = true; TABLE changed; ROLLBACK;
 BEGIN; UPDATE log SET who = 'z' WHERE id = 2; TABLE changed; ROLLBACK;
