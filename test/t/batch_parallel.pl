@@ -139,10 +139,11 @@ scenario 'documents that an upcast event fans out to' => sub {
 scenario 'failures and holes' => sub {
 	prepare_store(append_mode => 'rich');
 	register('shared');
+	my $failing = 100;
 	until_logged(
 		'division by zero',
 		sub {
-			load_events(1, data => q{'{"Key": 7, "One": 0}'});
+			load_events(1, data => qq{'{"Key": @{[ $failing++ ]}, "One": 0}'});
 			load_backlog();
 			catch_up_alone('shared');
 		});
@@ -158,8 +159,8 @@ scenario 'failures and holes' => sub {
 			catch_up_alone('shared');
 		});
 	equals_serial('a parked key stays parked');
-	is_sql(q{SELECT count(DISTINCT (dead_letters, events_total)), min(parked) FROM shards},
-		'1|1', 'with the same events waiting');
+	is_sql(q{SELECT count(DISTINCT (dead_letters, events_total, parked)), min(parked) > 0 FROM shards},
+		'1|t', 'with the same events waiting');
 
 	sql(qq{
 		INSERT INTO es.mt_events (seq_id, id, stream_id, version, type, data, "timestamp", tenant_id)
