@@ -629,6 +629,32 @@ find_spread(void *arg)
 	user_code_close(applier);
 }
 
+/* Ends a portion before its first event that a snapshot does not see, and returns whether there is one. */
+bool
+delivery_cut_to_snapshot(Portion *portion, const Shard *shard, int partition, Snapshot snapshot)
+{
+	Spread seen = {.shard = shard,
+				   .numbers = portion->numbers,
+				   .snapshot = snapshot,
+				   .context = CurrentMemoryContext};
+	List *unseen;
+	int64 last;
+
+	if (portion->numbers == NIL)
+		return false;
+	deadline_run(shard->projection->timeout, find_spread, &seen);
+	unseen = ranges_subtract(portion->numbers, seen.of_partition[partition]);
+	if (unseen == NIL)
+		return false;
+	last = ((SeqRange *) linitial(unseen))->first - 1;
+	portion->numbers = ranges_upto(portion->numbers, last);
+	portion->covered = ranges_upto(portion->covered, last);
+	portion->rows = list_truncate(portion->rows, (int) ranges_count(portion->numbers));
+	portion->is_partial = true;
+	portion->fault = 0;
+	return true;
+}
+
 /*
  * Lists those of a statement's changed events that it has moved to another partition while a
  * receipt, or a lease, may cover them in only one of the two.  They would be lost or repeated.

@@ -34,6 +34,8 @@ extern Outlook delivery_begin_outlook(const BatchPlan *plan, const Receipts *rec
 extern bool delivery_has_events(Outlook *outlook, int partition);
 extern Portion delivery_collect(const BatchPlan *plan, const Receipts *receipts, int partition,
 								int max_events);
+extern bool delivery_cut_to_snapshot(Portion *portion, const Shard *shard, int partition,
+									 Snapshot snapshot);
 
 /* For whoever has claimed the shard. */
 extern Applied delivery_follow(BatchPlan *plan, const BatchOptions *options);

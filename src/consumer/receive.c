@@ -48,13 +48,16 @@ typedef struct Search
 {
 	const Request *request;
 	bool listens;
+	List *snapshots; /* that must see each event */
 	uint64 projection_id;
 	uint64 lane_id; /* in hand */
+	int64 goal;		/* for its mark */
 
 	/* Results of a look. */
 	bool claimed;
 	bool locked_out;
-	bool met_rival; /* another reader had a partition that it tried */
+	bool met_rival;	  /* another reader had a partition that it tried */
+	bool is_outdated; /* there are events that only a later statement can have */
 	List *rows;
 } Search;
 
@@ -112,15 +115,27 @@ make_plan(Batch *batch, Receipts *receipts, Projection *projection, Lane *lane)
 	return batch->plan.cursors != NIL;
 }
 
+/* Reads those of a partition's next events that the caller can have. */
+static Portion
+collect(Search *search, const Batch *batch, const Receipts *receipts, int partition)
+{
+	int size = batch->shard->projection->batch_size;
+	int most = search->request->max_events;
+	Portion portion =
+		delivery_collect(&batch->plan, receipts, partition, size > 0 ? Min(size, most) : most);
+
+	foreach_ptr(SnapshotData, snapshot, search->snapshots)
+		search->is_outdated |=
+			delivery_cut_to_snapshot(&portion, batch->shard, partition, snapshot);
+	return portion;
+}
+
 /* Makes a lease of the next events of a partition that has just been claimed, if it has any. */
 static void
 take_portion(Search *search, const Batch *batch, const Receipts *receipts, int partition)
 {
 	Projection *projection = batch->shard->projection;
-	int most = search->request->max_events;
-	Portion portion =
-		delivery_collect(&batch->plan, receipts, partition,
-						 projection->batch_size > 0 ? Min(projection->batch_size, most) : most);
+	Portion portion = collect(search, batch, receipts, partition);
 	Lease lease = {.shard = queue_shard_key(projection, batch->shard->lane),
 				   .partition = partition,
 				   .received = portion.numbers,
@@ -254,6 +269,34 @@ is_idle(Projection *projection, Lane *lane)
 	return shard->published >= marks_read(lane).value && holes_read(shard) == NIL;
 }
 
+/*
+ * Does some work on the lane in hand, in a subtransaction that is kept if it claims a partition.
+ * A tenant that is removed meanwhile must not fail the readers of the others.
+ */
+static void
+visit_lane(AttemptFunction work, Search *search)
+{
+	MemoryContext context = CurrentMemoryContext;
+
+	PG_TRY();
+	{
+		attempt_keep_if(work, search, &search->claimed);
+	}
+	PG_CATCH();
+	{
+		Projection *projection;
+		ErrorData *error;
+
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		if (error->sqlerrcode != ERRCODE_UNDEFINED_TABLE ||
+			driver_find_shard(search->projection_id, search->lane_id, &projection) != NULL)
+			ReThrowError(error);
+	}
+	PG_END_TRY();
+}
+
 /* Looks at the lanes in turn, or first at the one that it has been woken for.  It runs in a subtransaction too. */
 static void
 look(void *arg)
@@ -281,7 +324,7 @@ look(void *arg)
 		CHECK_FOR_INTERRUPTS();
 		search->lane_id = lane->id;
 		if (lane->problem == NULL && !is_idle(choice.projection, lane))
-			attempt_keep_if(look_at_lane, search, &search->claimed);
+			visit_lane(look_at_lane, search);
 		if (search->claimed && count > 1)
 			*turn = first + i + 1;
 
@@ -307,6 +350,18 @@ search_once(Search *search)
 		MemoryContextDelete(context);
 }
 
+/* Finds the number up to which the mark of the lane in hand could move now. */
+static void
+find_goal(void *arg)
+{
+	Search *search = arg;
+	Projection *projection;
+	Lane *lane = driver_find_shard(search->projection_id, search->lane_id, &projection);
+
+	if (lane != NULL)
+		search->goal = high_water_peek(lane, false).mark.value;
+}
+
 /*
  * Gives the marks that a commit has woken a moment to move, so that a caller finds what it has
  * just appended.  It runs in a subtransaction that is rolled back.
@@ -314,21 +369,23 @@ search_once(Search *search)
 static void
 await_marks(void *arg)
 {
-	const Search *search = arg;
+	Search *search = arg;
 	Choice choice = search->request->choose(search->request->arg);
 	TimestampTz started = GetCurrentTimestamp();
 
 	foreach_ptr(Lane, lane, choice.lanes)
 	{
 		TaskKey key = queue_mark_key(lane->relid);
-		int64 goal;
 
 		if (lane->problem != NULL || !queue_has_task(&key) ||
 			shard_read_own(choice.projection, lane)->state == SHARD_STOPPED ||
 			locks_hold_for_writing(lane->relid) || locks_hold_for_writing(lane->sequence))
 			continue;
-		goal = high_water_peek(lane, false).mark.value;
-		while (marks_read(lane).value < goal && GetCurrentTimestamp() - started < MARK_PATIENCE)
+		search->lane_id = lane->id;
+		search->goal = 0;
+		visit_lane(find_goal, search);
+		while (marks_read(lane).value < search->goal &&
+			   GetCurrentTimestamp() - started < MARK_PATIENCE)
 			clock_poll_pause(started);
 	}
 }
@@ -375,11 +432,11 @@ search_and_wait(Search *search)
 	{
 		do
 			search_once(search);
-		while (!lease_holds_claim() && GetCurrentTimestamp() < deadline &&
+		while (!lease_holds_claim() && !search->is_outdated && GetCurrentTimestamp() < deadline &&
 			   await_wake_up(search, deadline));
 	}
 	PG_END_ENSURE_ERROR_CLEANUP(stop_listening, (Datum) 0);
-	readers_leave(true);
+	readers_leave(search->claimed || !search->is_outdated);
 }
 
 /* Raises an error if the effects of received events could commit although none of them is acknowledged. */
@@ -405,7 +462,9 @@ check_nothing_pending(void *arg)
 List *
 receive_events(const Request *request)
 {
-	Search search = {.request = request, .listens = request->wait > 0 && !lease_holds_claim()};
+	Search search = {.request = request,
+					 .listens = request->wait > 0 && !lease_holds_claim(),
+					 .snapshots = statement_list_snapshots(request->caller)};
 
 	statement_note_receive(request->caller);
 	if (lease_holds_claim())
@@ -423,5 +482,9 @@ receive_events(const Request *request)
 	}
 	if (search.rows == NIL)
 		lease_begin(&(Lease){.shard.projection = search.projection_id}, 0);
+
+	/* The events may have committed after the statement's snapshot was taken. */
+	else if (statement_suspend(request->caller))
+		statement_resume();
 	return search.rows;
 }

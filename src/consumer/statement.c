@@ -1,6 +1,6 @@
 /*
  * statement.c
- *		Letting go of the snapshot of the statement that calls receive().
+ *		The snapshots of the statements that call receive().
  *
  * A snapshot keeps old row versions from being removed, also those of the marks and receipts
  * that each event updates.  A reader would have one nearly all the time: while it sleeps in
@@ -8,17 +8,30 @@
  *
  * Only the statement's own references are given up.  Whatever else has registered a snapshot,
  * such as a cursor or a calling function, keeps it, and the server keeps the rows for it.
+ *
+ * A statement that reads more than the events must get none that is newer than its snapshot.
+ * It would miss the rows that committed with such an event, and a join would drop the event.
  */
 #include "postgres.h"
 
+#include "catalog/pg_class.h"
 #include "executor/executor.h"
 #include "tcop/pquery.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "base/compat.h"
 #include "consumer/statement.h"
 
+/* A query that the executor is running, and the one that has called it through a function. */
+typedef struct Running
+{
+	const EState *state;
+	const struct Running *outer;
+} Running;
+
 static ExecutorRun_hook_type next_executor_run = NULL;
+static const Running *running = NULL;
 
 /* The client's last query that has called receive().  It may be gone, so it is only compared. */
 static const QueryDesc *receiving = NULL;
@@ -44,6 +57,18 @@ unregister_snapshot(QueryDesc *query)
 	query->estate->es_snapshot = query->snapshot = InvalidSnapshot;
 }
 
+/* Can the caller go on under another snapshot? */
+static bool
+is_renewable(const EState *caller)
+{
+	const QueryDesc *query = find_query(caller);
+	List *sources = query != NULL ? query->plannedstmt->rtable : NIL;
+
+	return list_length(sources) == 1 &&
+		   linitial_node(RangeTblEntry, sources)->rtekind == RTE_FUNCTION &&
+		   GetActiveSnapshot() == query->snapshot;
+}
+
 /*
  * Gives up the statement's snapshot for a sleep, if it reads nothing but the function's result.
  * If that returns true, call statement_resume() afterwards, unless there has been an error.
@@ -51,14 +76,9 @@ unregister_snapshot(QueryDesc *query)
 bool
 statement_suspend(const EState *caller)
 {
-	QueryDesc *query = find_query(caller);
-	List *sources = query != NULL ? query->plannedstmt->rtable : NIL;
-
-	if (list_length(sources) != 1 ||
-		linitial_node(RangeTblEntry, sources)->rtekind != RTE_FUNCTION ||
-		GetActiveSnapshot() != query->snapshot)
+	if (!is_renewable(caller))
 		return false;
-	unregister_snapshot(query);
+	unregister_snapshot(ActivePortal->queryDesc);
 	PopActiveSnapshot();
 	InvalidateCatalogSnapshot();
 	return true;
@@ -73,6 +93,63 @@ statement_resume(void)
 	PushActiveSnapshot(GetTransactionSnapshot());
 	query->snapshot = RegisterSnapshotOnOwner(GetActiveSnapshot(), ActivePortal->resowner);
 	query->estate->es_snapshot = RegisterSnapshotOnOwner(query->snapshot, ActivePortal->resowner);
+}
+
+/* Does it name a table, other than to insert into it? */
+static bool
+reads_table(const PlannedStmt *statement)
+{
+	int tables = 0;
+
+	foreach_ptr(RangeTblEntry, source, statement->rtable)
+		tables += source->rtekind == RTE_RELATION && source->relkind != RELKIND_VIEW &&
+				  source->relkind != RELKIND_COMPOSITE_TYPE;
+	foreach_ptr(Plan, plan, lcons(statement->planTree, list_copy(statement->subplans)))
+		tables -= plan != NULL && IsA(plan, ModifyTable) &&
+				  ((ModifyTable *) plan)->operation == CMD_INSERT;
+	return tables > 0;
+}
+
+/* Does it call a function that is not built in, besides the one that has led to receive()? */
+static bool
+calls_other_function(const PlannedStmt *statement)
+{
+	const PlanInvalItem *first = NULL;
+
+	foreach_ptr(PlanInvalItem, item, statement->invalItems)
+	{
+		if (item->cacheId != PROCOID)
+			continue;
+		if (first != NULL && item->hashValue != first->hashValue)
+			return true;
+		first = item;
+	}
+	return false;
+}
+
+static List *
+add_snapshot(List *snapshots, const EState *state)
+{
+	return reads_table(state->es_plannedstmt) || calls_other_function(state->es_plannedstmt)
+			   ? lappend(snapshots, state->es_snapshot)
+			   : snapshots;
+}
+
+/*
+ * The snapshots under which the caller, and the statements around it, may read tables.  One that
+ * can be renewed is left out.  A WITH query that writes can be the caller without being "running".
+ */
+List *
+statement_list_snapshots(const EState *caller)
+{
+	List *snapshots = caller != NULL && !is_renewable(caller) ? add_snapshot(NIL, caller) : NIL;
+
+	for (const Running *query = running; query != NULL; query = query->outer)
+	{
+		if (query->state != caller)
+			snapshots = add_snapshot(snapshots, query->state);
+	}
+	return snapshots;
 }
 
 /* Has the calling statement give up its snapshot once it has sent its last row. */
@@ -92,8 +169,19 @@ statement_note_receive(const EState *caller)
 static void
 executor_run(COMPAT_EXECUTOR_RUN_PARAMETERS)
 {
-	(next_executor_run != NULL ? next_executor_run
-							   : standard_ExecutorRun)(COMPAT_EXECUTOR_RUN_ARGUMENTS);
+	Running entry = {query->estate, running};
+
+	running = &entry;
+	PG_TRY();
+	{
+		(next_executor_run != NULL ? next_executor_run
+								   : standard_ExecutorRun)(COMPAT_EXECUTOR_RUN_ARGUMENTS);
+	}
+	PG_FINALLY();
+	{
+		running = entry.outer;
+	}
+	PG_END_TRY();
 	if (query != receiving || find_query(query->estate) != query ||
 		!ScanDirectionIsForward(direction) || (count != 0 && query->estate->es_processed == count))
 		return;

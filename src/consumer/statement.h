@@ -1,6 +1,6 @@
 /*
  * statement.h
- *		Letting go of the snapshot of the statement that calls receive().
+ *		The snapshots of the statements that call receive().
  */
 #ifndef PD_STATEMENT_H
 #define PD_STATEMENT_H
@@ -11,5 +11,6 @@ extern void statement_install_hook(void);
 extern void statement_note_receive(const EState *caller);
 extern bool statement_suspend(const EState *caller);
 extern void statement_resume(void);
+extern List *statement_list_snapshots(const EState *caller);
 
 #endif

@@ -121,6 +121,26 @@ readers_wake(const TaskKey *key)
 	LWLockRelease(&shared->lock);
 }
 
+/* Has all readers of this database look again, and so notice a consumer that is gone.  It cannot fail. */
+void
+readers_wake_all(void)
+{
+	dlist_iter iterator;
+
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	dlist_foreach(iterator, &listeners->listening)
+	{
+		Listener *listener = dlist_container(Listener, link, iterator.cur);
+
+		if (listener->database != MyDatabaseId || listener->woken)
+			continue;
+		listener->woken = true;
+		listener->woken_for = queue_upkeep_key(MyDatabaseId);
+		SetLatch(listener->latch);
+	}
+	LWLockRelease(&shared->lock);
+}
+
 /*
  * Has this process woken for a consumer's events on one lane or, given 0, on any.  Call it before
  * each look.  Returns the lane that it has been woken for since the last call, or 0.
@@ -198,7 +218,7 @@ readers_alert_if_blocking(void)
 	LWLockRelease(&shared->lock);
 }
 
-/* Stops listening, if it does.  "has_looked" is false where an error has ended the last look. */
+/* Stops listening, if it does.  "has_looked" is false where the last look has left a wake-up unanswered. */
 void
 readers_leave(bool has_looked)
 {

@@ -16,6 +16,7 @@ extern bool readers_sleep(TimestampTz until, bool is_content);
 extern void readers_leave(bool has_looked);
 
 extern void readers_alert_if_blocking(void);
+extern void readers_wake_all(void);
 
 /* The key is a shard's. */
 extern void readers_wake(const TaskKey *key);

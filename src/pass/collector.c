@@ -8,9 +8,11 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/transam.h"
 #include "common/hashfn.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/typcache.h"
 
@@ -25,10 +27,24 @@ typedef struct Collector
 	MemoryContext context; /* of the rows */
 	TupleDesc event_desc;
 	Environment environment;
-	Expression *key; /* NULL for the stream */
-	List *rows;		 /* HeapTuples of the type "event" */
-	int finished;	 /* how many of those belong to attempts that have succeeded */
+	Expression *key;		  /* NULL for the stream */
+	bool calls_user_function; /* the key does */
+	List *rows;				  /* HeapTuples of the type "event" */
+	int finished;			  /* how many of those belong to attempts that have succeeded */
 } Collector;
+
+static bool
+is_user_function(Oid function, void *arg)
+{
+	return function >= FirstNormalObjectId;
+}
+
+static bool
+has_user_function(Node *node, void *arg)
+{
+	return node != NULL && (check_functions_in_node(node, is_user_function, arg) ||
+							expression_tree_walker(node, has_user_function, arg));
+}
 
 /* Plans the key.  It must give the same value at any time, or an event could change its partition. */
 static void
@@ -49,6 +65,7 @@ compile_key(Collector *collector, const Projection *projection)
 				errmsg("the key of a consumer must depend on the event alone"),
 				errhint("Use only IMMUTABLE functions, and no subquery."));
 	expression_check_fields(&collector->environment);
+	collector->calls_user_function = has_user_function(text, NULL);
 }
 
 /* The key of an event that has been upcast, or NULL.  It lasts until the next call. */
@@ -182,6 +199,16 @@ collector_read_only_keys(Applier *applier)
 		applier->selection.fields = 0;
 	else if (applier->apply_upcast == NULL)
 		applier->selection.fields = collector->environment.fields | FIELD(EVENT_TYPE);
+}
+
+/* May the key's value rest on a function that is not built in, its own or an upcaster's? */
+bool
+collector_may_call_functions(const Applier *applier)
+{
+	const Collector *collector = (const Collector *) applier;
+
+	return collector->key != NULL &&
+		   (collector->calls_user_function || applier->apply_upcast != NULL);
 }
 
 /* The events of the attempts that have succeeded, in order. */

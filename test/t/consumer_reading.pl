@@ -182,10 +182,29 @@ scenario 'uneven partitions' => sub {
 	sql(qq{UPDATE es.mt_events SET data = data || '{"other": 1}'; SELECT pause('C'); $rekey; SELECT resume('C'); CALL drain()});
 	exact('audit', 'but it can change otherwise, or during a pause');
 
-	sql("$uneven; ALTER FUNCTION key_of RENAME TO gone");
+	my $define = sub { qq{CREATE OR REPLACE FUNCTION inner_key(jsonb) RETURNS text IMMUTABLE LANGUAGE plpgsql AS \$\$BEGIN RETURN \$1->>'k' || '$_[0]'; END\$\$;} };
+	sql($define->('a') . q{CREATE FUNCTION outer_key(jsonb) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN inner_key($1); END';
+		SELECT create_consumer('C', 2, 'outer_key(e.data)', replace => true)});
+	for ([ $define->('b'), 'replaced' ], [ 'BEGIN; DROP FUNCTION inner_key;' . $define->('c') . 'COMMIT;', 'dropped and made again' ])
+	{
+		sql("$uneven; $_->[0] CALL drain()");
+		exact('audit', "a function that the key calls indirectly can be $_->[1]");
+	}
+	sql(q{SELECT create_consumer('C', 2, $$e.data->>'k'$$, replace => true)});
+	my $holder = begin_transaction(q{SELECT rewind('C'); COMMIT; BEGIN;} . receive());
+	is_sql(q{SET lock_timeout = '10s';} . $define->('d'), q{}, 'that waits for no reader whose key calls none');
+	end_transaction($holder);
+	sql(q{SELECT create_upcaster('noted', 'keyed', $$jsonb_build_object('k', outer_key(e.data))$$)});
+	sql("$uneven;" . $define->('e') . 'CALL drain()');
+	exact('audit', q{an upcaster's function can be replaced too});
+
+	sql(q{SELECT drop_upcaster('noted'); CREATE DOMAIN label AS text;
+		SELECT create_consumer('C', 2, 'key_of(e.data)::label', replace => true)});
+	sql("$uneven; ALTER DOMAIN label RENAME TO gone");
 	refuses($_, 'which events the partitions', 'without the old key, partitions that are ahead cannot be given a new one')
-	  for q{SELECT create_consumer('C', 2, 'gone(e.data)', replace => true)}, q{SELECT create_upcaster('noted', 'renoted')};
-	sql(q{SELECT pause('C'); SELECT rewind('C'); SELECT create_consumer('C', 2, 'gone(e.data)', replace => true)});
+	  for q{SELECT create_consumer('C', 2, 'key_of(e.data)', replace => true)}, q{SELECT create_upcaster('noted', 'renoted')},
+	  q{ALTER FUNCTION key_of STRICT};
+	sql(q{SELECT pause('C'); SELECT rewind('C'); SELECT create_consumer('C', 2, 'key_of(e.data)', replace => true)});
 	sql(q{SELECT resume('C'); TRUNCATE audit; CALL drain()});
 	exact('audit', 'the remedies work without it');
 };
@@ -302,6 +321,15 @@ scenario 'tenants, filters and control' => sub {
 	is_sql(q{SELECT previous_seq_id FROM rewind('C', 2, tenant => 'b')}, 4, 'a rewind finds the position');
 	sql(q{SELECT resume('C', 'a')});
 	is(take(q{tenant => 'a'}) . '/' . take(q{tenant => 'a'}) . '/' . take(), '6 7//3 4', 'and concerns only its tenant');
+
+	append_events(1, 'b');
+	await(q{mark = 5 FROM projection_daemon.mark_state WHERE tenant = 'b'});
+	my $removal = begin_transaction('LOCK es.mt_events_b');
+	my $reader = launch(q{SELECT count(*) FROM receive('C')});
+	await(q{count(*) = 1 FROM pg_stat_activity WHERE application_name = 'launched' AND wait_event_type = 'Lock'});
+	$removal->query_safe(q{DELETE FROM es.mt_tenant_partitions WHERE partition_value = 'b'; DROP SEQUENCE es.mt_events_sequence_b});
+	end_transaction($removal);
+	is($reader->(), 0, 'a reader passes over a tenant that is being removed');
 };
 
 scenario 'another daemon' => sub {

@@ -94,6 +94,11 @@ scenario 'a waiting reader is in no way' => sub {
 	$reader = launch_reader();
 	$node->restart;
 	like($reader->(), qr/administrator command/, 'a shutdown ends it');
+
+	my @readers = map { launch_reader() } 1 .. 2;
+	sql(q{SELECT drop_projection('C')});
+	await("count(*) = 0 FROM pg_stat_activity WHERE $ASLEEP");
+	like($_->(), qr/"C" does not exist/, 'and so does dropping the consumer') for @readers;
 };
 
 scenario 'a reader that hangs' => sub {
@@ -134,6 +139,44 @@ scenario 'snapshots' => sub {
 	becomes(q{SELECT backend_xmin IS NULL FROM pg_stat_activity JOIN shards USING (pid) WHERE state = 'idle in transaction'},
 		't', 'between statements a reader holds no snapshot');
 	kill_reader($client);
+};
+
+scenario 'a statement that reads more than the events' => sub {
+	new_store();
+	sql(q{SELECT create_consumer('C'); CREATE TABLE known (seq_id bigint); CREATE TABLE audit (seq_id bigint);
+		CREATE FUNCTION is_known(bigint) RETURNS boolean STABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1 IN (TABLE known); END';
+		CREATE FUNCTION wrapped() RETURNS SETOF event LANGUAGE sql AS $$SELECT * FROM receive('C', wait => '10min')$$});
+	my $append = 'BEGIN;' . append_sql(1) . 'INSERT INTO known SELECT max(seq_id) FROM es.mt_events; COMMIT';
+	my $events = q{receive('C', wait => '10min')};
+	my $insert = 'INSERT INTO audit SELECT seq_id FROM';
+	my $acknowledge = q{; SELECT acknowledge('C')};
+	my $join = "$insert $events JOIN known USING (seq_id)";
+
+	for (
+		[ 0, 'a join', $join ],
+		[ 0, 'a join in a WITH query', "WITH w AS ($join) SELECT" ],
+		[ 0, 'a join around a function', "$insert wrapped() JOIN known USING (seq_id)" ],
+		[ 0, 'a stable function', "$insert $events WHERE is_known(seq_id)" ],
+		[ 1, 'an INSERT', "$insert wrapped()" ],
+		[ 1, 'a loop', "DO \$\$ DECLARE e event; BEGIN FOR e IN SELECT * FROM $events LOOP $insert known WHERE seq_id = e.seq_id; END LOOP; END \$\$" ])
+	{
+		my ($count, $name, $statement) = @{$_};
+		my $reader = launch($statement . $acknowledge);
+
+		await("count(*) = 1 FROM pg_stat_activity WHERE $ASLEEP");
+		sql($append);
+		like($reader->(), qr/^$count\z/m, "$name gets $count of the events that commit during its wait");
+		sql("BEGIN; $statement $acknowledge; COMMIT") if !$count;
+	}
+
+	sql($append);
+	my $cursor = begin_transaction("DECLARE c CURSOR FOR SELECT seq_id FROM $events JOIN known USING (seq_id)");
+	sql($append);
+	await('mark = 8 FROM projection_daemon.mark_state');
+	is($cursor->query_safe("FETCH ALL FROM c $acknowledge"), "7\n1", 'a portion ends where the snapshot does');
+	end_transaction($cursor);
+	sql(qq{BEGIN; $insert receive('C') $acknowledge; COMMIT});
+	is_sql(q{SELECT string_agg(seq_id::text, ' ' ORDER BY seq_id) FROM audit}, '1 2 3 4 5 6 8', 'and the next call gets the rest');
 };
 
 scenario 'copies of the database' => sub {

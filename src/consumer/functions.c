@@ -1,0 +1,145 @@
+/*
+ * functions.c
+ *		Merging the consumers' receipts before a command changes a function.
+ *
+ * A partition's receipt is true only while its events keep their keys.  Nothing records what a
+ * function calls in turn, and a new function can hide an old one.  So where a key may rest on a
+ * user's function at all, a command on any function counts as a change of that key: it claims
+ * the consumer until it commits, and merges the receipts while the old functions still hold.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "commands/extension.h"
+#include "miscadmin.h"
+#include "tcop/utility.h"
+
+#include "agent/claim.h"
+#include "agent/delivery.h"
+#include "base/attempt.h"
+#include "base/settings.h"
+#include "catalog/cache.h"
+#include "consumer/functions.h"
+#include "daemon/wake.h"
+#include "pass/collector.h"
+#include "pass/user_code.h"
+
+typedef struct Concerned
+{
+	List *consumers;
+	MemoryContext context;
+} Concerned;
+
+static ProcessUtility_hook_type next_process_utility = NULL;
+
+/* Do expressions reach functions through objects of this type? */
+static bool
+leads_to_functions(ObjectType type)
+{
+	return type == OBJECT_FUNCTION || type == OBJECT_ROUTINE || type == OBJECT_AGGREGATE ||
+		   type == OBJECT_OPERATOR || type == OBJECT_CAST || type == OBJECT_SCHEMA;
+}
+
+/* Can the command change what a call in another session does? */
+static bool
+changes_functions(Node *command)
+{
+	switch (nodeTag(command))
+	{
+		case T_CreateFunctionStmt:
+			return strcmp(strVal(linitial(((CreateFunctionStmt *) command)->funcname)),
+						  "pg_temp") != 0;
+		case T_AlterFunctionStmt:
+			return true;
+		case T_AlterObjectSchemaStmt:
+			return leads_to_functions(((AlterObjectSchemaStmt *) command)->objectType);
+		case T_DropStmt:
+			return leads_to_functions(((DropStmt *) command)->removeType);
+		case T_RenameStmt:
+			return leads_to_functions(((RenameStmt *) command)->renameType);
+		default:
+			return false;
+	}
+}
+
+static void
+note_calls(const Applier *applier, void *may_call)
+{
+	*(bool *) may_call = collector_may_call_functions(applier);
+}
+
+/* May a user's function decide an event's partition?  A key that cannot be compiled counts. */
+static bool
+is_concerned(const Projection *projection)
+{
+	bool may_call = projection->key != NULL;
+
+	if (projection->partitions <= 1 || projection->store->problem != NULL)
+		return false;
+	if (projection->store->map != NULL)
+		return true;
+	if (may_call)
+		(void) user_code_inspect(projection, note_calls, &may_call);
+	return may_call;
+}
+
+static void
+list_concerned(void *arg)
+{
+	Concerned *concerned = arg;
+	char *other_version;
+	Catalog *catalog = cache_try_get(&other_version);
+
+	foreach_ptr(Projection, projection, catalog != NULL ? catalog->projections : NIL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (is_concerned(projection))
+		{
+			MemoryContext caller = MemoryContextSwitchTo(concerned->context);
+
+			concerned->consumers = lappend(concerned->consumers, projection);
+			MemoryContextSwitchTo(caller);
+		}
+	}
+}
+
+/* A command that concerns no consumer neither keeps our locks nor fails because our tables are damaged. */
+static void
+prepare_consumers(void)
+{
+	Concerned concerned = {NIL, CurrentMemoryContext};
+	Oid extension = get_extension_oid(EXTENSION_NAME, true);
+
+	if (!OidIsValid(extension) || (creating_extension && CurrentExtensionObject == extension))
+		return;
+	(void) attempt_and_roll_back(list_concerned, &concerned);
+	foreach_ptr(Projection, listed, concerned.consumers)
+	{
+		Projection *projection;
+
+		claim_for_control(listed->id, NULL);
+		projection = cache_find_projection(cache_get(), listed->id);
+		if (projection != NULL)
+			delivery_prepare_for_change(projection);
+		wake_database();
+	}
+}
+
+/* The ProcessUtility hook.  A handler cannot control projections, so its commands are left alone. */
+static void
+process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
+				ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
+				DestReceiver *dest, QueryCompletion *completion)
+{
+	if (changes_functions(statement->utilityStmt) && !XactReadOnly && user_code_active() == NULL)
+		prepare_consumers();
+	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(
+		statement, text, read_only_tree, context, params, environment, dest, completion);
+}
+
+void
+functions_install_hook(void)
+{
+	next_process_utility = ProcessUtility_hook;
+	ProcessUtility_hook = process_utility;
+}
