@@ -17,6 +17,7 @@
 #include "base/guard.h"
 #include "base/session.h"
 #include "base/settings.h"
+#include "consumer/functions.h"
 #include "consumer/statement.h"
 #include "daemon/crash.h"
 #include "daemon/launcher.h"
@@ -72,6 +73,7 @@ _PG_init(void)
 	{
 		statements_install_hooks();
 		commands_install_hook();
+		functions_install_hook();
 		replicated_install_hook();
 	}
 	if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)
