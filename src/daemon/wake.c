@@ -21,6 +21,7 @@
 #include "base/locks.h"
 #include "daemon/pool.h"
 #include "daemon/queue.h"
+#include "daemon/readers.h"
 #include "daemon/wake.h"
 #include "store/watch.h"
 
@@ -263,7 +264,10 @@ locks_released(ResourceReleasePhase phase, bool committed, bool top_level, void 
 	if (ended.hasten_marks)
 		queue_hasten_marks();
 	if (ended.sweep)
+	{
 		queue_wake(queue_upkeep_key(MyDatabaseId), WAKE_WRITTEN | WAKE_FORCE);
+		readers_wake_all();
+	}
 	if (ended.upkeep)
 		queue_hasten_upkeep();
 	if (OidIsValid(ended.blocked))

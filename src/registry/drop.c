@@ -15,6 +15,7 @@
 #include "catalog/incidents.h"
 #include "catalog/losses.h"
 #include "catalog/rebuilds.h"
+#include "daemon/wake.h"
 #include "failures/dead_letters.h"
 #include "failures/unapplied.h"
 #include "query/layout.h"
@@ -123,4 +124,8 @@ drop_projection(Projection *projection, bool keep_progress)
 	foreach_ptr(Projection, member, projection->members)
 		definitions_delete_projection(member);
 	definitions_delete_projection(projection);
+
+	/* Its readers would otherwise sleep out their waits. */
+	if (projection->kind == KIND_CONSUMER)
+		wake_database();
 }
