@@ -90,7 +90,9 @@ list_concerned(void *arg)
 	char *other_version;
 	Catalog *catalog = cache_try_get(&other_version);
 
-	foreach_ptr(Projection, projection, catalog != NULL ? catalog->projections : NIL)
+	if (catalog == NULL)
+		return;
+	foreach_ptr(Projection, projection, catalog->projections)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (is_concerned(projection))
