@@ -1,14 +1,17 @@
 /*
  * relations.c
- *		Locking a table by its name, and looking at its rows past the executor.
+ *		Locking a table by its name, and reaching its rows past the executor.
  *
  * Whether a table has rows must not depend on grants or row security, and
  * asking must run none of its owner's code.
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/table.h"
 #include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/index.h"
 #include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
@@ -22,6 +25,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "base/compat.h"
 #include "base/names.h"
 #include "base/relations.h"
 
@@ -218,4 +222,68 @@ relations_list_values(Oid relid, const char *column)
 	(void) visit_values(relid, column, collect, &set);
 	hash_destroy(set.hashes);
 	return set.values;
+}
+
+/* Enters a new row, or a version on another page, into the table's indexes, which have no expressions. */
+void
+relations_index_row(Relation table, TupleTableSlot *slot)
+{
+	List *indexes = RelationGetIndexList(table);
+	ListCell *cell;
+
+	foreach(cell, indexes)
+	{
+		Relation index = index_open(lfirst_oid(cell), RowExclusiveLock);
+		IndexInfo *info = BuildIndexInfo(index);
+		Datum values[INDEX_MAX_KEYS];
+		bool nulls[INDEX_MAX_KEYS];
+
+		if (info->ii_Expressions != NIL || info->ii_Predicate != NIL)
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("index \"%s\" is not one of the extension's",
+						   RelationGetRelationName(index)),
+					errhint("Drop it."));
+		FormIndexDatum(info, slot, NULL, values, nulls);
+		if (info->ii_ReadyForInserts)
+			(void) index_insert(index, values, nulls, &slot->tts_tid, table,
+								info->ii_Unique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false, info);
+		index_close(index, NoLock);
+		pfree(info);
+	}
+	list_free(indexes);
+}
+
+/* A new slot with a row's values, for the caller to change and to make a row with ExecStoreVirtualTuple(). */
+TupleTableSlot *
+relations_copy_row(TupleTableSlot *row)
+{
+	TupleTableSlot *copy = MakeSingleTupleTableSlot(row->tts_tupleDescriptor, &TTSOpsVirtual);
+	int count = row->tts_tupleDescriptor->natts;
+
+	slot_getallattrs(row);
+	memcpy(copy->tts_values, row->tts_values, count * sizeof(Datum));
+	memcpy(copy->tts_isnull, row->tts_isnull, count * sizeof(bool));
+	return copy;
+}
+
+/*
+ * Writes such a copy as the row's next version, past the executor, and frees it.  The row's
+ * slot gets the new place.  Returns false if someone else has got there first.
+ */
+bool
+relations_replace_row(Relation table, TupleTableSlot *row, TupleTableSlot *copy)
+{
+	CompatUpdateIndexes update_indexes;
+	TM_FailureData failure;
+	LockTupleMode mode;
+	bool done =
+		table_tuple_update(table, &row->tts_tid, copy, GetCurrentCommandId(true), InvalidSnapshot,
+						   InvalidSnapshot, true, &failure, &mode, &update_indexes) == TM_Ok;
+
+	if (done && update_indexes)
+		relations_index_row(table, copy);
+	if (done)
+		row->tts_tid = copy->tts_tid;
+	ExecDropSingleTupleTableSlot(copy);
+	return done;
 }
