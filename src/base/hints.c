@@ -8,11 +8,13 @@
  */
 #include "postgres.h"
 
+#include "access/heapam.h"
 #include "access/relscan.h"
 #include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/pg_class.h"
 #include "common/hashfn.h"
+#include "storage/bufmgr.h"
 #include "storage/lockdefs.h"
 #include "utils/relcache.h"
 #include "utils/snapmgr.h"
@@ -48,6 +50,22 @@ find_hint(uint64 row)
 	return spare;
 }
 
+/*
+ * Frees the space of a page's dead versions if it is short of room.  Otherwise only a scan does, so
+ * a row that is reached by its place would fill one page after another, with an index entry for each.
+ */
+static void
+prune_page(Relation table, ItemPointer place)
+{
+	Buffer buffer;
+
+	if (table->rd_tableam != GetHeapamTableAmRoutine())
+		return;
+	buffer = ReadBuffer(table, ItemPointerGetBlockNumber(place));
+	heap_page_prune_opt(table, buffer);
+	ReleaseBuffer(buffer);
+}
+
 /* Follows the updates that others have made since.  False if the place is gone. */
 static bool
 follow_updates(Oid relid, ItemPointer place)
@@ -62,7 +80,10 @@ follow_updates(Oid relid, ItemPointer place)
 
 		valid = table_tuple_tid_valid(scan, place);
 		if (valid)
+		{
 			table_tuple_get_latest_tid(scan, place);
+			prune_page(table, place);
+		}
 		table_endscan(scan);
 		UnregisterSnapshot(snapshot);
 	}
