@@ -16,7 +16,6 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/xact.h"
-#include "catalog/index.h"
 #include "catalog/namespace.h"
 #include "common/hashfn.h"
 #include "executor/spi.h"
@@ -29,8 +28,8 @@
 #include "utils/snapmgr.h"
 #include "utils/typcache.h"
 
-#include "base/compat.h"
 #include "base/hints.h"
+#include "base/relations.h"
 #include "base/settings.h"
 #include "catalog/tables.h"
 
@@ -306,35 +305,6 @@ fill_slot(Relation table, TupleTableSlot *slot, int column, const Value *values)
 	ExecStoreVirtualTuple(slot);
 }
 
-/* Enters a new row, or a version on another page, into the table's indexes, which have no expressions. */
-static void
-index_row(Relation table, TupleTableSlot *slot)
-{
-	List *indexes = RelationGetIndexList(table);
-	ListCell *cell;
-
-	foreach(cell, indexes)
-	{
-		Relation index = index_open(lfirst_oid(cell), RowExclusiveLock);
-		IndexInfo *info = BuildIndexInfo(index);
-		Datum values[INDEX_MAX_KEYS];
-		bool nulls[INDEX_MAX_KEYS];
-
-		if (info->ii_Expressions != NIL || info->ii_Predicate != NIL)
-			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("index \"%s\" is not one of the extension's",
-						   RelationGetRelationName(index)),
-					errhint("Drop it."));
-		FormIndexDatum(info, slot, NULL, values, nulls);
-		if (info->ii_ReadyForInserts)
-			(void) index_insert(index, values, nulls, &slot->tts_tid, table,
-								info->ii_Unique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false, info);
-		index_close(index, NoLock);
-		pfree(info);
-	}
-	list_free(indexes);
-}
-
 void
 tables_insert(PrivateTable table, const Value *row)
 {
@@ -344,7 +314,7 @@ tables_insert(PrivateTable table, const Value *row)
 	memset(slot->tts_isnull, true, relation->rd_att->natts * sizeof(bool));
 	fill_slot(relation, slot, 0, row);
 	simple_table_tuple_insert(relation, slot);
-	index_row(relation, slot);
+	relations_index_row(relation, slot);
 	ExecDropSingleTupleTableSlot(slot);
 	table_close(relation, NoLock);
 }
@@ -381,23 +351,10 @@ tables_lock(PrivateTable table, SqlResult *row)
 static bool
 try_update(Relation table, TupleTableSlot *old, int column, const Value *values)
 {
-	TupleTableSlot *slot = MakeSingleTupleTableSlot(table->rd_att, &TTSOpsVirtual);
-	CompatUpdateIndexes update_indexes;
-	TM_FailureData failure;
-	LockTupleMode mode;
-	bool done;
+	TupleTableSlot *slot = relations_copy_row(old);
 
-	slot_getallattrs(old);
-	memcpy(slot->tts_values, old->tts_values, table->rd_att->natts * sizeof(Datum));
-	memcpy(slot->tts_isnull, old->tts_isnull, table->rd_att->natts * sizeof(bool));
 	fill_slot(table, slot, column, values);
-	done =
-		table_tuple_update(table, &old->tts_tid, slot, GetCurrentCommandId(true), InvalidSnapshot,
-						   InvalidSnapshot, true, &failure, &mode, &update_indexes) == TM_Ok;
-	if (done && update_indexes)
-		index_row(table, slot);
-	ExecDropSingleTupleTableSlot(slot);
-	return done;
+	return relations_replace_row(table, old, slot);
 }
 
 /*

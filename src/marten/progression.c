@@ -27,6 +27,7 @@
 #include "base/hints.h"
 #include "base/names.h"
 #include "base/settings.h"
+#include "marten/direct.h"
 #include "marten/marten.h"
 #include "marten/progression.h"
 
@@ -37,10 +38,28 @@
 	"(agent_status <> '" STATUS_STOPPED "' AND heartbeat > pg_postmaster_start_time()"             \
 	" AND heartbeat <> date_trunc('milliseconds', heartbeat))"
 
-static Value
+/* FOREIGN_STAMP, for a row that has been read. */
+static bool
+has_foreign_stamp(const ProgressionRow *row)
+{
+	return row->status != NULL && strcmp(row->status, STATUS_STOPPED) != 0 &&
+		   row->heartbeat > PgStartTime && !TIMESTAMP_NOT_FINITE(row->heartbeat) &&
+		   row->heartbeat % MSECS(1) != 0;
+}
+
+static TimestampTz
 signed_heartbeat(const Telemetry *telemetry)
 {
-	return value_time((telemetry->heartbeat + MSECS(1) - 1) / MSECS(1) * MSECS(1));
+	return (telemetry->heartbeat + MSECS(1) - 1) / MSECS(1) * MSECS(1);
+}
+
+/* The value for last_updated, which is signed if the position is lazy. */
+static TimestampTz
+time_of_update(int64 position, const Telemetry *telemetry)
+{
+	TimestampTz now = GetCurrentTransactionStartTimestamp();
+
+	return telemetry->lazy ? now - now % SIGNATURES + position % SIGNATURES : now;
 }
 
 static const char *
@@ -109,46 +128,75 @@ write_row(const Store *store, const char *sql, const char *name, int64 position,
 											 [FAILURE_CONFLICT] = "ProgressionOutOfOrder",
 											 [FAILURE_EXIT] = "Other"};
 	const Failure *failure = &telemetry->failure;
-	TimestampTz now = GetCurrentTransactionStartTimestamp();
-	TimestampTz updated = telemetry->lazy ? now - now % SIGNATURES + position % SIGNATURES : now;
-	const Value *args = VALUES(
-		value_text(name), value_int8(position), value_int8(expected), value_text(telemetry->status),
-		value_nonzero(telemetry->node), signed_heartbeat(telemetry), value_text(failure->message),
-		value_text(categories[failure->kind]),
-		value_if(failure->seq_id != 0, value_int8(failure->seq_id)),
-		value_text(failure->event_type), value_text(failure->tenant), value_time(updated));
+	const Value *args = VALUES(value_text(name), value_int8(position), value_int8(expected),
+							   value_text(telemetry->status), value_nonzero(telemetry->node),
+							   value_time(signed_heartbeat(telemetry)),
+							   value_text(failure->message), value_text(categories[failure->kind]),
+							   value_if(failure->seq_id != 0, value_int8(failure->seq_id)),
+							   value_text(failure->event_type), value_text(failure->tenant),
+							   value_time(time_of_update(position, telemetry)));
 
 	return run_on_row(store, name, sql, args).count > 0;
+}
+
+/* Like write_row() for a row that is at the expected position, by the shortcut.  False if that does not apply. */
+static bool
+swap_directly(const Store *store, const char *name, int64 position, int64 expected,
+			  const Telemetry *telemetry, bool wait)
+{
+	ProgressionRow row = {position, time_of_update(position, telemetry), telemetry->status,
+						  telemetry->node, signed_heartbeat(telemetry)};
+
+	return telemetry->failure.kind == FAILURE_NONE &&
+		   direct_swap(store, name, expected, &row, wait);
+}
+
+/* Reads a row with SQL.  Its position is NO_ENTRY if there is none. */
+static ProgressionRow
+select_row(const Store *store, const char *name)
+{
+	ProgressionRow row = {.position = NO_ENTRY};
+	SqlResult found = run_on_row(
+		store, name,
+		psprintf("SELECT greatest(last_seq_id, 0), last_updated%s, ctid FROM %s WHERE " ROW_HINT
+				 "name = $1",
+				 store->has_telemetry
+					 ? ", agent_status::text, running_on_node::int, heartbeat::timestamptz"
+					 : "",
+				 marten_of(store)->progression.name),
+		VALUES(value_text(name)));
+
+	if (!sql_next(&found))
+		return row;
+	row.position = sql_int8(&found);
+	row.updated = sql_time(&found);
+	if (store->has_telemetry)
+	{
+		row.status = sql_text(&found);
+		row.node = sql_int4(&found);
+		row.heartbeat = sql_time(&found);
+	}
+	return row;
 }
 
 /* Returns a row's position, or NO_ENTRY, and fills in its telemetry unless that is NULL. */
 int64
 progression_read(const Store *store, const char *name, Telemetry *telemetry)
 {
-	SqlResult row = run_on_row(
-		store, name,
-		psprintf(
-			"SELECT greatest(last_seq_id, 0), last_updated%s, ctid FROM %s WHERE " ROW_HINT
-			"name = $1",
-			store->has_telemetry
-				? ", agent_status::text, running_on_node::int, heartbeat::timestamptz, " FOREIGN_STAMP
-				  " IS TRUE"
-				: "",
-			marten_of(store)->progression.name),
-		VALUES(value_text(name)));
-	bool found = sql_next(&row);
-	int64 position = found ? sql_int8(&row) : NO_ENTRY;
+	ProgressionRow row;
 
+	if (!direct_read(store, name, &row))
+		row = select_row(store, name);
 	if (telemetry != NULL)
-		telemetry->lazy = found && sql_int8_or(&row, -1) % SIGNATURES == position % SIGNATURES;
+		telemetry->lazy = row.updated != 0 && row.updated % SIGNATURES == row.position % SIGNATURES;
 	if (store->has_telemetry && telemetry != NULL)
 	{
-		telemetry->status = found ? sql_text(&row) : NULL;
-		telemetry->node = found ? sql_int4(&row) : 0;
-		telemetry->heartbeat = found ? sql_time(&row) : 0;
-		telemetry->foreign = found && sql_bool(&row);
+		telemetry->status = row.status;
+		telemetry->node = row.node;
+		telemetry->heartbeat = row.heartbeat;
+		telemetry->foreign = has_foreign_stamp(&row);
 	}
-	return position;
+	return row.position;
 }
 
 /* The rows of shards, whoever runs them. */
@@ -194,7 +242,8 @@ progression_write(const Store *store, const char *name, LedgerWrite how, int64 e
 				  int64 position, const Telemetry *telemetry)
 {
 	if (how == LEDGER_SWAP)
-		return write_row(store,
+		return swap_directly(store, name, position, expected, telemetry, true) ||
+			   write_row(store,
 						 expected != NO_ENTRY
 							 ? update_sql(store, "$2", "greatest(last_seq_id, 0) = $3")
 							 : insert_sql(store),
@@ -229,9 +278,13 @@ void
 progression_raise_mark(const Store *store, const char *name, int64 mark, bool reset,
 					   const Telemetry *telemetry)
 {
-	char *update =
-		update_sql(store, reset ? "$2" : "greatest(last_seq_id, $2)", unless_locked(store));
+	ProgressionRow row;
+	char *update;
 
+	if (!reset && direct_read(store, name, &row) &&
+		swap_directly(store, name, Max(row.position, mark), row.position, telemetry, false))
+		return;
+	update = update_sql(store, reset ? "$2" : "greatest(last_seq_id, $2)", unless_locked(store));
 	if (!write_row(store, update, name, mark, 0, telemetry) &&
 		progression_read(store, name, NULL) == NO_ENTRY)
 		(void) write_row(store, insert_sql(store), name, mark, 0, telemetry);
@@ -266,7 +319,8 @@ beat_rows(const Store *store, List *names, bool are_marks, const Telemetry *tele
 				 table, are_marks ? "now()" : "last_updated",
 				 store->has_telemetry ? ", running_on_node = $2, heartbeat = $3" : "", table, due,
 				 table, due),
-		VALUES(value_text_list(names), value_nonzero(telemetry->node), signed_heartbeat(telemetry),
+		VALUES(value_text_list(names), value_nonzero(telemetry->node),
+			   value_time(signed_heartbeat(telemetry)),
 			   value_time(telemetry->heartbeat - MSECS(settings_heartbeat_interval) / 2)));
 	return sql_next(&row) && sql_bool(&row);
 }
