@@ -4,10 +4,13 @@
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 
 #include "base/clock.h"
+#include "base/memo.h"
 #include "base/names.h"
 #include "catalog/definitions.h"
 #include "catalog/sources.h"
@@ -289,25 +292,73 @@ definitions_get_column(const Projection *projection, const char *column)
 	elog(ERROR, "a projection has no column \"%s\"", column);
 }
 
-/* Reads the definitions of these stores' projections, sorted by store, name and version. */
+/*
+ * Returns the definition in a row whose store has been read.  Each change makes a process
+ * read all rows again, so it remembers what it has made of them, by their contents.  The
+ * generation is the memo's, and *parsed counts the rows that were new to it.
+ */
+static const Projection *
+parse_row(SqlResult *row, Store *store, uint64 generation, int *parsed)
+{
+	static Memo known;
+	HeapTuple tuple = row->tuples[row->next_row - 1];
+	uint64 contents = hash_bytes_extended((unsigned char *) tuple->t_data + SizeofHeapTupleHeader,
+										  (int) (tuple->t_len - SizeofHeapTupleHeader), 0);
+	Projection *projection = memo_get(&known, generation, contents, sizeof(Projection));
+
+	if (projection->name == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(projection));
+		Projection read = {.store = store};
+
+		(*parsed)++;
+		for (size_t i = 0; i < lengthof(fields); i++)
+			read_field(&read, &fields[i], row);
+		projection_set_identity(&read);
+		*projection = read;
+		MemoryContextSwitchTo(caller);
+	}
+	return projection;
+}
+
+/*
+ * Reads the definitions of these stores' projections, sorted by store, name and version.
+ * Their strings must not be changed, and last until the end of the transaction
+ * that next calls this.
+ */
 List *
 definitions_read_projections(List *stores)
 {
+	static uint64 generation = 1;
+	static int parsed = 0;
 	List *projections = NIL;
 	SqlResult rows = tables_select(TABLE_PROJECTION_DEFINITION, NULL);
 
+	/* Begin afresh once most of what is remembered has been replaced or dropped. */
+	if ((uint64) parsed > 2 * rows.count)
+	{
+		generation++;
+		parsed = 0;
+	}
 	while (sql_next(&rows))
 	{
-		Projection *projection = palloc0(sizeof(Projection));
+		Store *store = definitions_find_store(stores, sql_text(&rows));
+		Projection *projection;
 
 		/* A parallel restore may not have loaded its store yet. */
-		projection->store = definitions_find_store(stores, sql_text(&rows));
-		if (projection->store == NULL)
+		if (store == NULL)
 			continue;
+		projection = palloc(sizeof(Projection));
+		*projection = *parse_row(&rows, store, generation, &parsed);
 		for (size_t i = 0; i < lengthof(fields); i++)
-			read_field(projection, &fields[i], &rows);
-		projection->generation = projection->store->generation;
-		projection_set_identity(projection);
+		{
+			List **list = (List **) ((char *) projection + fields[i].offset);
+
+			if (fields[i].type == AS_LIST)
+				*list = list_copy(*list);
+		}
+		projection->store = store;
+		projection->generation = store->generation;
 		projections = lappend(projections, projection);
 	}
 	return projections;
