@@ -13,6 +13,14 @@ typedef struct BatchOptions
 	bool manual; /* by hand: waits for locks, and ignores a stop and a backoff */
 	int64 limit; /* go no further than this */
 
+	bool behind; /* its last batch left work undone */
+
+	/* The mark's task has woken the takers of the events up to here, and left the mark to them.  Or 0. */
+	int64 surveyed;
+
+	/* Save the subtransaction, and its transaction id: an event's error ends the batch. */
+	bool hopeful;
+
 	/* Given how long the batch has run, says whether other work should come first.  May be unset. */
 	bool (*should_yield)(int64 elapsed);
 

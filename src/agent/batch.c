@@ -13,6 +13,7 @@
 #include "agent/batch.h"
 #include "agent/claim.h"
 #include "agent/delivery.h"
+#include "agent/high_water.h"
 #include "agent/interest.h"
 #include "agent/rivals.h"
 #include "agent/tracker.h"
@@ -194,6 +195,53 @@ batch_publish(Batch *batch)
 }
 
 /*
+ * Keeps the stored mark at or above every position.  It follows batch_publish() for batches
+ * that have one mark.
+ */
+void
+batch_store_mark(List *batches)
+{
+	foreach_ptr(Batch, batch, batches)
+	{
+		if (batch->moved && batch->mark.value > batch->stored_mark)
+		{
+			high_water_store(batch->shard->lane, &batch->mark);
+			return;
+		}
+	}
+}
+
+/* Reads the shard of a batch that has its mark.  False, with the outcome set, if it is not to run. */
+static bool
+read_shard(Batch *batch, Projection *projection, Lane *lane, const BatchOptions *options)
+{
+	batch->shard = shard_read(projection, lane);
+	batch->plan.shard = batch->shard;
+	batch->plan.mark = &batch->mark;
+	Assert(claim_is_held(batch->shard));
+	if (!options->manual && batch->shard->state == SHARD_STOPPED)
+		return false;
+	if (!options->manual && batch->shard->next_retry_at > GetCurrentTimestamp())
+	{
+		batch->outcome = BATCH_PAUSED;
+		return false;
+	}
+	return true;
+}
+
+/* Like batch_open(), with the mark of a batch that this transaction has opened on the lane. */
+bool
+batch_open_beside(Batch *batch, Projection *projection, const Batch *opened,
+				  const BatchOptions *options)
+{
+	*batch = (Batch){.mark = opened->mark,
+					 .stored_mark = opened->stored_mark,
+					 .plan.increment = opened->plan.increment,
+					 .outcome = BATCH_DONE};
+	return read_shard(batch, projection, opened->shard->lane, options);
+}
+
+/*
  * Begins a batch by reading the mark and the shard, which the caller has claimed.  Returns
  * false, with the outcome set, if the batch cannot run now.  It writes nothing.
  */
@@ -204,15 +252,8 @@ batch_open(Batch *batch, Projection *projection, Lane *lane, const BatchOptions 
 
 	/* Read the mark first, so that the shard shows any reset that the mark has followed. */
 	*batch = (Batch){.mark = marks_read(lane), .outcome = BATCH_DONE};
-	batch->shard = shard_read(projection, lane);
-	Assert(claim_is_held(batch->shard));
-	if (!options->manual && batch->shard->state == SHARD_STOPPED)
+	if (!read_shard(batch, projection, lane, options))
 		return false;
-	if (!options->manual && batch->shard->next_retry_at > GetCurrentTimestamp())
-	{
-		batch->outcome = BATCH_PAUSED;
-		return false;
-	}
 
 	/* Trust the mark only if it describes today's table and sequence.  The lock keeps them so. */
 	state = lane_lock(lane);
@@ -222,8 +263,10 @@ batch_open(Batch *batch, Projection *projection, Lane *lane, const BatchOptions 
 		batch->outcome = BATCH_NEEDS_MARK;
 		return false;
 	}
-	batch->plan = (BatchPlan){
-		.shard = batch->shard, .mark = &batch->mark, .increment = state.sequence.increment};
+	batch->stored_mark = batch->mark.value;
+	if (options->surveyed > batch->mark.value && !lane->store->replica)
+		mark_extend(lane, &state, &batch->mark, options->surveyed);
+	batch->plan.increment = state.sequence.increment;
 	return true;
 }
 
@@ -343,6 +386,7 @@ batch_run(Batch *batch, Projection *projection, Lane *lane, const BatchOptions *
 		batch->outcome = BATCH_BUSY;
 	else
 		batch_publish(batch);
+	batch_store_mark(list_make1(batch));
 	if (batch->applied.awaits_reader)
 		batch->outcome = batch->applied.has_reader ? BATCH_DONE : BATCH_NEEDS_READER;
 }

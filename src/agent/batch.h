@@ -31,6 +31,7 @@ typedef struct Batch
 {
 	Shard *shard;
 	Mark mark;
+	int64 stored_mark; /* less than mark.value if the batch has extended the mark itself */
 	BatchPlan plan;
 	Applied applied;
 	bool passed; /* its events are known not to concern it */
@@ -46,9 +47,12 @@ extern void batch_settle(Projection *projection, Lane *lane);
 /* The steps of batch_run(), for batches that share a transaction. */
 extern bool batch_open(Batch *batch, Projection *projection, Lane *lane,
 					   const BatchOptions *options);
+extern bool batch_open_beside(Batch *batch, Projection *projection, const Batch *opened,
+							  const BatchOptions *options);
 extern bool batch_is_plain(const Batch *batch);
 extern void batch_plan(Batch *batch, Snapshot snapshot, const BatchOptions *options);
 extern void batch_pass(List *batches);
 extern void batch_publish(Batch *batch);
+extern void batch_store_mark(List *batches);
 
 #endif

@@ -186,7 +186,10 @@ record_failure(void *arg)
 
 const DriverRoutine driver_for_batch = {run_batch, record_failure};
 
-/* Takes a step and, if an error ends it, records that in a second transaction. */
+/*
+ * Takes a step and, if an error ends it, records that in a second transaction.  A hopeful
+ * batch cannot narrow down an event's error, and is left to be run again.
+ */
 void
 driver_run(Driver *driver, const DriverRoutine *routine)
 {
@@ -196,10 +199,15 @@ driver_run(Driver *driver, const DriverRoutine *routine)
 		driver->error = driver->transact(routine->step, driver);
 		if (driver->error == NULL)
 			return;
-		driver->failure = blame_batch(driver->error, *driver->options.seq_id);
-		driver->outcome = BATCH_DONE;
 		driver->moved = false;
 		driver->followers = NIL;
+		if (driver->options.hopeful && blame_classify(driver->error) == FAILURE_EVENT)
+		{
+			driver->outcome = BATCH_ALONE;
+			return;
+		}
+		driver->failure = blame_batch(driver->error, *driver->options.seq_id);
+		driver->outcome = BATCH_DONE;
 	}
 	driver->record_error = driver->transact(routine->record_failure, driver);
 }
@@ -261,7 +269,7 @@ run_group(void *arg)
 
 /*
  * Runs a batch for each of several shards of one lane, in one transaction.  The drivers
- * have the same options.  An error is not recorded here: the shard that raised it is told
+ * have the same options, but for "surveyed".  An error is not recorded here: the shard that raised it is told
  * to run alone, where it will meet it again.  If no shard is to blame, all are told so.
  */
 void
@@ -272,7 +280,11 @@ driver_run_together(Driver *drivers, int count)
 						 .members = palloc0(count * sizeof(GroupMember))};
 
 	for (int i = 0; i < count; i++)
+	{
 		together.group.members = lappend(together.group.members, &together.members[i]);
+		together.group.options.surveyed =
+			Max(together.group.options.surveyed, drivers[i].options.surveyed);
+	}
 	blame(&together.group, NULL);
 	if (drivers[0].transact(run_group, &together) == NULL)
 		return;

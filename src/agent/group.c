@@ -33,7 +33,7 @@
 #define FIRST_CHUNK_EVENTS 64
 #define MAX_CHUNK_SCALE 4
 
-/* Within so many numbers of the mark, someone is likely to be waiting for the result. */
+/* Within so many numbers of the mark, someone is likely to be waiting for the result, unless a backlog ends there. */
 #define LIVE_DISTANCE 1000
 
 /* A member that has taken this long, and a quarter of all the time, gains more from a worker. */
@@ -296,7 +296,7 @@ choose_takers(BatchGroup *group, List *planned)
 		reading.upto = Max(reading.upto, cursor_of(member)->upto);
 		furthest = Max(furthest, cursor_of(member)->position);
 	}
-	reading.live = reading.upto - furthest <= LIVE_DISTANCE;
+	reading.live = !group->options.behind && reading.upto - furthest <= LIVE_DISTANCE;
 	foreach_ptr(GroupMember, member, reading.takers)
 	{
 		if (furthest - cursor_of(member)->position > (reading.live ? LIVE_DISTANCE : CAUGHT_UP))
@@ -304,7 +304,9 @@ choose_takers(BatchGroup *group, List *planned)
 		near = lappend(near, member);
 		reading.after = Min(reading.after, cursor_of(member)->position);
 	}
-	reading.takers = near;
+
+	/* As live work, a backlog would give way to the next group's at once, and write its rows for little. */
+	reading.takers = reading.live || group->options.behind ? near : NIL;
 	return reading;
 }
 
@@ -317,6 +319,7 @@ group_run(BatchGroup *group)
 {
 	List *planned = NIL;
 	List *batches = NIL;
+	const Batch *opened = NULL;
 	Snapshot snapshot;
 	Reading reading;
 
@@ -324,8 +327,11 @@ group_run(BatchGroup *group)
 	{
 		group->blame(group, member);
 		if (member->projection == NULL ||
-			!batch_open(&member->batch, member->projection, group->lane, &group->options))
+			!(opened != NULL
+				  ? batch_open_beside(&member->batch, member->projection, opened, &group->options)
+				  : batch_open(&member->batch, member->projection, group->lane, &group->options)))
 			continue;
+		opened = &member->batch;
 		if (batch_is_plain(&member->batch))
 			planned = lappend(planned, member);
 		else
@@ -359,4 +365,5 @@ group_run(BatchGroup *group)
 			batch->outcome = BATCH_MORE;
 	}
 	group->blame(group, NULL);
+	batch_store_mark(batches);
 }

@@ -33,6 +33,26 @@
 /* Nor does anything announce that the shards have passed a row that is kept for them. */
 #define PURGE_POLL_INTERVAL MSECS(500)
 
+/* Batches show a mark in the ledger so many times in quick succession, and then at this interval. */
+#define SHOW_BURST 32
+#define SHOW_INTERVAL MSECS(100)
+
+/* What this process remembers of a lane's mark. */
+typedef struct Recollection
+{
+	MarkProbe probe;		 /* first, since it has to be the start of an allocation */
+	int64 left_at;			 /* the value that it last left to a batch to store */
+	TimestampTz shown_until; /* each showing by a batch moves this on by SHOW_INTERVAL */
+} Recollection;
+
+static Recollection *
+recollect(const Lane *lane)
+{
+	static Memo lanes;
+
+	return memo_get(&lanes, lane->store->generation, lane->id, sizeof(Recollection));
+}
+
 /* Lowers the mark to what still holds.  True if that is less than it was. */
 static bool
 verify(const Lane *lane, const LaneState *state, Mark *mark)
@@ -141,12 +161,33 @@ admit(Lane *lane, int64 from, Mark *mark)
 	return admission.is_reset;
 }
 
+/* Has tracker_publish_mark() write the news, and returns its result. */
+static TimestampTz
+publish(const Lane *lane, MarkNews *news, bool to_ledger)
+{
+	foreach_ptr(Projection, projection, cache_list_definitions(cache_get(), lane->store))
+		news->identities = lappend(news->identities, unconstify(char *, projection->identity));
+	return tracker_publish_mark(lane, news, to_ledger);
+}
+
+/*
+ * Is all that has happened to the mark something that mark_extend() finds too?  The sequence
+ * must be ahead of the stored mark, or a later refresh would see no reason to look.
+ */
+static bool
+is_extension(const Lane *lane, const Mark *before, const MarkNews *news)
+{
+	return before->stored && !news->reset && !lane->store->replica && before->blocked_since == 0 &&
+		   mark_is_observed_on(before, news->state) && news->mark->walked_from == before->value &&
+		   news->mark->value > before->value && news->state->sequence.value > before->value;
+}
+
 /* Advances and publishes the mark, in a transaction that does nothing else. */
 Refresh
 high_water_refresh(Lane *lane, int flags)
 {
-	static Memo probes;
-	MarkProbe *probe = memo_get(&probes, lane->store->generation, lane->id, sizeof(MarkProbe));
+	Recollection *known = recollect(lane);
+	MarkProbe *probe = &known->probe;
 	Refresh result = {MARK_CURRENT};
 	LaneState state;
 	PurgeOutcome purge = PURGE_DONE;
@@ -194,9 +235,14 @@ high_water_refresh(Lane *lane, int flags)
 	watch_set_mark(lane, mark.value);
 
 	news.changed = differs(&mark, &before);
-	foreach_ptr(Projection, projection, cache_list_definitions(cache_get(), lane->store))
-		news.identities = lappend(news.identities, unconstify(char *, projection->identity));
-	result.retry_at = tracker_publish_mark(lane, &news, !(flags & REFRESH_OWN_ROW));
+
+	/* If no batch has stored what was left to it last time, the takers are stuck or busy. */
+	if ((flags & REFRESH_MAY_LEAVE) && result.outcome == MARK_CURRENT &&
+		is_extension(lane, &before, &news) && before.value >= known->left_at)
+		result.unstored = memcpy(palloc(sizeof(Mark)), &mark, sizeof(Mark));
+	else
+		result.retry_at = publish(lane, &news, !(flags & REFRESH_OWN_ROW));
+	known->left_at = result.unstored != NULL ? mark.value : 0;
 
 	result.previous = before.value;
 	result.mark = mark.value;
@@ -220,6 +266,48 @@ high_water_refresh(Lane *lane, int flags)
 		result.outcome = MARK_MORE;
 	}
 	return result;
+}
+
+/*
+ * Stores a mark that a refresh has left, or that a batch has got from mark_extend() before it
+ * ran any user code.  It comes last in the batch, so that no refresh waits for that code.  Raises an error if the
+ * store has been reset meanwhile, since the stored mark had no witness of these events.
+ */
+void
+high_water_store(Lane *lane, Mark *mark)
+{
+	Recollection *known = recollect(lane);
+	LaneState state;
+	MarkNews news = {.mark = mark, .state = &state, .changed = true};
+	Mark stored;
+	int64 reached;
+	bool shows;
+
+	locks_take(LOCK_MARK, lane->id, ExclusiveLock);
+	stored = marks_read(lane);
+	news.read_at = GetCurrentTimestamp();
+	state = lane_lock(lane);
+
+	/* What a refresh has stored meanwhile must still lead up to ours. */
+	reached = stored.value == mark->walked_from ? mark->value : stored.value;
+	if (reached < mark->value)
+		(void) mark_walk(lane, &state, &reached, mark->value, PG_INT32_MAX);
+	if (!stored.stored || reached < mark->value || mark_verify(lane, &state, mark) != mark->value)
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("store \"%s\" was reset during the batch", lane->store->name));
+	if (stored.value >= mark->value)
+		return;
+
+	mark->place = stored.place;
+	mark->blocked_since = 0;
+	mark->holder_ids = NIL;
+	watch_set_mark(lane, mark->value);
+
+	/* What the ledger is not shown here, it gets from the refresh that follows the last append. */
+	shows = known->shown_until <= news.read_at + SHOW_BURST * SHOW_INTERVAL;
+	if (shows)
+		known->shown_until = Max(known->shown_until, news.read_at) + SHOW_INTERVAL;
+	(void) publish(lane, &news, shows);
 }
 
 static void

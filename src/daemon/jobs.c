@@ -43,6 +43,15 @@
 #define APPEND_PAUSE MSECS(150)
 #define LONGEST_LAZINESS MSECS(750)
 
+/*
+ * When appends come faster than one for each RUN_COST, and have done so for BURST_RUNS more
+ * than that allows, their mark runs only once in a LOADED_INTERVAL.  Batches then grow, and
+ * leave the processor to the writers.
+ */
+#define RUN_COST MSECS(3)
+#define BURST_RUNS 24
+#define LOADED_INTERVAL MSECS(12)
+
 /* The arguments and results of a mark's transaction. */
 typedef struct JobContext
 {
@@ -51,6 +60,7 @@ typedef struct JobContext
 	int refresh_flags;
 	bool records_positions; /* all shards are woken, those without events as bulk work */
 	bool left_behind;		/* some shard was not woken */
+	int64 advance;			/* numbers that the marks have passed */
 } JobContext;
 
 /* Lists the stores whose projections can run.  The catalog is NULL without a usable extension. */
@@ -138,13 +148,25 @@ find_lanes(List *stores, const Job *job)
 }
 
 /*
- * Wakes the shards that the lane's new events may concern.
+ * Can a batch of the projection be left to store the mark?  A consumer's readers go by the
+ * stored one.  So does a command that changes an earlier projection, in settling how far
+ * that has got, and a later one must not have passed it by then.
+ */
+static bool
+can_store_mark(const Projection *projection)
+{
+	return projection->kind != KIND_CONSUMER && projection->after == NIL;
+}
+
+/*
+ * Wakes the shards that the lane's new events may concern.  Returns whether there are any,
+ * and all of them can store the mark.
  *
  * The others have only their position to record.  They are woken when the appends pause or
  * LONGEST_LAZINESS is over, which also finds a late event, although that does not move the
  * mark.
  */
-static void
+static bool
 wake_takers(JobContext *context, Lane *lane, List *running, const Refresh *refresh)
 {
 	Job *job = context->job;
@@ -153,6 +175,8 @@ wake_takers(JobContext *context, Lane *lane, List *running, const Refresh *refre
 			   (refresh->changed && refresh->mark == refresh->previous);
 	bool surveyed = false;
 	Survey survey = {0};
+	bool has_takers = false;
+	bool can_store = true;
 
 	foreach_ptr(Projection, projection, running)
 	{
@@ -171,7 +195,12 @@ wake_takers(JobContext *context, Lane *lane, List *running, const Refresh *refre
 		if (takes || context->records_positions)
 			queue_collect(context->followers, queue_shard_key(projection, lane),
 						  takes ? job->flags & WAKE_BULK : WAKE_BULK);
+		if (takes && refresh->unstored != NULL)
+			context->followers->items[context->followers->count - 1].surveyed = refresh->mark;
+		has_takers |= takes;
+		can_store &= !takes || can_store_mark(projection);
 	}
+	return has_takers && can_store;
 }
 
 /*
@@ -193,7 +222,9 @@ refresh_lane(JobContext *context, const Catalog *catalog, Lane *lane)
 	else if (refresh.retry_at != 0)
 		job->due = job->due != 0 ? Min(job->due, refresh.retry_at) : refresh.retry_at;
 
-	wake_takers(context, lane, running, &refresh);
+	context->advance += Max(refresh.mark - refresh.previous, 0);
+	if (!wake_takers(context, lane, running, &refresh) && refresh.unstored != NULL)
+		high_water_store(lane, refresh.unstored);
 	return running != NIL;
 }
 
@@ -242,8 +273,27 @@ retry_later(Job *job, Wakes *followers)
 }
 
 /*
- * Runs a mark's task.  If it leaves shards unwoken, it runs again after a pause in the
- * appends, to have them record their positions.
+ * Charges a run of a mark's task to its account, and makes it rest if that is overdrawn.  A
+ * run after a rest is charged by its events, so the rests go on while the appends come fast.
+ */
+static void
+pace(Job *job, int64 advance, TimestampTz started)
+{
+	TimestampTz limit = started + BURST_RUNS * RUN_COST;
+	bool has_rested = job->busy_until > limit - LOADED_INTERVAL;
+	int64 runs = has_rested ? Min(advance, BURST_RUNS) : 1;
+
+	job->busy_until = Min(Max(job->busy_until, started) + runs * RUN_COST, limit + LOADED_INTERVAL);
+	if (job->busy_until > limit && !job->again && !job->firm)
+	{
+		job->due = started + LOADED_INTERVAL;
+		job->firm = true;
+	}
+}
+
+/*
+ * Runs a mark's task.  After it has moved, or left shards unwoken, it runs again when the
+ * appends pause.  That stores a mark which no batch has, and has all positions recorded.
  */
 void
 jobs_run_mark(Job *job, Wakes *followers)
@@ -251,21 +301,27 @@ jobs_run_mark(Job *job, Wakes *followers)
 	JobContext context = {.job = job,
 						  .followers = followers,
 						  .refresh_flags = (job->flags & WAKE_WRITTEN) ? REFRESH_WRITTEN : 0};
+	TimestampTz started = GetCurrentTimestamp();
 	ErrorData *error;
 
 	Assert(job->key.kind == TASK_MARK);
 	pgstat_report_activity(STATE_RUNNING, "high-water mark");
 	context.records_positions =
 		(job->flags & WAKE_SHARDS) ||
-		(job->lazy_since != 0 && (!(job->flags & WAKE_WRITTEN) ||
-								  GetCurrentTimestamp() - job->lazy_since >= LONGEST_LAZINESS));
+		(job->lazy_since != 0 &&
+		 (!(job->flags & WAKE_WRITTEN) || started - job->lazy_since >= LONGEST_LAZINESS));
+
+	/* A batch that waits for its commit to be durable should not hold the mark's lock meanwhile. */
+	if (job->flags == WAKE_WRITTEN && !context.records_positions &&
+		settings_synchronous_commit == SYNCHRONOUS_COMMIT_OFF)
+		context.refresh_flags |= REFRESH_MAY_LEAVE;
 	error = transaction_run(refresh_marks, &context);
 	if (error != NULL)
 	{
 		transaction_log_error(error, "refresh a mark");
 
 		/* If it is the ledger that fails, the shards will meet that too, and show it. */
-		context.refresh_flags |= REFRESH_OWN_ROW;
+		context.refresh_flags = (context.refresh_flags & REFRESH_WRITTEN) | REFRESH_OWN_ROW;
 		if (blame_classify(error) == FAILURE_TRANSIENT ||
 			transaction_run(refresh_marks, &context) != NULL)
 		{
@@ -278,8 +334,10 @@ jobs_run_mark(Job *job, Wakes *followers)
 		job->lazy_since = 0;
 	else if (context.left_behind && job->lazy_since == 0)
 		job->lazy_since = GetCurrentTimestamp();
-	if (job->lazy_since != 0)
+	if (job->lazy_since != 0 || (context.advance > 0 && !job->firm && !(job->flags & WAKE_BULK)))
 		job->due = Min(job->due != 0 ? job->due : DT_NOEND, GetCurrentTimestamp() + APPEND_PAUSE);
+	if (context.advance > 0)
+		pace(job, context.advance, started);
 }
 
 /* A batch's transaction, in a worker. */
@@ -311,6 +369,9 @@ make_driver(const Job *job)
 {
 	return (Driver){.transact = transact,
 					.options = {.limit = PG_INT64_MAX,
+								.behind = job->behind,
+								.surveyed = job->surveyed,
+								.hopeful = job->surveyed > 0 && job->sharing == SHARES,
 								.should_yield = should_yield,
 								.seq_id = &my_slot->seq_id},
 					.projection_id = job->key.projection,

@@ -270,7 +270,7 @@ queue_collect(Wakes *wakes, TaskKey key, uint8 flags)
 		wakes->items = wakes->items != NULL ? repalloc(wakes->items, size) : palloc(size);
 		wakes->capacity = capacity;
 	}
-	wakes->items[wakes->count++] = (Wake){key, flags};
+	wakes->items[wakes->count++] = (Wake){.key = key, .flags = flags};
 }
 
 /* Is the task ready, waiting or running? */
@@ -289,7 +289,7 @@ queue_has_task(const TaskKey *key)
 void
 queue_wake(TaskKey key, uint8 flags)
 {
-	queue_wake_all(&(Wakes){.items = &(Wake){key, flags}, .count = 1});
+	queue_wake_all(&(Wakes){.items = &(Wake){.key = key, .flags = flags}, .count = 1});
 }
 
 /*

@@ -18,6 +18,7 @@ typedef struct Wake
 {
 	TaskKey key;
 	uint8 flags;
+	int64 surveyed; /* as in Task; only a job's followers have it */
 } Wake;
 
 /* Wake-ups that are collected during a transaction, and made after it.  Zeroed, it is empty. */

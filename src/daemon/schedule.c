@@ -13,7 +13,7 @@
 #include "daemon/readers.h"
 #include "daemon/schedule.h"
 
-/* With no worker to spare, a batch gives way after this long. */
+/* With no worker to spare, a batch gives way after this long.  A group has a turn for each of its shards. */
 #define YIELD_TO_LIVE MSECS(10)
 #define YIELD_TO_BACKLOG MSECS(200)
 
@@ -94,13 +94,17 @@ start_task(WorkerSlot *slot, Task *task)
 			   .flags = task->flags,
 			   .exit_seq_id = task->exit_seq_id,
 			   .from_backlog = task->state == TASK_BACKLOG,
+			   .behind = task->behind,
 			   .sharing = task->sharing,
 			   .position = task->position,
-			   .lazy_since = task->lazy_since};
+			   .lazy_since = task->lazy_since,
+			   .busy_until = task->busy_until,
+			   .surveyed = task->surveyed};
 
 	dlist_push_tail(&slot->tasks, &task->link);
 	task->state = TASK_RUNNING;
 	task->flags = 0;
+	task->surveyed = 0;
 	task->woken = false;
 	task->passed_over_at = 0;
 	return job;
@@ -184,6 +188,7 @@ schedule_take(WorkerSlot *slot, Job *jobs, TimestampTz *sleep_until)
 		pg_atomic_fetch_add_u64(&shared->tasks_taken, 1);
 
 		slot->has_task = true;
+		slot->task_count = count;
 		slot->task = task->key;
 		slot->task_since = now;
 		if (slot->slice_since == 0 && applies_events(&task->key))
@@ -220,6 +225,9 @@ finish_task(Database *database, const Job *job)
 	task->sharing = job->sharing;
 	task->position = job->position;
 	task->lazy_since = job->lazy_since;
+	task->busy_until = job->busy_until;
+	if (job->again || job->at_once)
+		task->surveyed = Max(task->surveyed, job->surveyed);
 	if (!job->at_once)
 		task->behind = job->again && applies_events(&job->key);
 
@@ -254,10 +262,13 @@ schedule_finish(WorkerSlot *slot, const Job *jobs, int count, const Wakes *follo
 	for (int i = 0; i < followers->count; i++)
 	{
 		const Wake *wake = &followers->items[i];
+		Task *task = NULL;
 
 		/* A consumer's shard could only wait for its reader, which wakes it afterwards. */
 		if ((wake->flags & WAKE_BULK) || !readers_wake_locked(&wake->key))
-			(void) queue_wake_locked(database, &wake->key, wake->flags);
+			task = queue_wake_locked(database, &wake->key, wake->flags);
+		if (task != NULL)
+			task->surveyed = Max(task->surveyed, wake->surveyed);
 	}
 	for (int i = 0; i < count; i++)
 	{
@@ -313,7 +324,7 @@ schedule_should_yield(const WorkerSlot *slot, int64 elapsed)
 	yield =
 		slot->leave_since != 0 ||
 		(!dlist_is_empty(&database->live) && now - database->ready_since >= YIELD_TO_LIVE / 2) ||
-		(!dlist_is_empty(&database->backlog) && elapsed >= YIELD_TO_BACKLOG);
+		(!dlist_is_empty(&database->backlog) && elapsed >= YIELD_TO_BACKLOG * slot->task_count);
 	LWLockRelease(&shared->lock);
 	return yield;
 }

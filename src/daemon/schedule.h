@@ -16,12 +16,15 @@ typedef struct Job
 	TaskKey key;
 	uint8 flags;
 	int64 exit_seq_id;
+	int64 surveyed;
 	bool from_backlog;
+	bool behind;
 
 	/* As in Task, and written back. */
 	Sharing sharing;
 	int64 position;
 	TimestampTz lazy_since;
+	TimestampTz busy_until;
 
 	/* Set by the job.  With none of the first three, the task ends until it is woken again. */
 	bool at_once;	   /* run again, as urgently as before */

@@ -78,6 +78,8 @@ typedef struct Task
 	Sharing sharing;			/* whether a shard may join a group */
 	int64 position;				/* of a shard with a backlog, so that others near it can join */
 	TimestampTz lazy_since;		/* a mark has shards with unrecorded positions since then */
+	TimestampTz busy_until;		/* how often a mark has run of late; see jobs.c */
+	int64 surveyed;				/* for a shard, as in BatchOptions */
 	TimestampTz due;			/* if it is waiting */
 	int64 exit_seq_id;			/* with WAKE_EXITED, the slot's seq_id at the exit */
 	Oid role;					/* as which its code is known to use session state, or invalid */
@@ -150,8 +152,9 @@ typedef struct WorkerSlot
 	TimestampTz task_since;
 	bool cancelled;	  /* by the launcher, for waiting on a lock while others wait for a worker */
 	dlist_head tasks; /* all that it runs */
-	TaskKey task;	  /* the one at work; in a group, its projection is written without the lock */
-	int64 seq_id;	  /* the event being applied; written without the lock */
+	int task_count;
+	TaskKey task; /* the one at work; in a group, its projection is written without the lock */
+	int64 seq_id; /* the event being applied; written without the lock */
 } WorkerSlot;
 
 typedef struct Shared

@@ -231,6 +231,18 @@ note_step(Mark *mark)
 	mark->steps[mark->nsteps - 1].upto = mark->value;
 }
 
+/* Notes what a mark, which may have risen from "before", has been observed on. */
+static void
+observe(const Lane *lane, const LaneState *state, Mark *mark, int64 before)
+{
+	mark->sequence_value = state->sequence.value;
+	mark->sequence_file = state->sequence.file;
+	mark->table_file = state->table_file;
+	mark->witness_seq_id = scan_last_event(lane, mark->value, &mark->witness_id);
+	if (mark->value > before)
+		note_step(mark);
+}
+
 /*
  * Raises a verified mark as far as is safe, without waiting.  The state must
  * come from lane_lock(), and the probe from palloc.
@@ -253,13 +265,21 @@ mark_advance(const Lane *lane, const LaneState *state, Mark *mark, MarkProbe *pr
 		end_probe(probe);
 		outcome = MARK_CURRENT;
 	}
-	mark->sequence_value = state->sequence.value;
-	mark->sequence_file = state->sequence.file;
-	mark->table_file = state->table_file;
-	mark->witness_seq_id = scan_last_event(lane, mark->value, &mark->witness_id);
-	if (mark->value > before)
-		note_step(mark);
+	observe(lane, state, mark, before);
 	return outcome;
+}
+
+/*
+ * Like mark_advance(), but only along the unbroken run, which needs no probe, and at most
+ * to "upto".  Not for a replica, whose rows have to be admitted first.
+ */
+void
+mark_extend(const Lane *lane, const LaneState *state, Mark *mark, int64 upto)
+{
+	Assert(!lane->store->replica);
+	mark->walked_from = mark->value;
+	(void) mark_walk(lane, state, &mark->value, upto, MAX_WALK);
+	observe(lane, state, mark, mark->walked_from);
 }
 
 /* A number that the mark had passed by a time that is over, and that time.  Zeroes if none. */

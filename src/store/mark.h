@@ -76,6 +76,7 @@ extern MarkOutcome mark_advance(const Lane *lane, const LaneState *state, Mark *
 								MarkProbe *probe);
 extern bool mark_walk(const Lane *lane, const LaneState *state, int64 *position, int64 upto,
 					  int max_steps);
+extern void mark_extend(const Lane *lane, const LaneState *state, Mark *mark, int64 upto);
 extern uint64 mark_files(const LaneState *state);
 extern MarkStep mark_past_step(const Mark *mark);
 extern int64 mark_hole_horizon(const Mark *mark);
