@@ -165,7 +165,7 @@ apply_cursors(ApplyState *state, Applier *applier)
 	pass.should_stop = should_stop;
 	pass.is_in_the_way = shard->failure.kind == FAILURE_NONE ? is_in_the_way : NULL;
 	pass.parallel_duration = PARALLEL_BATCH_DURATION;
-	pass.on_fault = settle_fault;
+	pass.on_fault = state->options->hopeful ? NULL : settle_fault;
 	pass.on_parked = store_parked;
 	pass.arg = state;
 	if (shard->failure.kind != FAILURE_NONE ||
