@@ -62,7 +62,10 @@ prune_page(Relation table, ItemPointer place)
 	if (table->rd_tableam != GetHeapamTableAmRoutine())
 		return;
 	buffer = ReadBuffer(table, ItemPointerGetBlockNumber(place));
-	heap_page_prune_opt(table, buffer);
+
+	/* A guess needs no lock.  A low fillfactor alone would prune at each update. */
+	if (PageGetExactFreeSpace(BufferGetPage(buffer)) < BLCKSZ / 10)
+		heap_page_prune_opt(table, buffer);
 	ReleaseBuffer(buffer);
 }
 
