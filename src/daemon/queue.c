@@ -255,6 +255,15 @@ queue_notify(Database *database)
 	}
 }
 
+/* Gets an idle worker, or else the launcher, to look at when the next waiting task is due. */
+void
+queue_hand_over_timer(Database *database)
+{
+	Assert(LWLockHeldByMeInMode(&shared->lock, LW_EXCLUSIVE));
+	if (!wake_sleeper(database, false))
+		shared_wake_launcher();
+}
+
 /*
  * Adds a wake-up to a list, for queue_wake_all().  The list stays in the memory context
  * that was current when its first item was added.

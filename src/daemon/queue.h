@@ -52,6 +52,7 @@ extern bool queue_wants_help(const Database *database, TimestampTz now);
 extern bool queue_has_ready_for(Database *database, const WorkerSlot *slot);
 extern bool queue_lacks_worker(Database *database);
 extern void queue_notify(Database *database);
+extern void queue_hand_over_timer(Database *database);
 
 static inline Task *
 queue_task_at(dlist_node *node)

@@ -164,6 +164,7 @@ schedule_take(WorkerSlot *slot, Job *jobs, TimestampTz *sleep_until)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	Database *database;
+	TimestampTz next_due;
 	Task *task;
 	int count = 0;
 
@@ -177,8 +178,8 @@ schedule_take(WorkerSlot *slot, Job *jobs, TimestampTz *sleep_until)
 		(void) queue_wake_locked(database, &key, WAKE_FORCE);
 		database->upkeep_due = now + MSECS(settings_poll_interval);
 	}
-	*sleep_until = queue_promote_due(database, now);
-	*sleep_until = Min(*sleep_until, database->upkeep_due);
+	next_due = queue_promote_due(database, now);
+	*sleep_until = Min(next_due, database->upkeep_due);
 
 	task = pick(database, slot, now);
 	slot->asleep = task == NULL;
@@ -205,6 +206,10 @@ schedule_take(WorkerSlot *slot, Job *jobs, TimestampTz *sleep_until)
 	/* If we have found nothing, what is ready is for the worker of another role. */
 	if (task == NULL || queue_wants_help(database, now))
 		queue_notify(database);
+
+	/* No commit wakes a mark that rests, and a shard that runs alone may take any time. */
+	if (count == 1 && applies_events(&task->key) && next_due <= now + BACKLOG_PATIENCE)
+		queue_hand_over_timer(database);
 	LWLockRelease(&shared->lock);
 	return count;
 }
