@@ -262,7 +262,7 @@ sub sizes
 				theirs => max($usual->{$step}, $CLOCK_TICK),
 				ours => $large->{$step},
 				unit => 's',
-				at_most => 13);
+				at_most => $case == \&projections ? 12 : 13);
 		}
 		Bench::Growth::report_memory($bench, $work, $large->{memory});
 	}

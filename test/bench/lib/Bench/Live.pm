@@ -79,12 +79,13 @@ sub latency
 {
 	my ($bench) = @_;
 	my @found = under_each_daemon($bench, { events => 1000 }, sub { return { measure_latency($bench, $_[0], 170, 12) } });
+	my %targets = (median => 4, p99 => 3);
 
 	report_cost(
 		$bench, \@found, $_,
 		work => "commit to handler at 170 appends/s, $_",
 		chart => "commit to handler, $_",
-		at_least => 3) for qw(median p99);
+		at_least => $targets{$_}) for qw(median p99);
 	return;
 }
 

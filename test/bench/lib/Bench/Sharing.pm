@@ -119,7 +119,9 @@ sub hundred
 	my $marten = $bench->{with_marten} ? martens_costs($bench, 100) : {};
 
 	report_costs($bench, '100 projections, one takes the event', [ $hundred, $one ], 'one', wal => 2, xids => 1.5, delay => 1.5);
-	report_costs($bench, 'the same', [ $hundred, $marten ], 'Marten');
+	report_costs($bench, 'the same', [ $hundred, $marten ], 'Marten', wal => 1.25);
+	$bench->{report}->observe(work => "transaction ids with $_->[0]", ours => $_->[1]{xids}, unit => 'per event', at_most => 2.2)
+	  for [ 'one projection', $one ], [ '100 projections', $hundred ];
 	report_costs($bench, '20 projections, all take it', [ $twenty, $one ], 'one', xids => 2);
 	return;
 }
@@ -170,6 +172,22 @@ sub append_flat_out
 	return finish_pgbench(start_script($bench, $append, qw(-c 4 -T), max(4, $bench->scaled(20))));
 }
 
+# The writers' "rate" beside the "plain" one without projections, and the "p99" of the delay.
+sub report_load
+{
+	my ($bench, $work, %found) = @_;
+
+	$bench->{report}->compare(
+		work => "$work: append rate",
+		unit => 'appends/s',
+		ours => $found{rate},
+		against => 'no projections',
+		theirs => $found{plain},
+		at_least => $found{at_least});
+	$bench->{report}->observe(work => 'the same: p99', ours => $found{p99}, unit => 'ms', at_most => 25);
+	return;
+}
+
 # A lag that grew would make the median delay of the second half three times that of the first.
 sub flood
 {
@@ -193,8 +211,45 @@ sub flood
 		against => 'the first',
 		theirs => $early->[0],
 		at_most => 1.5);
-	$bench->{report}->observe(work => 'the same: p99', ours => $late->[1], unit => 'ms');
-	$bench->{report}->compare(work => 'the same: append rate', unit => 'appends/s', ours => $rate, against => 'no projections', theirs => $plain);
+	report_load($bench, 'the same', rate => $rate, plain => $plain, p99 => $late->[1], at_least => 0.8);
+	return;
+}
+
+# One row in fifty has a path, and so a row of the rollup, of its own.  The delay is that between their commits.
+sub flood_rollup
+{
+	my ($bench) = @_;
+	my $query = q{
+		SELECT date_bin('1 hour', at, timestamptz '2026-01-01 00:00+00') AS hour, path, count(*) AS hits, sum(ms) AS total_ms
+		FROM page_views GROUP BY 1, 2};
+	my $append = q{
+		INSERT INTO page_views (at, path, ms)
+		VALUES (now(), CASE WHEN random() < 0.02 THEN 'live ' || gen_random_uuid() ELSE '/page/' || floor(random() * 50) END, 1)};
+	my $write = sub { finish_pgbench(start_script($bench, $append, qw(-c 4 -T), max(4, $bench->scaled(20)))) };
+
+	$bench->{server}->configure;
+	$bench->{server}->recreate_database;
+	$bench->sql(
+		q{CREATE EXTENSION projection_daemon;
+		CREATE TABLE page_views (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, at timestamptz NOT NULL, path text NOT NULL, ms integer)});
+
+	my $plain = $write->();
+
+	$bench->sql("TRUNCATE page_views RESTART IDENTITY; SELECT projection_daemon.create_query_projection('Hourly', 'hourly', \$q\$$query\$q\$)");
+	$bench->await_ours;
+
+	my $rate = $write->();
+
+	$bench->await_ours;
+	die "wrong result: the rollup differs from its query\n"
+	  if $bench->sql("SELECT count(*) FROM ((TABLE hourly EXCEPT ALL $query) UNION ALL ($query EXCEPT ALL TABLE hourly)) AS d");
+
+	my (undef, $p99) = percentiles(
+		$bench, q{
+		SELECT 1000 * extract(epoch FROM pg_xact_commit_timestamp(r.xmin) - pg_xact_commit_timestamp(e.xmin)) AS delay
+		FROM page_views AS e JOIN hourly AS r USING (path) WHERE path ~ '^live'});
+
+	report_load($bench, 'four writers, one rollup', rate => $rate, plain => $plain, p99 => $p99, at_least => 0.85);
 	return;
 }
 
