@@ -367,20 +367,20 @@ should_yield(int64 elapsed)
 static Driver
 make_driver(const Job *job)
 {
-	return (Driver){.transact = transact,
-					.options = {.limit = PG_INT64_MAX,
-								.behind = job->behind,
-								.surveyed = job->surveyed,
-								.hopeful = job->surveyed > 0 && job->sharing == SHARES,
-								.should_yield = should_yield,
-								.seq_id = &my_slot->seq_id},
-					.projection_id = job->key.projection,
-					.lane_id = job->key.lane,
-					.running = &my_slot->task.projection,
-					.sharing = job->sharing,
-					.failure =
-						(job->flags & WAKE_EXITED) ? blame_exit(job->exit_seq_id) : (Failure){0},
-					.reached = job->position};
+	return (Driver){
+		.transact = transact,
+		.options = {.limit = PG_INT64_MAX,
+					.behind = job->behind,
+					.surveyed = job->surveyed,
+					.hopeful = job->surveyed > 0 && job->sharing == SHARES && !job->behind,
+					.should_yield = should_yield,
+					.seq_id = &my_slot->seq_id},
+		.projection_id = job->key.projection,
+		.lane_id = job->key.lane,
+		.running = &my_slot->task.projection,
+		.sharing = job->sharing,
+		.failure = (job->flags & WAKE_EXITED) ? blame_exit(job->exit_seq_id) : (Failure){0},
+		.reached = job->position};
 }
 
 void
