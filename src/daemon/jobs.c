@@ -148,19 +148,19 @@ find_lanes(List *stores, const Job *job)
 }
 
 /*
- * Can a batch of the projection be left to store the mark?  A consumer's readers go by the
- * stored one.  So does a command that changes an earlier projection, in settling how far
- * that has got, and a later one must not have passed it by then.
+ * Does the projection need the mark stored before any batch runs?  A consumer's readers wait
+ * for the stored one, whoever takes the events.  A command that changes an earlier projection
+ * settles that at the stored mark, so a later one must not have applied anything above it.
  */
 static bool
-can_store_mark(const Projection *projection)
+needs_stored_mark(const Projection *projection, bool takes)
 {
-	return projection->kind != KIND_CONSUMER && projection->after == NIL;
+	return projection->kind == KIND_CONSUMER || (takes && projection->after != NIL);
 }
 
 /*
  * Wakes the shards that the lane's new events may concern.  Returns whether there are any,
- * and all of them can store the mark.
+ * and storing the mark can be left to them.
  *
  * The others have only their position to record.  They are woken when the appends pause or
  * LONGEST_LAZINESS is over, which also finds a late event, although that does not move the
@@ -198,7 +198,7 @@ wake_takers(JobContext *context, Lane *lane, List *running, const Refresh *refre
 		if (takes && refresh->unstored != NULL)
 			context->followers->items[context->followers->count - 1].surveyed = refresh->mark;
 		has_takers |= takes;
-		can_store &= !takes || can_store_mark(projection);
+		can_store &= !needs_stored_mark(projection, takes);
 	}
 	return has_takers && can_store;
 }
