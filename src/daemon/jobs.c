@@ -50,7 +50,7 @@
  */
 #define RUN_COST MSECS(3)
 #define BURST_RUNS 24
-#define LOADED_INTERVAL MSECS(12)
+#define LOADED_INTERVAL MSECS(16)
 
 /* The arguments and results of a mark's transaction. */
 typedef struct JobContext

@@ -294,6 +294,20 @@ queue_has_task(const TaskKey *key)
 	return found;
 }
 
+/* Is a mark's task soon to wake all of its shards, for their lazy positions? */
+bool
+queue_has_lazy_shards(const TaskKey *key)
+{
+	const Task *task;
+	bool found;
+
+	LWLockAcquire(&shared->lock, LW_SHARED);
+	task = hash_search(shared_tasks, key, HASH_FIND, NULL);
+	found = task != NULL && task->lazy_since != 0;
+	LWLockRelease(&shared->lock);
+	return found;
+}
+
 /* Wakes one task now. */
 void
 queue_wake(TaskKey key, uint8 flags)

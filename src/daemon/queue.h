@@ -36,6 +36,7 @@ extern TaskKey queue_shard_key(const Projection *projection, const Lane *lane);
 
 extern void queue_collect(Wakes *wakes, TaskKey key, uint8 flags);
 extern bool queue_has_task(const TaskKey *key);
+extern bool queue_has_lazy_shards(const TaskKey *key);
 extern void queue_wake(TaskKey key, uint8 flags);
 extern void queue_wake_all(const Wakes *wakes);
 extern void queue_wake_later(TaskKey key, int64 delay);

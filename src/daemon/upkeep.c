@@ -188,9 +188,11 @@ sweep(Round *round)
 	for (int i = 0; i < count; i++)
 	{
 		Lane *lane = list_nth(round->lanes, (state->cursor + i) % total);
+		TaskKey key = queue_mark_key(lane->relid);
 
-		if (lane->problem == NULL)
-			queue_collect(round->followers, queue_mark_key(lane->relid),
+		/* On a busy lane, it would only have the lazy positions written twice as often. */
+		if (lane->problem == NULL && (state->sweep_left > 0 || !queue_has_lazy_shards(&key)))
+			queue_collect(round->followers, key,
 						  WAKE_BULK |
 							  (state->sweep_left > 0 ? WAKE_WRITTEN | WAKE_FORCE : WAKE_SHARDS));
 	}
