@@ -211,6 +211,9 @@ sub flood
 		against => 'the first',
 		theirs => $early->[0],
 		at_most => 1.5);
+
+	# The disk's speed drifts, so the rate without projections is taken before and after.
+	$plain = ($plain + append_flat_out($bench)) / 2;
 	report_load($bench, 'the same', rate => $rate, plain => $plain, p99 => $late->[1], at_least => 0.8);
 	return;
 }
@@ -222,24 +225,24 @@ sub flood_rollup
 	my $query = q{
 		SELECT date_bin('1 hour', at, timestamptz '2026-01-01 00:00+00') AS hour, path, count(*) AS hits, sum(ms) AS total_ms
 		FROM page_views GROUP BY 1, 2};
-	my $append = q{
-		INSERT INTO page_views (at, path, ms)
-		VALUES (now(), CASE WHEN random() < 0.02 THEN 'live ' || gen_random_uuid() ELSE '/page/' || floor(random() * 50) END, 1)};
-	my $write = sub { finish_pgbench(start_script($bench, $append, qw(-c 4 -T), max(4, $bench->scaled(20)))) };
+	my $row = q{(now(), CASE WHEN random() < 0.02 THEN 'live ' || gen_random_uuid() ELSE '/page/' || floor(random() * 50) END, 1)};
+	my $rounds = max(2, $bench->scaled(10));
+	my %rates;
 
 	$bench->{server}->configure;
 	$bench->{server}->recreate_database;
 	$bench->sql(
-		q{CREATE EXTENSION projection_daemon;
-		CREATE TABLE page_views (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, at timestamptz NOT NULL, path text NOT NULL, ms integer)});
-
-	my $plain = $write->();
-
-	$bench->sql("TRUNCATE page_views RESTART IDENTITY; SELECT projection_daemon.create_query_projection('Hourly', 'hourly', \$q\$$query\$q\$)");
+		qq{CREATE EXTENSION projection_daemon;
+		CREATE TABLE page_views (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, at timestamptz NOT NULL, path text NOT NULL, ms integer);
+		CREATE TABLE plain (LIKE page_views INCLUDING ALL);
+		SELECT projection_daemon.create_query_projection('Hourly', 'hourly', \$q\$$query\$q\$)});
 	$bench->await_ours;
 
-	my $rate = $write->();
-
+	# The disk's speed drifts by more than the rollup costs, so the two tables take turns of a second.
+	for my $table ((qw(plain page_views page_views plain)) x $rounds)
+	{
+		$rates{$table} += finish_pgbench(start_script($bench, "INSERT INTO $table (at, path, ms) VALUES $row", qw(-c 4 -T 1))) / 2 / $rounds;
+	}
 	$bench->await_ours;
 	die "wrong result: the rollup differs from its query\n"
 	  if $bench->sql("SELECT count(*) FROM ((TABLE hourly EXCEPT ALL $query) UNION ALL ($query EXCEPT ALL TABLE hourly)) AS d");
@@ -249,7 +252,7 @@ sub flood_rollup
 		SELECT 1000 * extract(epoch FROM pg_xact_commit_timestamp(r.xmin) - pg_xact_commit_timestamp(e.xmin)) AS delay
 		FROM page_views AS e JOIN hourly AS r USING (path) WHERE path ~ '^live'});
 
-	report_load($bench, 'four writers, one rollup', rate => $rate, plain => $plain, p99 => $p99, at_least => 0.85);
+	report_load($bench, 'four writers, one rollup', rate => $rates{page_views}, plain => $rates{plain}, p99 => $p99, at_least => 0.85);
 	return;
 }
 
