@@ -80,6 +80,19 @@ scenario 'a handler that waits does not hold the mark' => sub {
 	is_sql('SELECT mark FROM projection_daemon.mark_state', '2', 'and leaves the higher mark');
 };
 
+scenario 'an event that is replaced under a mark which is not stored yet' => sub {
+	caught_up('Audit');
+	stop_polling();
+	my $gate = close_gate('audit', 2);
+	my $offset = log_offset();
+	append_events(1);
+	await_gate();
+	sql('UPDATE es.mt_events SET id = gen_random_uuid() WHERE seq_id = 2; ALTER SEQUENCE es.mt_events_sequence RESTART 3');
+	end_transaction($gate);
+	becomes(delivered('audit'), '1 2', 'is applied once');
+	like(log_since($offset), qr/was reset during the batch/, 'by a second batch');
+};
+
 scenario 'appends that come fast' => sub {
 	caught_up('Audit');
 	stop_polling();
