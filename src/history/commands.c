@@ -70,7 +70,8 @@ add_losses(List *losses, Oid relid, Way way)
 	List *lanes = NIL;
 	ListCell *cell;
 
-	if (store == NULL)
+	/* A parallel pg_restore truncates each new table before it loads it, maybe after our definitions. */
+	if (store == NULL || (store->restored && truncates && !relations_has_rows(relid, NULL, NULL)))
 		return losses;
 	if (relid == store->events.relid || !store_is_partitioned(store))
 		lanes = lane_list(store);

@@ -19,7 +19,9 @@ my $JOINED = q{FROM pg_stat_activity WHERE query ~ '^parallel part of'};
 # A worker's transaction is read-only, and waits for lock 1.  The leader waits for lock 2 at the key in "last_key".
 sub prepare_store
 {
-	new_store(@_);
+	my (%option) = @_;
+
+	new_store(%option);
 	sql(q{
 		CREATE TABLE last_key (id int);
 		CREATE FUNCTION digest(before text, key int, seq_id bigint) RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$

@@ -93,4 +93,18 @@ in_database restored => sub {
 	becomes('SELECT sum(n) FROM counts', '40', 'a restored fold has every event but its dead letter');
 };
 
+# A parallel restore truncates each new table before it loads it, in whatever order its jobs come to them.
+sql('CREATE DATABASE in_steps');
+my @restore = ('pg_restore', '--exit-on-error', '--dbname=in_steps', $dump);
+$node->command_ok([ @restore, '--section=pre-data' ], 'a restore makes the tables');
+$node->command_ok([ @restore, '--section=data', '--exclude-schema=es' ], 'and loads the definitions');
+in_database(in_steps => sub { sql('TRUNCATE ONLY es.mt_events') });
+$node->command_ok([ @restore, '--section=data', '--schema=es' ], 'before the events');
+$node->command_ok([ @restore, '--section=post-data' ], 'and ends');
+in_database in_steps => sub {
+	sql(q{SELECT resume_after_restore(); SELECT resume('Counts')});
+	sql(q{SELECT wait_for_non_stale('Counts', timeout => '60s')});
+	is_sql('SELECT sum(n) FROM counts', '38', 'truncating the empty events table is no reset of the store');
+};
+
 done_testing();
