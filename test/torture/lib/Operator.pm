@@ -67,9 +67,9 @@ my %refusals = (
 	cancel_online => qr/cannot cancel the rebuild/,
 	catch_up => qr/has been truncated or replaced/,
 	drop_day => qr/has yet to read/,
-	hand_over => qr/cannot keep the progress while|has dead letters/,
+	hand_over => qr/cannot keep the progress while|has dead letters|has a rebuild or a late event/,
 	rebuild_aging => qr/history is gone/,
-	regroup => qr/must be at the same position|is being rebuilt/,
+	regroup => qr/must be at the same position|is being rebuilt|has a rebuild or a late event/,
 	repair_online => qr/all of "\w+" is being rebuilt/);
 
 sub new
