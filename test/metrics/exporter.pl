@@ -1,5 +1,5 @@
-# The shipped exporter configuration reports what the server does, and the
-# shipped alert rules fire on what the exporter reports.
+# The shipped exporter configuration reports what the server does.  On what it
+# reports, the shipped alert rules fire and the dashboard shows the right numbers.
 
 use strict;
 use warnings;
@@ -9,7 +9,7 @@ use DaemonTest qw(start_node create_audit eventually);
 use HTTP::Tiny;
 use IPC::Cmd qw(can_run);
 use IPC::Run qw(start);
-use JSON::PP qw(encode_json);
+use JSON::PP qw(decode_json encode_json);
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
@@ -21,6 +21,8 @@ plan skip_all => 'promtool or prometheus-sql-exporter is missing'
 my $rules = abs_path('docs/metrics/alerts.yml');
 my $scratch = PostgreSQL::Test::Utils::tempdir();
 my $address = '127.0.0.1:' . PostgreSQL::Test::Cluster::get_free_port();
+my $dashboard = decode_json(slurp_file('docs/metrics/dashboard.json'));
+my %unchecked = map { ($_->{title} => $_) } @{ $dashboard->{panels} };
 my ($exporter, %series);
 
 END
@@ -62,21 +64,65 @@ sub value
 	return;
 }
 
+# Passes if each query gives its samples, where the series have these values a minute apart.
+sub promtool_agrees
+{
+	my ($values, $checks, $name) = @_;
+	my @input = map { { series => $_, values => $values->{$_} } } keys %{$values};
+	my $test = { interval => '1m', input_series => \@input, promql_expr_test => $checks };
+
+	unlink "$scratch/test.json";
+	append_to_file("$scratch/test.json", encode_json({ rule_files => [$rules], tests => [$test] }));
+	command_ok([ qw(promtool test rules), "$scratch/test.json" ], $name);
+}
+
 # Passes if exactly these alerts fire once the last scrape has stood for ten minutes.
 sub alerts_are
 {
 	my ($expected, $name) = @_;
-	my @input = map { { series => $_, values => sprintf '%f+0x10', $series{$_} } } keys %series;
 	my $check = {
 		expr => 'count by (alertname, tenant, code) (ALERTS{alertstate="firing"})',
 		eval_time => '10m',
 		exp_samples => [ map { { labels => "{$_}", value => 1 } } @{$expected} ],
 	};
-	my $test = { interval => '1m', input_series => \@input, promql_expr_test => [$check] };
 
-	unlink "$scratch/test.json";
-	append_to_file("$scratch/test.json", encode_json({ rule_files => [$rules], tests => [$test] }));
-	command_ok([ qw(promtool test rules), "$scratch/test.json" ], $name);
+	promtool_agrees({ map { ($_ => sprintf '%f+0x10', $series{$_}) } keys %series }, [$check], $name);
+}
+
+# A check of one of the dashboard's queries, with each variable at "All".  The samples are keyed by their labels.
+sub dashboard_check
+{
+	my ($query, %samples) = @_;
+	my %variable = map { ($_->{name} => $_->{allValue}) } @{ $dashboard->{templating}{list} };
+
+	$variable{__rate_interval} = '5m';
+	return {
+		expr => $query =~ s{\$(\w+)}{$variable{$1} // die "the dashboard has no variable $1"}ger,
+		eval_time => '1m',
+		exp_samples => [ map { { labels => "{$_}", value => $samples{$_} } } keys %samples ],
+	};
+}
+
+# Passes if the panels show these samples under their legends' labels, a minute after the scrape $earlier.
+# Of a rate or a time, only the sign is compared.
+sub panels_show
+{
+	my ($earlier, $expected, $name) = @_;
+	my %values = map { ($_ => ($earlier->{$_} // '_') . " $series{$_}") } keys %series;
+	my @checks;
+
+	# promtool's clock starts at 0.
+	$values{$_} = '0 45' for grep { /_collected\{/ } keys %values;
+	for my $title (keys %{$expected})
+	{
+		my $panel = delete $unchecked{$title} // die "the dashboard has no further panel $title";
+		my ($target) = @{ $panel->{targets} };
+		my $labels = join ', ', ($target->{legendFormat} // q{}) =~ /\{\{(\w+)\}\}/g;
+		my $function = $panel->{fieldConfig}{defaults}{unit} eq 'short' ? q{} : 'sgn';
+
+		push @checks, dashboard_check("$function(sum by ($labels) ($target->{expr}))", %{ $expected->{$title} });
+	}
+	promtool_agrees(\%values, \@checks, $name);
 }
 
 command_ok([ qw(promtool check rules --lint-fatal), $rules ], 'promtool accepts the rules');
@@ -118,6 +164,17 @@ is(value('shard', 'node', @strict_a), 7, 'it reports the node number');
 is(value('high_water', 'mark', tenant => 'a'), 3, 'the mark is reported');
 alerts_are([], 'nothing alerts on a healthy system');
 
+my %healthy = %series;
+my %choices = (database => ['postgres'], store => ['public'], projection => [qw(Lenient Strict)]);
+my @menus;
+for my $variable (grep { $_->{type} eq 'query' } @{ $dashboard->{templating}{list} })
+{
+	my ($selector, $label) = $variable->{query} =~ /^label_values\((.*), (\w+)\)$/;
+
+	push @menus, dashboard_check("group by ($label) ($selector)", map { (qq{$label="$_"} => 1) } @{ $choices{$label} });
+}
+promtool_agrees(\%healthy, \@menus, "the dashboard's menus offer what there is");
+
 $node->safe_psql(
 	'postgres', q{
 	ALTER TABLE audit ADD CONSTRAINT refuse CHECK (seq_id <> 4);
@@ -148,6 +205,27 @@ alerts_are(
 	],
 	'and they alert');
 
+my $in_store = 'database="postgres", store="public"';
+my ($strict, $lenient) = map { qq{$in_store, projection="$_", version="1"} } qw(Strict Lenient);
+panels_show(
+	\%healthy,
+	{
+		'Problems' => { q{} => 3 },
+		'Failing shards' => { q{} => 1 },
+		'Dead letters' => { q{} => 1 },
+		'Parked events' => { q{} => 2 },
+		'Age of these numbers' => { q{} => 1 },
+		'Lag in seconds' => { $strict => 1, $lenient => 0 },
+		'Shards furthest behind' => { qq{$strict, tenant="a"} => 3 },
+		'Failures' => { $strict => 1, $lenient => 1 },
+		'Health' => {
+			'database="postgres", severity="error", code="shard_paused"' => 1,
+			'database="postgres", severity="warning", code="dead_letters"' => 1,
+			'database="postgres", severity="warning", code="keys_parked"' => 1
+		},
+	},
+	'the dashboard shows the faults');
+
 $node->safe_psql(
 	'postgres', q{
 	ALTER TABLE audit DROP CONSTRAINT refuse;
@@ -170,6 +248,15 @@ eventually($node, 'SELECT tenant FROM projection_daemon.high_water WHERE blocked
 scrape();
 cmp_ok(value('high_water', 'blocked_seconds', tenant => 'a'), '>', 0, 'the wait is reported');
 is(value('high_water', 'highest_committed', tenant => 'a'), 8, 'so is the event behind it');
+panels_show(
+	\%healthy,
+	{
+		'Stopped shards' => { q{} => 1 },
+		'Events applied' => { $strict => 1, $lenient => 1 },
+		'Mark held' => { $in_store => 1 },
+	},
+	'the dashboard shows the pause, the work and the wait');
+is(join(', ', keys %unchecked), q{}, 'each panel has been checked');
 $holder->finish;
 
 $node->adjust_conf('postgresql.conf', 'shared_preload_libraries', q{''});
