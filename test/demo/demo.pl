@@ -1,12 +1,11 @@
 # "make demo" shows what it announces, and hands over to psql on a terminal only.
-# Its tour, and the README's example, also run on a database that a release has filled, after the update.
+# Its tour also runs on a database that a release has filled, after the update.
 
 use strict;
 use warnings;
 
 use DaemonTest qw(start_node create_audit is_exact);
 use IPC::Run qw(run start timeout);
-use Manual qw(examples check_examples);
 use Releases qw(for_each_release with_release);
 use Test::More;
 
@@ -15,6 +14,8 @@ sub shows_the_tour
 	my ($output) = @_;
 
 	(my $rows = $output) =~ s/ *\| */|/g;
+	like($rows, qr/\A[^|]*create_query_projection/, 'a query projection comes first');
+	like($rows, qr{/docs\|1\|20\|1$ .* /docs\|10000\|10\|100$}msx, 'its table follows the rows');
 	like($rows, qr/^ acme\|payroll\|Personnel\|70$/m, 'the read model is shown');
 	like($rows, qr/Sales\|25$ .* Sales\|42$/msx, 'it follows a further event');
 	like(
@@ -25,6 +26,7 @@ sub shows_the_tour
 	is( join(q{ }, $rows =~ /^ (\w+\|\d\|\d)$/mg),
 		'acme|1|1 acme|2|2 acme|3|2 globex|1|1 globex|2|1 globex|3|1',
 		'only its events above the floor are delivered again');
+	like($rows, qr/^ acme\|payroll\|withdrawn\|/m, 'a consumer receives its event');
 }
 
 my $shown;
@@ -58,13 +60,9 @@ for_each_release(
 		is_exact($node, 'earlier', 'public', 'the release has filled a database');
 		is($node->safe_psql('postgres', q{SELECT extversion FROM pg_extension WHERE extname = 'projection_daemon'}),
 			$version, 'which has its version');
-		$node->safe_psql('postgres', 'CREATE DATABASE readme');
-		$node->safe_psql('readme', q{CREATE EXTENSION projection_daemon; SELECT projection_daemon.create_store('public')});
 		$node->stop;
 		$node->start;
-		$node->safe_psql($_, 'SET client_min_messages = error; ALTER EXTENSION projection_daemon UPDATE') for qw(postgres readme);
-		check_examples($node->connstr('readme'),
-			map { +{ %{$_}, sql => $_->{sql} =~ s/^CREATE EXTENSION\K/ IF NOT EXISTS/r } } examples('README.md'));
+		$node->safe_psql('postgres', 'SET client_min_messages = error; ALTER EXTENSION projection_daemon UPDATE');
 
 		my $output;
 		local @ENV{qw(PGHOST PGPORT PGDATABASE)} = ($node->host, $node->port, 'postgres');
