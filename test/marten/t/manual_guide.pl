@@ -9,7 +9,7 @@ use Test::More;
 my $source = repository_file('test/marten/Driver/Bank.cs');
 my @quoted = grep { /\Apublic/x } guide_blocks('csharp');
 
-cmp_ok(scalar @quoted, '>=', 6, 'the guide shows the events and each kind of projection');
+cmp_ok(scalar @quoted, '>=', 5, 'the guide shows the events and each kind that the tutorial does not');
 ok(index($source, $_) >= 0, 'quoted faithfully: ' . (/\A(.*)/x)[0]) for @quoted;
 
 start_marten();
