@@ -17,7 +17,7 @@ sub leads_somewhere
 	return !defined $anchor || grep { lc(s/[^\w -]//gr =~ tr/ /-/r) eq $anchor } $text =~ /^\#+ (.*)/gm;
 }
 
-for my $page (pages())
+for my $page (pages(), 'CHANGELOG.md')
 {
 	my @links = grep { !/^https?:/ } read_file($page) =~ /\]\(([^)\s]+)\)/g;
 
