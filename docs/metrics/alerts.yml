@@ -1,4 +1,4 @@
-# Prometheus alert rules for the metrics of sql-exporter.yml; see ../metrics.md.
+# Prometheus alert rules for the metrics of sql-exporter.yml; see ../monitoring.md.
 groups:
   - name: projection_daemon
     rules:
