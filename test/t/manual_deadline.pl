@@ -35,7 +35,7 @@ sub await_blocked
 }
 
 my $node = start_server();
-sql("SELECT create_store('public', 'conjoined', 'text'); $RECIPE");
+sql("SELECT create_store('public', 'conjoined', 'text'), attach_store('public', append_mode => 'quick'); $RECIPE");
 
 sql(event('late', 'placed') . event('late', 'amended'));
 sql(q{CALL cancel_unpaid('15 min')});
