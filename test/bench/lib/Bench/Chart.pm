@@ -28,11 +28,11 @@ sub vertical
 	return sprintf qq{<path d="M%.1f %dv%d" %s/>\n}, $x, $y, $height, $attributes;
 }
 
-# Each bar has a "label", a "ratio" and a "target".
+# Each bar has a "label" and a "ratio".
 sub draw_chart
 {
 	my (@bars) = @_;
-	my @powers = map { log10($_) } 1, 10, map { @{$_}{qw(ratio target)} } @bars;
+	my @powers = map { log10($_) } 1, 10, map { $_->{ratio} } @bars;
 	my ($low, $high) = (floor(min @powers), ceil(max @powers));
 	my $x = sub { $LEFT + ($RIGHT - $LEFT) * (log10($_[0]) - $low) / ($high - $low) };
 	my $bottom = $TOP + $STEP * @bars;
@@ -46,7 +46,7 @@ sub draw_chart
 		SVG
 
 	$svg .= text(16, 28, $title, 'font-size="16" font-weight="bold"');
-	$svg .= text(16, 48, 'Logarithmic scale. A black tick marks the target; an orange bar misses it.', 'fill="#59636e"');
+	$svg .= text(16, 48, 'Logarithmic scale', 'fill="#59636e"');
 	for my $tick (map { 10**$_ } $low .. $high)
 	{
 		$svg .= vertical($x->($tick), $TOP, $bottom - $TOP, 'stroke="#d1d9e0"');
@@ -54,14 +54,13 @@ sub draw_chart
 	}
 	for my $i (0 .. $#bars)
 	{
-		my ($label, $ratio, $target) = @{ $bars[$i] }{qw(label ratio target)};
+		my ($label, $ratio) = @{ $bars[$i] }{qw(label ratio)};
 		my $y = $TOP + $STEP * $i;
 
 		$svg .= text($LEFT - 10, $y + 20, $label, 'text-anchor="end"');
-		$svg .= sprintf qq{<rect x="%.1f" y="%d" width="%.1f" height="18" fill="%s"/>\n},
-		  $x->(min(1, $ratio)), $y + 6, abs($x->($ratio) - $x->(1)), $ratio >= $target ? '#4c8fd6' : '#e08a2e';
-		$svg .= vertical($x->($target), $y + 3, 24, 'stroke="#1f2328" stroke-width="2"');
-		$svg .= text($x->(max($ratio, $target)) + 8, $y + 20, figure($ratio) . 'x', 'font-weight="bold"');
+		$svg .= sprintf qq{<rect x="%.1f" y="%d" width="%.1f" height="18" fill="#4c8fd6"/>\n},
+		  $x->(min(1, $ratio)), $y + 6, abs($x->($ratio) - $x->(1));
+		$svg .= text($x->(max($ratio, 1)) + 8, $y + 20, figure($ratio) . 'x', 'font-weight="bold"');
 	}
 	return "$svg</svg>\n";
 }

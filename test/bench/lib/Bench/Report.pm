@@ -62,7 +62,7 @@ sub compare
 		other => "$row{against}: $more" . amount($theirs, $unit),
 		ratio => $more . figure($ratio) . 'x',
 		met => $row{at_least} ? $ratio >= $row{at_least} : $row{at_most} ? $ratio <= $row{at_most} : undef,
-		bar => $row{chart} && { label => $row{chart}, ratio => $ratio, target => $row{at_least} });
+		bar => $row{chart} && { label => $row{chart}, ratio => $ratio });
 }
 
 # A figure that stands alone; "at_least" or "at_most" is its target.
