@@ -37,6 +37,8 @@
 #define SHOW_BURST 32
 #define SHOW_INTERVAL MSECS(100)
 
+#define PAUSE_AFTER_ERROR SECS(60)
+
 /* What this process remembers of a lane's mark. */
 typedef struct Recollection
 {
@@ -281,6 +283,7 @@ high_water_store(Lane *lane, Mark *mark)
 	MarkNews news = {.mark = mark, .state = &state, .changed = true};
 	Mark stored;
 	int64 reached;
+	TimestampTz next_due;
 	bool shows;
 
 	locks_take(LOCK_MARK, lane->id, ExclusiveLock);
@@ -289,7 +292,7 @@ high_water_store(Lane *lane, Mark *mark)
 	state = lane_lock(lane);
 
 	/* What a refresh has stored meanwhile must still lead up to ours. */
-	reached = stored.value == mark->walked_from ? mark->value : stored.value;
+	reached = stored.value >= mark->walked_from ? mark->value : stored.value;
 	if (reached < mark->value)
 		(void) mark_walk(lane, &state, &reached, mark->value, PG_INT32_MAX);
 	if (!stored.stored || reached < mark->value || mark_verify(lane, &state, mark) != mark->value)
@@ -305,9 +308,14 @@ high_water_store(Lane *lane, Mark *mark)
 
 	/* What the ledger is not shown here, it gets from the refresh that follows the last append. */
 	shows = known->shown_until <= news.read_at + SHOW_BURST * SHOW_INTERVAL;
+	next_due = Max(known->shown_until, news.read_at) + SHOW_INTERVAL;
+
+	/* If the ledger raises an error, batches leave it to the refresh for a while, which can do without. */
 	if (shows)
-		known->shown_until = Max(known->shown_until, news.read_at) + SHOW_INTERVAL;
+		known->shown_until = news.read_at + PAUSE_AFTER_ERROR;
 	(void) publish(lane, &news, shows);
+	if (shows)
+		known->shown_until = next_due;
 }
 
 static void

@@ -231,7 +231,7 @@ finish_task(Database *database, const Job *job)
 	task->position = job->position;
 	task->lazy_since = job->lazy_since;
 	task->busy_until = job->busy_until;
-	if (job->again || job->at_once)
+	if (job->again || job->at_once || job->due != 0)
 		task->surveyed = Max(task->surveyed, job->surveyed);
 	if (!job->at_once)
 		task->behind = job->again && applies_events(&job->key);

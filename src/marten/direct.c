@@ -66,13 +66,16 @@ typedef struct OpenRow
 
 /* Would a statement by the table's owner do nothing but read or write the row, and its key? */
 static bool
-is_plain(Relation table, Oid owner)
+is_plain(Relation table, const StoreTable *known)
 {
+	Oid owner = known->owner;
 	const TupleConstr *constraints = table->rd_att->constr;
 	List *indexes = RelationGetIndexList(table);
 	AclMode rights = ACL_SELECT | ACL_UPDATE;
 
-	return table->trigdesc == NULL && table->rd_rules == NULL && !table->rd_rel->relrowsecurity &&
+	/* A migration may have put another table in its place while we waited for the lock. */
+	return strcmp(names_of_relation(known->relid), known->name) == 0 && table->trigdesc == NULL &&
+		   table->rd_rules == NULL && !table->rd_rel->relrowsecurity &&
 		   !table->rd_rel->relhassubclass && !table->rd_rel->relispartition &&
 		   table->rd_rel->relowner == owner && list_length(indexes) == 1 &&
 		   linitial_oid(indexes) == table->rd_pkindex && constraints != NULL &&
@@ -125,7 +128,7 @@ open_row(const Store *store, const char *name, LOCKMODE mode, OpenRow *open)
 
 	*open = (OpenRow){.table = try_table_open(table->relid, mode)};
 	CommandCounterIncrement();
-	if (open->table == NULL || !is_plain(open->table, table->owner) || !find_columns(store, open) ||
+	if (open->table == NULL || !is_plain(open->table, table) || !find_columns(store, open) ||
 		!hints_recall(table->relid, names_hash(name, 0), &place))
 		return false;
 

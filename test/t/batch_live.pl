@@ -64,6 +64,35 @@ scenario 'its fault is still narrowed down' => sub {
 	is_sql(shard('Audit:All', 'agent_status, errors_total'), 'Running|1', 'which is the only error');
 };
 
+scenario 'a shard that pauses on it' => sub {
+	new_store();
+	subscribe('Audit', q{on_error => 'pause'});
+	append_events(1);
+	settle();
+	stop_polling();
+	set_trap('audit', 2);
+	my $offset = log_offset();
+	append_events(1);
+	await('errors_total >= 3 FROM shards');
+	unlike(log_since($offset), qr/is running again/, 'does not seem to recover before the mark is stored');
+};
+
+scenario 'a progression table that is swapped while a batch waits for it' => sub {
+	caught_up('Audit');
+	stop_polling();
+	append_events(1);
+	settle();
+	my $migration = begin_transaction(q{
+		ALTER TABLE es.mt_event_progression RENAME TO retired;
+		CREATE TABLE es.mt_event_progression (LIKE es.retired INCLUDING ALL);
+		INSERT INTO es.mt_event_progression TABLE es.retired});
+	append_events(1);
+	await(q{count(*) > 0 FROM pg_locks WHERE NOT granted});
+	end_transaction($migration, 'COMMIT');
+	becomes(progression('Audit'), 'Audit:All=3', 'gets the position');
+	exact('audit', 'and no event comes twice');
+};
+
 scenario 'a handler that waits does not hold the mark' => sub {
 	new_store();
 	subscribe('Audit', q{event_types => '{noted}'});
