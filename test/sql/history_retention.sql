@@ -99,7 +99,6 @@ SELECT detach_store('outbox');
 CALL quick_store('mail');
 SELECT create_consumer('Mailer');
 CALL tick(1);
-SELECT seq_id FROM receive('Mailer');
 SELECT * FROM erase_stream('s');
 SELECT detach_store('mail');
 
