@@ -1,4 +1,4 @@
-# Prometheus alert rules for the metrics of sql-exporter.yml; see ../monitoring.md.
+# Prometheus alert rules for the metrics of sql-exporter.yml; see ../operating.md.
 groups:
   - name: projection_daemon
     rules:

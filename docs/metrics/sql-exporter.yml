@@ -1,4 +1,4 @@
-# Configuration for prometheus-sql-exporter; see ../monitoring.md.
+# Configuration for prometheus-sql-exporter; see ../operating.md.
 #
 # The exporter keeps a query's last result when the query fails or returns no
 # rows.  So each query returns a row even when there is nothing to report, and
