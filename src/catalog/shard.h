@@ -9,7 +9,7 @@
 #include "catalog/tables.h"
 #include "store/ledger.h"
 
-/* If several apply, the first counts.  docs/architecture.md has the transitions. */
+/* If several apply, the first counts.  agent/tracker.h has the transitions. */
 typedef enum ShardState
 {
 	SHARD_STOPPED,			  /* by an operator */
