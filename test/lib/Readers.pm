@@ -43,7 +43,7 @@ sub kill_reader
 sub manual_shows
 {
 	my ($language, $path) = @_;
-	my ($loop) = read_file($path) =~ /begin manual\n(.*?)^\W+end manual/ms or BAIL_OUT("$path has no marked part");
+	my ($loop) = read_file($path) =~ /begin manual\n(.*?)^[^\w\n]+end manual/ms or BAIL_OUT("$path has no marked part");
 
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 	return ok(index(read_file('docs/consumers.md'), "```$language\n$loop```\n") >= 0, "the manual shows the loop of $path");
