@@ -14,7 +14,7 @@
 #include "storage/shmem.h"
 
 #include "agent/rivals.h"
-#include "base/guard.h"
+#include "base/ownership.h"
 #include "base/session.h"
 #include "base/settings.h"
 #include "consumer/functions.h"
@@ -67,7 +67,7 @@ void
 _PG_init(void)
 {
 	settings_define();
-	guard_install_hook();
+	ownership_install_hook();
 	session_install_hooks();
 	if (!IsBinaryUpgrade)
 	{

@@ -11,7 +11,7 @@
 #include "applier/blame.h"
 #include "base/clock.h"
 #include "base/locks.h"
-#include "catalog/losses.h"
+#include "catalog/emptied.h"
 #include "failures/parking.h"
 #include "failures/skips.h"
 #include "failures/unapplied.h"
@@ -156,7 +156,7 @@ apply_cursors(ApplyState *state, Applier *applier)
 					   : NULL;
 	Pass pass;
 
-	losses_watch(shard->projection, true);
+	emptied_watch(shard->projection, true);
 	applier->seq_id = state->options->seq_id;
 	pass = pass_make(applier);
 	pass.snapshot = state->plan->snapshot;
@@ -180,7 +180,7 @@ apply_cursors(ApplyState *state, Applier *applier)
 	}
 	state->result.events = pass.applied;
 	state->result.letters = pass.faults;
-	losses_watch(shard->projection, false);
+	emptied_watch(shard->projection, false);
 }
 
 /* Without a cursor, this still shows whether the projection can be opened. */

@@ -22,7 +22,7 @@
 #include "base/relations.h"
 #include "catalog/cache.h"
 #include "catalog/incidents.h"
-#include "catalog/losses.h"
+#include "catalog/emptied.h"
 #include "catalog/marks.h"
 #include "failures/dead_letters.h"
 #include "failures/holes.h"
@@ -81,7 +81,7 @@ check_going_back(const Shard *shard)
 		}
 	}
 	if (shard->position == 0 && shard->projection->tables != NIL)
-		losses_forget(shard->projection);
+		emptied_forget(shard->projection);
 }
 
 /*

@@ -16,7 +16,7 @@
 #include "base/clock.h"
 #include "base/locks.h"
 #include "base/settings.h"
-#include "catalog/losses.h"
+#include "catalog/emptied.h"
 #include "failures/parking.h"
 #include "failures/skips.h"
 #include "failures/unapplied.h"
@@ -112,7 +112,7 @@ open_member(Reading *reading, GroupMember *member)
 						 cursor->excluded);
 		applier->seq_id = reading->group->options.seq_id;
 		unapplied_describe_replays(shard, applier, cursor->position < shard->replay_until);
-		losses_watch(member->projection, true);
+		emptied_watch(member->projection, true);
 		reading->base.stages = lappend(reading->base.stages, applier);
 		reading->base.buffers &= applier->buffers;
 	}
@@ -167,7 +167,7 @@ finish_members(Applier *applier)
 		TimestampTz began = begin_call(reading, member);
 
 		member->applier->finish(member->applier);
-		losses_watch(member->projection, false);
+		emptied_watch(member->projection, false);
 		user_code_close(member->applier);
 		member->applier = NULL;
 		end_call(reading, member, began);

@@ -19,7 +19,7 @@
 #include "utils/plancache.h"
 #include "utils/snapmgr.h"
 
-#include "base/guard.h"
+#include "base/ownership.h"
 #include "base/role.h"
 #include "base/sql.h"
 
@@ -89,7 +89,7 @@ static SPIPlanPtr
 prepare(Statement *statement, int options)
 {
 	const char *sql =
-		statement->guarded ? psprintf(GUARD_PREFIX "%s", statement->sql) : statement->sql;
+		statement->guarded ? psprintf(OWNERSHIP_PREFIX "%s", statement->sql) : statement->sql;
 	SPIPlanPtr plan = SPI_prepare_cursor(sql, statement->nargs, statement->types, options);
 
 	if (plan == NULL)

@@ -25,7 +25,7 @@
 #include "base/names.h"
 #include "base/relations.h"
 #include "catalog/incidents.h"
-#include "catalog/losses.h"
+#include "catalog/emptied.h"
 #include "catalog/marks.h"
 #include "store/scan.h"
 
@@ -527,5 +527,5 @@ incidents_accept_rewind(const Shard *shard, int64 floor)
 	if (floor > 0)
 		return;
 	(void) incidents_accept(shard);
-	losses_forget(shard->projection);
+	emptied_forget(shard->projection);
 }

@@ -17,7 +17,7 @@
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
 #include "catalog/incidents.h"
-#include "catalog/losses.h"
+#include "catalog/emptied.h"
 #include "catalog/rebuilds.h"
 #include "control/operate.h"
 #include "daemon/wake.h"
@@ -61,8 +61,8 @@ operate_set_stopped(const Choice *choice, bool stopped)
 	}
 	if (!choice->one_tenant && !stopped)
 	{
-		losses_forget(projection);
-		losses_look(projection);
+		emptied_forget(projection);
+		emptied_look(projection);
 	}
 	if (changed.stopped != projection->stopped)
 		definitions_save_projection(&changed);

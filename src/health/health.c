@@ -16,7 +16,7 @@
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
 #include "catalog/incidents.h"
-#include "catalog/losses.h"
+#include "catalog/emptied.h"
 #include "catalog/rights.h"
 #include "daemon/pool.h"
 #include "health/health.h"
@@ -245,7 +245,7 @@ check_failure(const Subject *subject, const ShardReport *state)
 
 	if (shard->position > shard->valid_until)
 		remedy = start_over(subject);
-	else if (shard->position > 0 && losses_list(shard->projection) != NIL)
+	else if (shard->position > 0 && emptied_list(shard->projection) != NIL)
 		remedy = start_over_or_accept(
 			&(Subject){.store = subject->store, .projection = subject->projection});
 	else if (incidents_may_stop(shard))
@@ -400,7 +400,7 @@ check_changes(const Subject *subject)
 static void
 check_tables(const Subject *subject)
 {
-	List *lost = losses_list(subject->projection);
+	List *lost = emptied_list(subject->projection);
 
 	if (lost != NIL)
 		report(subject, "warning", "table_emptied",

@@ -30,7 +30,7 @@
 #include "base/relations.h"
 #include "base/settings.h"
 #include "catalog/cache.h"
-#include "catalog/losses.h"
+#include "catalog/emptied.h"
 #include "catalog/marks.h"
 #include "catalog/rebuilds.h"
 #include "failures/unapplied.h"
@@ -425,7 +425,7 @@ note_emptied(List *relids)
 			is_concerned |= list_length(list_difference_oid(leaves, relids)) < list_length(leaves);
 		}
 		if (is_concerned)
-			losses_look(projection);
+			emptied_look(projection);
 	}
 }
 

@@ -17,7 +17,7 @@
 #include "utils/ruleutils.h"
 
 #include "base/attempt.h"
-#include "base/guard.h"
+#include "base/ownership.h"
 #include "base/names.h"
 #include "mapped/lookup.h"
 #include "store/scan.h"
@@ -94,7 +94,7 @@ search_by_query(void *arg)
 	map_enter(store, &scope);
 	rows = sql_run_once(
 		SQL_AS_CALLER,
-		psprintf(GUARD_PREFIX "SELECT * FROM (SELECT t.%s::bigint, coalesce(%s, '" DEFAULT_TENANT
+		psprintf(OWNERSHIP_PREFIX "SELECT * FROM (SELECT t.%s::bigint, coalesce(%s, '" DEFAULT_TENANT
 							  "'), %s"
 							  " FROM %s t WHERE %s AND %s) events (number, tenant, stream_type)"
 							  " WHERE number IS NOT NULL AND ($3 IS NULL OR tenant = $3)"
@@ -324,7 +324,7 @@ find_disorder(void *arg)
 	disorder->example = sql_run_once(
 		SQL_AS_CALLER,
 		psprintf(
-			GUARD_PREFIX
+			OWNERSHIP_PREFIX
 			"SELECT * FROM (SELECT stream::text, lag(number) OVER w, lag(version) OVER w, number, version"
 			" FROM ((%s LIMIT %d) UNION ALL (%s DESC LIMIT %d)) events (number, tenant, stream, version)"
 			" WHERE stream IS NOT NULL AND version IS NOT NULL WINDOW w AS (PARTITION BY stream, tenant ORDER BY number))"

@@ -21,7 +21,7 @@
 #include "utils/rel.h"
 
 #include "base/attempt.h"
-#include "base/guard.h"
+#include "base/ownership.h"
 #include "base/relations.h"
 #include "mapped/lookup.h"
 #include "mapped/removal.h"
@@ -47,7 +47,7 @@ typedef struct Trim
 static SqlResult
 run(const char *sql, const Value *args)
 {
-	return sql_run_once(SQL_AS_CALLER, psprintf(GUARD_PREFIX "%s", sql), args);
+	return sql_run_once(SQL_AS_CALLER, psprintf(OWNERSHIP_PREFIX "%s", sql), args);
 }
 
 /* Deletes the events of a tenant's stream. */

@@ -19,7 +19,7 @@
 #include "base/names.h"
 #include "base/relations.h"
 #include "catalog/incidents.h"
-#include "catalog/losses.h"
+#include "catalog/emptied.h"
 #include "catalog/rebuilds.h"
 #include "failures/dead_letters.h"
 #include "failures/skips.h"
@@ -29,7 +29,7 @@
 #include "pass/user_code.h"
 #include "recompute/baseline.h"
 #include "recompute/bystanders.h"
-#include "recompute/history.h"
+#include "recompute/history_check.h"
 #include "recompute/in_place.h"
 #include "recompute/query_rebuild.h"
 #include "recompute/row_filter.h"
@@ -422,7 +422,7 @@ in_place_start(Choice *choice, const char *stream, bool force)
 	if (projection->kind == KIND_QUERY)
 		query_rebuild_cleared(projection);
 	rebuilds_forget(projection, NULL);
-	losses_forget(projection);
+	emptied_forget(projection);
 	incidents_forget(projection, NULL, NULL, DT_NOEND);
 	letters = dead_letters_read(projection);
 	foreach_ptr(Lane, lane, choice->lanes)

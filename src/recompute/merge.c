@@ -19,7 +19,7 @@
 #include "base/names.h"
 #include "base/settings.h"
 #include "catalog/incidents.h"
-#include "catalog/losses.h"
+#include "catalog/emptied.h"
 #include "failures/parking.h"
 #include "failures/skips.h"
 #include "failures/unapplied.h"
@@ -280,9 +280,9 @@ merge_in_time(void *arg)
 	}
 	tables_announce_change(TABLE_SHARD_PARKED);
 	if (step->extent.tenant == NULL)
-		losses_forget(projection);
+		emptied_forget(projection);
 	incidents_forget(projection, step->extent.tenant, NULL, step->rebuild->started_at);
-	losses_watch(projection, false);
+	emptied_watch(projection, false);
 }
 
 /* Ends the rebuild.  The caller claimed the shards before it opened the step. */

@@ -16,7 +16,7 @@
 #include "applier/blame.h"
 #include "base/names.h"
 #include "catalog/incidents.h"
-#include "catalog/losses.h"
+#include "catalog/emptied.h"
 #include "failures/skips.h"
 #include "failures/unapplied.h"
 #include "pass/user_code.h"
@@ -254,8 +254,8 @@ query_rebuild_run(const Extent *extent, const Projection *former, bool force)
 		replay(extent, true);
 	}
 	if (extent->tenant == NULL && extent->rows == NULL)
-		losses_forget(extent->projection);
+		emptied_forget(extent->projection);
 	if (extent->rows == NULL)
 		incidents_forget(extent->projection, extent->tenant, NULL, DT_NOEND);
-	losses_watch(extent->projection, false);
+	emptied_watch(extent->projection, false);
 }

@@ -15,7 +15,7 @@
 #include "base/names.h"
 #include "base/relations.h"
 #include "catalog/cache.h"
-#include "recompute/history.h"
+#include "recompute/history_check.h"
 #include "recompute/merge.h"
 #include "recompute/rebuilder.h"
 

@@ -15,7 +15,7 @@
 #include "base/relations.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
-#include "catalog/losses.h"
+#include "catalog/emptied.h"
 #include "catalog/rights.h"
 #include "catalog/sources.h"
 #include "catalog/upcaster_table.h"
@@ -257,7 +257,7 @@ attach_resume_restored(void)
 		}
 		definitions_release_store(store);
 		foreach_ptr(Projection, projection, cache_list_projections(cache_get(), store))
-			losses_look(projection);
+			emptied_look(projection);
 		any = true;
 	}
 	if (refused != NULL && !any)

@@ -13,7 +13,7 @@
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
 #include "catalog/incidents.h"
-#include "catalog/losses.h"
+#include "catalog/emptied.h"
 #include "catalog/rebuilds.h"
 #include "daemon/wake.h"
 #include "failures/dead_letters.h"
@@ -118,7 +118,7 @@ drop_projection(Projection *projection, bool keep_progress)
 			tracker_forget_shards(part, NULL, true);
 	}
 	rebuilds_forget(projection, NULL);
-	losses_forget(projection);
+	emptied_forget(projection);
 	if (!keep_progress)
 		incidents_forget(projection, NULL, NULL, DT_NOEND);
 	foreach_ptr(Projection, member, projection->members)

@@ -16,7 +16,7 @@
 #include "base/names.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
-#include "catalog/losses.h"
+#include "catalog/emptied.h"
 #include "catalog/rebuilds.h"
 #include "catalog/rights.h"
 #include "control/online.h"
@@ -206,7 +206,7 @@ membership_create(Projection *composite, bool rebuild)
 			online_check_none(member);
 		rebuilds_forget(member, NULL);
 		tracker_forget_shards(member, NULL, false);
-		losses_move(member, composite);
+		emptied_move(member, composite);
 	}
 	definitions_save_projection(composite);
 
@@ -308,10 +308,10 @@ membership_drop(Projection *composite)
 
 		parted.stopped = composite->stopped;
 		definitions_save_projection(&parted);
-		losses_move(composite, member);
+		emptied_move(composite, member);
 		wake_shards(member, lanes);
 	}
 	tracker_forget_shards(composite, NULL, true);
-	losses_forget(composite);
+	emptied_forget(composite);
 	definitions_delete_projection(composite);
 }

@@ -14,7 +14,7 @@
 #include "catalog/sources.h"
 #include "mapped/kinds.h"
 #include "query/seal.h"
-#include "recompute/history.h"
+#include "recompute/history_check.h"
 #include "recompute/query_rebuild.h"
 #include "registry/attach.h"
 #include "registry/queries.h"

@@ -19,14 +19,14 @@
 #include "base/role.h"
 #include "catalog/cache.h"
 #include "catalog/definitions.h"
-#include "catalog/losses.h"
+#include "catalog/emptied.h"
 #include "catalog/rebuilds.h"
 #include "catalog/rights.h"
 #include "control/position.h"
 #include "daemon/wake.h"
 #include "marten/conventions.h"
 #include "marten/ddl.h"
-#include "recompute/history.h"
+#include "recompute/history_check.h"
 #include "registry/queries.h"
 #include "registry/register.h"
 #include "registry/validate.h"
@@ -127,7 +127,7 @@ add(Projection *projection, bool keep_rows, bool has_new_table)
 		(projection->adopted || projection->start_from == START_INLINE_TO_ASYNC))
 		validate_report_missing_documents(projection);
 	definitions_save_projection(projection);
-	losses_look(projection);
+	emptied_look(projection);
 	history_note_start(projection);
 }
 

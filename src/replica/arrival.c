@@ -32,7 +32,7 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
-#include "base/guard.h"
+#include "base/ownership.h"
 #include "base/relations.h"
 #include "base/settings.h"
 #include "replica/arrival.h"
@@ -457,7 +457,7 @@ arrival_number(const Lane *lane, int64 after)
 	(void) set_config_option("row_security", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
 							 true, 0, false);
 	sql_run_once(SQL_AS_CALLER,
-				 psprintf(GUARD_PREFIX
+				 psprintf(OWNERSHIP_PREFIX
 						  "WITH numbered AS MATERIALIZED (SELECT *, nextval($1) AS number FROM"
 						  "  (SELECT tableoid AS leaf, ctid AS place FROM %1$s"
 						  "   WHERE coalesce(" ARRIVAL_COLUMN " > $2, true) %3$s "

@@ -1,5 +1,5 @@
 /*
- * history.c
+ * history_check.c
  *		Keeps a rebuild from replacing rows whose events are gone.
  *
  * The guard has recorded an incident for each removal of events that the projection had applied.
@@ -21,7 +21,7 @@
 #include "base/relations.h"
 #include "catalog/incidents.h"
 #include "intake/known.h"
-#include "recompute/history.h"
+#include "recompute/history_check.h"
 #include "recompute/key_range.h"
 #include "recompute/query_rebuild.h"
 #include "recompute/row_filter.h"

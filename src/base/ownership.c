@@ -1,5 +1,5 @@
 /*
- * guard.c
+ * ownership.c
  *		Keeps the extension's SQL from meeting a table that is not the one it meant.
  *
  * A table is reached as its owner, but named in text.  The schema's owner can
@@ -17,7 +17,7 @@
 #include "parser/analyze.h"
 #include "utils/syscache.h"
 
-#include "base/guard.h"
+#include "base/ownership.h"
 
 static post_parse_analyze_hook_type next_post_parse_analyze = NULL;
 
@@ -53,19 +53,19 @@ check_relations(Node *node, void *context)
 	return false;
 }
 
-/* The parser's hook: checks the statements that begin with GUARD_PREFIX. */
+/* The parser's hook: checks the statements that begin with OWNERSHIP_PREFIX. */
 static void
 post_parse_analyze(ParseState *state, Query *query, JumbleState *jumble)
 {
 	if (state->p_sourcetext != NULL &&
-		strncmp(state->p_sourcetext, GUARD_PREFIX, strlen(GUARD_PREFIX)) == 0)
+		strncmp(state->p_sourcetext, OWNERSHIP_PREFIX, strlen(OWNERSHIP_PREFIX)) == 0)
 		(void) check_relations((Node *) query, NULL);
 	if (next_post_parse_analyze != NULL)
 		next_post_parse_analyze(state, query, jumble);
 }
 
 void
-guard_install_hook(void)
+ownership_install_hook(void)
 {
 	next_post_parse_analyze = post_parse_analyze_hook;
 	post_parse_analyze_hook = post_parse_analyze;

@@ -1,5 +1,5 @@
 /*
- * losses.c
+ * emptied.c
  *		Noticing that a projection's table has been truncated or replaced.
  *
  * Each table and partition that has been seen with rows has a note of its OID
@@ -21,7 +21,7 @@
 #include "base/memo.h"
 #include "base/names.h"
 #include "base/relations.h"
-#include "catalog/losses.h"
+#include "catalog/emptied.h"
 #include "catalog/tables.h"
 
 #define OF_PROJECTION(projection)                                                                  \
@@ -181,7 +181,7 @@ refuse_lost(const Projection *projection, List *relids)
  * raises an error if a table has lost its rows.
  */
 void
-losses_watch(const Projection *projection, bool before_events)
+emptied_watch(const Projection *projection, bool before_events)
 {
 	static Memo settled;
 	List *relids = lock_tables(projection, true);
@@ -198,14 +198,14 @@ losses_watch(const Projection *projection, bool before_events)
 
 /* Takes notes outside a batch, waiting for no lock. */
 void
-losses_look(const Projection *projection)
+emptied_look(const Projection *projection)
 {
 	(void) take_notes(projection, lock_tables(projection, false), true);
 }
 
 /* The names of the tables that have lost their rows.  It writes nothing, and keeps no lock. */
 List *
-losses_list(const Projection *projection)
+emptied_list(const Projection *projection)
 {
 	List *names = NIL;
 	ListCell *cell;
@@ -223,7 +223,7 @@ losses_list(const Projection *projection)
 
 /* Accepts the projection's tables as they are now. */
 void
-losses_forget(const Projection *projection)
+emptied_forget(const Projection *projection)
 {
 	if (delete_notes(VALUES(OF_PROJECTION(projection))))
 		tables_announce_change(TABLE_PROJECTION_DEFINITION);
@@ -231,7 +231,7 @@ losses_forget(const Projection *projection)
 
 /* Gives the notes to another projection, which heeds those on the tables that it owns. */
 void
-losses_move(const Projection *from, const Projection *to)
+emptied_move(const Projection *from, const Projection *to)
 {
 	SqlResult rows = tables_select(TABLE_TABLE_NOTE, VALUES(OF_PROJECTION(from)));
 
@@ -244,5 +244,5 @@ losses_move(const Projection *from, const Projection *to)
 		tables_insert(TABLE_TABLE_NOTE, note);
 	}
 	if (from->kind != KIND_COMPOSITE)
-		losses_forget(from);
+		emptied_forget(from);
 }

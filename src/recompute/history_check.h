@@ -1,9 +1,9 @@
 /*
- * history.h
+ * history_check.h
  *		Keeps a rebuild from replacing rows whose events are gone.
  */
-#ifndef PD_HISTORY_H
-#define PD_HISTORY_H
+#ifndef PD_HISTORY_CHECK_H
+#define PD_HISTORY_CHECK_H
 
 #include "recompute/scratch.h"
 
