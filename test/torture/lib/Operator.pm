@@ -70,7 +70,7 @@ my %refusals = (
 	hand_over => qr/cannot keep the progress while|has dead letters|has a rebuild or a late event/,
 	rebuild_aging => qr/history is gone/,
 	regroup => qr/must be at the same position|is being rebuilt|has a rebuild or a late event/,
-	repair_online => qr/all of "\w+" is being rebuilt/);
+	repair_online => qr/all of "\w+" is being rebuilt|is rebuilding a tenant in place/);
 
 sub new
 {
