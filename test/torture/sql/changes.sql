@@ -12,6 +12,10 @@ DECLARE
 	chosen text := pick('{plain,joint,parted,mapped}'::text[]);
 	e record;
 BEGIN
+	-- resume() would accept a table that has been truncated.
+	IF EXISTS (SELECT FROM health() WHERE store = chosen AND projection = 'Rollup' AND code = 'table_emptied') THEN
+		RETURN;
+	END IF;
 	PERFORM check_store(chosen);
 	EXECUTE format($q$
 		SELECT tenant_id, seq_id, jsonb_build_object('Amount', amount(data) + 1, 'Mended', true) AS data FROM %1$I.stored
