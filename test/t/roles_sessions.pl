@@ -8,6 +8,8 @@ use DaemonTest qw(start_node eventually);
 use Test::More;
 
 my $node = start_node('main', 'projection_daemon.max_workers = 2');
+plan skip_all => 'dblink is not installed'
+  if !$node->safe_psql('postgres', q{SELECT count(*) FROM pg_available_extensions WHERE name = 'dblink'});
 $node->safe_psql('postgres', 'CREATE ROLE ann; CREATE ROLE bob; CREATE ROLE keeper');
 
 my $setup = <<'SQL';
