@@ -94,11 +94,11 @@ search_by_query(void *arg)
 	map_enter(store, &scope);
 	rows = sql_run_once(
 		SQL_AS_CALLER,
-		psprintf(OWNERSHIP_PREFIX "SELECT * FROM (SELECT t.%s::bigint, coalesce(%s, '" DEFAULT_TENANT
-							  "'), %s"
-							  " FROM %s t WHERE %s AND %s) events (number, tenant, stream_type)"
-							  " WHERE number IS NOT NULL AND ($3 IS NULL OR tenant = $3)"
-							  " AND ($4 IS NULL OR stream_type = $4) %s LIMIT $5",
+		psprintf(OWNERSHIP_PREFIX
+				 "SELECT * FROM (SELECT t.%s::bigint, coalesce(%s, '" DEFAULT_TENANT "'), %s"
+				 " FROM %s t WHERE %s AND %s) events (number, tenant, stream_type)"
+				 " WHERE number IS NOT NULL AND ($3 IS NULL OR tenant = $3)"
+				 " AND ($4 IS NULL OR stream_type = $4) %s LIMIT $5",
 				 quote_identifier(store->columns.fields[EVENT_SEQ_ID]),
 				 lookup_expression_sql(fields[EVENT_TENANT_ID], table, "NULL"),
 				 lookup_expression_sql(search->wants_type ? fields[MAP_STREAM_TYPE] : NULL, table,
