@@ -21,6 +21,7 @@
 #include "applier/blame.h"
 #include "base/settings.h"
 #include "daemon/jobs.h"
+#include "daemon/parallel_task.h"
 #include "daemon/pool.h"
 #include "daemon/readers.h"
 #include "daemon/rebuild_task.h"
@@ -389,6 +390,14 @@ jobs_run_rebuild(Job *job, Wakes *followers)
 	Driver driver = make_driver(job);
 
 	rebuild_task_run(job, &driver);
+}
+
+void
+jobs_run_parallel(Job *job)
+{
+	Driver driver = make_driver(job);
+
+	parallel_task_run(job, &driver);
 }
 
 /* Decides from the outcome of a batch what becomes of the shard's task, and whom it wakes. */

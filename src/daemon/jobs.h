@@ -12,6 +12,7 @@ extern List *jobs_list_stores(const Catalog *catalog);
 extern void jobs_forget_other_stores(List *stores, TimestampTz since);
 
 extern void jobs_warm_up(void);
+extern void jobs_run_parallel(Job *job);
 
 /* The followers are the tasks that the job wakes once it has committed. */
 extern void jobs_run_rebuild(Job *job, Wakes *followers);

@@ -9,13 +9,11 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "postmaster/interrupt.h"
 
 #include "base/cores.h"
 #include "base/settings.h"
 #include "daemon/parallel_task.h"
 #include "daemon/pool.h"
-#include "daemon/transaction.h"
 #include "pass/deadline.h"
 #include "pass/parallel.h"
 #include "pass/parallel_worker.h"
@@ -93,24 +91,18 @@ parallel_task_install(void)
 	parallel_workers = &workers;
 }
 
-static bool
-should_yield(int64 elapsed)
-{
-	return ConfigReloadPending || schedule_should_yield(my_slot, elapsed);
-}
-
+/* Takes part in the task's attempt, in a transaction of the worker's driver. */
 void
-parallel_task_run(Job *job)
+parallel_task_run(Job *job, const Driver *driver)
 {
 	ParallelCall call = {.attempt = (dsm_handle) job->key.projection,
-						 .should_yield = should_yield,
+						 .should_yield = driver->options.should_yield,
 						 .load = saved_rows_load};
 	ErrorData *error;
 
 	if (job->flags & WAKE_EXITED)
 		return;
-	error = transaction_run(parallel_worker_join, &call);
-	LockReleaseSession(USER_LOCKMETHOD);
+	error = driver->transact(parallel_worker_join, &call);
 	(void) deadline_expired();
 	if (error != NULL)
 		ereport(DEBUG1,

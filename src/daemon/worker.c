@@ -24,7 +24,6 @@
 #include "base/session.h"
 #include "base/settings.h"
 #include "daemon/jobs.h"
-#include "daemon/parallel_task.h"
 #include "daemon/pool.h"
 #include "daemon/upkeep.h"
 #include "daemon/worker.h"
@@ -188,7 +187,7 @@ run_jobs(Job *jobs, int count, Wakes *followers)
 			jobs_run_shards(jobs, count, followers);
 			break;
 		case TASK_PARALLEL:
-			parallel_task_run(&jobs[0]);
+			jobs_run_parallel(&jobs[0]);
 			break;
 		case TASK_REBUILD:
 			jobs_run_rebuild(&jobs[0], followers);
