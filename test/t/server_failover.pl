@@ -24,9 +24,12 @@ stall('audit', 13);
 append_events(40);
 await_stall();
 
+# A slow batch ends before it is full.
+my $position = sql(shard('Audit:All', 'last_seq_id'));
+
 use_server($standby);
-becomes('SELECT shard, last_seq_id, high_water, lag, running_on_node, dead_letters FROM shards ORDER BY 1',
-	"Audit:All|10|40|30|1|0\nCounts:All|40|40|0|1|1", 'the standby shows the shards of the primary, in the middle of a backlog');
+becomes('SELECT shard, last_seq_id, high_water, last_seq_id + lag, running_on_node, dead_letters FROM shards ORDER BY 1',
+	"Audit:All|$position|40|40|1|0\nCounts:All|40|40|40|1|1", 'the standby shows the shards of the primary, in the middle of a backlog');
 
 my %reads = (
 	'SELECT store FROM stores' => 'es',

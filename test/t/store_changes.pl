@@ -149,6 +149,18 @@ scenario 'a tenant is removed and added again' => sub {
 	becomes(progression('HighWaterMark') . q{ AND name = 'HighWaterMark:a'}, 'HighWaterMark:a=3', 'with a new mark');
 };
 
+for my $case ([ 'a store', undef, $wipe ], [ 'a tenant', 'a', $remove_tenant . q{SELECT create_tenant('a');} ])
+{
+	my ($what, $tenant, $reset) = @{$case};
+
+	scenario "$what is reset, and appended to before a worker has noticed" => sub {
+		running_store($tenant ? (tenants => [$tenant]) : ());
+		sql(q{SELECT attach_store('es', append_mode => 'quick')});
+		change($reset . $forget . append_sql(2, $tenant));
+		exact('audit', 'the events are not taken for late ones');
+	};
+}
+
 scenario 'a tenant is added again under its old progression row' => sub {
 	running_store(tenants => [qw(a b)]);
 	change($remove_tenant . q{SELECT create_tenant('a')});
