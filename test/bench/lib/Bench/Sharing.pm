@@ -165,11 +165,22 @@ sub twentieths
 
 sub append_flat_out
 {
-	my ($bench, @projections) = @_;
+	my ($bench, $seconds) = @_;
 	my $append = "SELECT open_account('*DEFAULT*', 'live', 'kind_' || floor(random() * $KINDS))";
 
-	start_caught_up($bench, { events => 1000 }, @projections);
-	return finish_pgbench(start_script($bench, $append, qw(-c 4 -T), max(4, $bench->scaled(20))));
+	return finish_pgbench(start_script($bench, $append, qw(-c 4 -T), $seconds));
+}
+
+# The mean results of two functions, each of which appends for a second.  The disk's speed drifts by
+# more than projections cost, so they take turns.
+sub rates_in_turns
+{
+	my ($bench, %append) = @_;
+	my $rounds = max(2, $bench->scaled(10));
+	my %rates;
+
+	$rates{$_} += $append{$_}->() / 2 / $rounds for (qw(plain rate rate plain)) x $rounds;
+	return %rates;
 }
 
 # The writers' "rate" beside the "plain" one without projections, and the "p99" of the delay.
@@ -195,11 +206,12 @@ sub flood
 	my @projections = map {
 		projection('handler', name => $_ ? "seen_$_" : 'seen', types => sprintf 'kind_%d,kind_%d,kind_%d', map { $_ % $KINDS } $_ .. $_ + 2)
 	} 0 .. $KINDS - 1;
-	my $plain = append_flat_out($bench);
-	my $rate = append_flat_out($bench, @projections);
+	my $plain = $bench->with_another_server;
 
+	start_caught_up($plain, { events => 1000 });
+	start_caught_up($bench, { events => 1000 }, @projections);
+	append_flat_out($_, max(4, $bench->scaled(20))) for $plain, $bench;
 	$bench->await_ours;
-	$bench->{store}->check($_) for @projections;
 
 	my $halves = 'SELECT *, ntile(2) OVER (ORDER BY committed_at) AS half FROM (' . delays('live') . ') AS d';
 	my ($early, $late) = map { [ percentiles($bench, "SELECT * FROM ($halves) AS h WHERE half = $_") ] } 1, 2;
@@ -212,9 +224,11 @@ sub flood
 		theirs => $early->[0],
 		at_most => 1.5);
 
-	# The disk's speed drifts, so the rate without projections is taken before and after.
-	$plain = ($plain + append_flat_out($bench)) / 2;
-	report_load($bench, 'the same', rate => $rate, plain => $plain, p99 => $late->[1], at_least => 0.8);
+	my %rates = rates_in_turns($bench, plain => sub { append_flat_out($plain, 1) }, rate => sub { append_flat_out($bench, 1) });
+
+	$bench->await_ours;
+	$bench->{store}->check($_) for @projections;
+	report_load($bench, 'the same', %rates, p99 => $late->[1], at_least => 0.8);
 	return;
 }
 
@@ -226,8 +240,7 @@ sub flood_rollup
 		SELECT date_bin('1 hour', at, timestamptz '2026-01-01 00:00+00') AS hour, path, count(*) AS hits, sum(ms) AS total_ms
 		FROM page_views GROUP BY 1, 2};
 	my $row = q{(now(), CASE WHEN random() < 0.02 THEN 'live ' || gen_random_uuid() ELSE '/page/' || floor(random() * 50) END, 1)};
-	my $rounds = max(2, $bench->scaled(10));
-	my %rates;
+	my $insert = sub { finish_pgbench(start_script($bench, "INSERT INTO $_[0] (at, path, ms) VALUES $row", qw(-c 4 -T 1))) };
 
 	$bench->{server}->configure;
 	$bench->{server}->recreate_database;
@@ -238,11 +251,8 @@ sub flood_rollup
 		SELECT projection_daemon.create_query_projection('Hourly', 'hourly', \$q\$$query\$q\$)});
 	$bench->await_ours;
 
-	# The disk's speed drifts by more than the rollup costs, so the two tables take turns of a second.
-	for my $table ((qw(plain page_views page_views plain)) x $rounds)
-	{
-		$rates{$table} += finish_pgbench(start_script($bench, "INSERT INTO $table (at, path, ms) VALUES $row", qw(-c 4 -T 1))) / 2 / $rounds;
-	}
+	my %rates = rates_in_turns($bench, plain => sub { $insert->('plain') }, rate => sub { $insert->('page_views') });
+
 	$bench->await_ours;
 	die "wrong result: the rollup differs from its query\n"
 	  if $bench->sql("SELECT count(*) FROM ((TABLE hourly EXCEPT ALL $query) UNION ALL ($query EXCEPT ALL TABLE hourly)) AS d");
@@ -252,7 +262,7 @@ sub flood_rollup
 		SELECT 1000 * extract(epoch FROM pg_xact_commit_timestamp(r.xmin) - pg_xact_commit_timestamp(e.xmin)) AS delay
 		FROM page_views AS e JOIN hourly AS r USING (path) WHERE path ~ '^live'});
 
-	report_load($bench, 'four writers, one rollup', rate => $rates{page_views}, plain => $rates{plain}, p99 => $p99, at_least => 0.85);
+	report_load($bench, 'four writers, one rollup', %rates, p99 => $p99, at_least => 0.85);
 	return;
 }
 
