@@ -269,12 +269,14 @@ lead(void *arg)
 	Leader *leader = arg;
 	const ParallelAttempt *attempt = leader->attempt;
 	StringInfo description = parallel_job_describe(&leader->base.job);
-	dsm_segment *segment = dsm_create(offsetof(Parts, description) + description->len, 0);
-	Parts *parts = leader->base.parts = dsm_segment_address(segment);
+	dsm_segment *segment;
+	Parts *parts;
 
 	if (!upcast_is_portable(attempt->job.applier))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("an upcaster may give another result each time"));
+	segment = dsm_create(offsetof(Parts, description) + description->len, 0);
+	parts = leader->base.parts = dsm_segment_address(segment);
 	memset(parts, 0, offsetof(Parts, description));
 	memcpy(parts->description, description->data, description->len);
 	parts->magic = PARTS_MAGIC;
