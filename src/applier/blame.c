@@ -63,6 +63,16 @@ blame_attempt(AttemptFunction function, void *arg)
 	return error == NULL;
 }
 
+/* Calls a function in a subtransaction that is rolled back.  Only an error that may not recur is raised. */
+void
+blame_look(AttemptFunction function, void *arg)
+{
+	ErrorData *error = attempt_and_roll_back(function, arg);
+
+	if (error != NULL && blame_classify(error) == FAILURE_TRANSIENT)
+		ReThrowError(error);
+}
+
 /* Makes a Failure of an error. */
 Failure
 blame_describe(const ErrorData *error, FailureKind kind, int64 seq_id)

@@ -14,6 +14,7 @@
 extern FailureKind blame_classify(const ErrorData *error);
 extern bool blame_is_table(const ErrorData *error);
 extern bool blame_attempt(AttemptFunction function, void *arg);
+extern void blame_look(AttemptFunction function, void *arg);
 extern Failure blame_describe(const ErrorData *error, FailureKind kind, int64 seq_id);
 extern void blame_name_event(Failure *failure, const Lane *lane);
 extern Failure blame_batch(const ErrorData *error, int64 seq_id);

@@ -211,6 +211,13 @@ collector_may_call_functions(const Applier *applier)
 		   (collector->calls_user_function || applier->apply_upcast != NULL);
 }
 
+/* The fields that the option "key" reads. */
+uint32
+collector_key_fields(const Applier *applier)
+{
+	return ((const Collector *) applier)->environment.fields;
+}
+
 /* The events of the attempts that have succeeded, in order. */
 List *
 collector_rows(const Applier *applier)

@@ -10,6 +10,7 @@
 extern Applier *collector_open(const Projection *projection);
 extern void collector_read_only_keys(Applier *applier);
 extern bool collector_may_call_functions(const Applier *applier);
+extern uint32 collector_key_fields(const Applier *applier);
 extern List *collector_rows(const Applier *applier);
 
 #endif

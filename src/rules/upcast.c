@@ -33,6 +33,7 @@ typedef struct Run
 {
 	RoleScope role;
 	Environment environment;
+	Node *analyzed;
 	Expression *data;
 	char *label;
 } Run;
@@ -60,6 +61,7 @@ enter(Run *run, const Store *store, const Upcaster *upcaster)
 	if (list_length(nodes) > 1 || (data = parse_coerce(data, JSONBOID, -1)) == NULL)
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 				errmsg("data must be one expression of type jsonb"), errcontext("%s", run->label));
+	run->analyzed = data;
 	run->data = expression_plan(&run->environment, data);
 	expression_check_fields(&run->environment);
 }
@@ -74,6 +76,18 @@ upcast_check(const Store *store, const Upcaster *upcaster)
 		return;
 	enter(&run, store, upcaster);
 	role_leave(&run.role);
+}
+
+/* The expression of an upcaster that has one, planned unless it has a subquery.  Adds the fields that it reads. */
+Node *
+upcast_describe(const Store *store, const Upcaster *upcaster, uint32 *fields)
+{
+	Run run;
+
+	enter(&run, store, upcaster);
+	role_leave(&run.role);
+	*fields |= run.environment.fields;
+	return run.data->expr != NULL ? (Node *) run.data->expr : run.analyzed;
 }
 
 static void

@@ -11,6 +11,7 @@
 typedef struct Upcast Upcast;
 
 extern void upcast_check(const Store *store, const Upcaster *upcaster);
+extern Node *upcast_describe(const Store *store, const Upcaster *upcaster, uint32 *fields);
 extern void upcast_attach(Applier *applier);
 extern bool upcast_is_portable(const Applier *applier);
 extern Upcast *upcast_begin(Applier *applier, Event *events, int count);
