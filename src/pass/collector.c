@@ -97,13 +97,19 @@ list_keys(Applier *applier, const Event *events, int count, const KeyVisitor *vi
 	{
 		Event event = events[i];
 		text *type = DatumGetTextPP(event.values[EVENT_TYPE]);
-		Upcast *upcast =
-			upcaster_table_find(applier->lane->store, VARDATA_ANY(type), VARSIZE_ANY_EXHDR(type))
-				? upcast_begin(applier, &event, 1)
-				: NULL;
-		text *key = evaluate_key(collector, evaluator, &event);
+		const Upcaster *upcaster =
+			upcaster_table_find(applier->lane->store, VARDATA_ANY(type), VARSIZE_ANY_EXHDR(type));
+		Upcast *upcast = NULL;
+		text *key;
 
 		CHECK_FOR_INTERRUPTS();
+
+		/* A key that does not read the payload must not depend on whether an upcaster fails. */
+		if (upcaster != NULL && (collector->environment.fields & FIELD(EVENT_DATA)))
+			upcast = upcast_begin(applier, &event, 1);
+		else if (upcaster != NULL)
+			event.values[EVENT_TYPE] = CStringGetTextDatum(upcaster->final_type);
+		key = evaluate_key(collector, evaluator, &event);
 		if (key != NULL)
 			keys_add(visitor->list, hash_bytes_extended((unsigned char *) VARDATA_ANY(key),
 														(int) VARSIZE_ANY_EXHDR(key), 0));
