@@ -42,8 +42,8 @@ typedef struct RemovedTenants
 	int64 absent_upto; /* none of them has an event up to this number */
 } RemovedTenants;
 
-static const char *const kind_words[] = {"removed", "adopted", "unrecorded", "changed",
-										 "missed",	"reset",   NULL};
+static const char *const kind_words[] = {"removed",	  "adopted", "unrecorded", "changed",
+										 "redefined", "missed",	 "reset",	   NULL};
 
 /* The span of events of which only the numbers are known. */
 EventSpan
@@ -486,8 +486,9 @@ incidents_check_shard(const Shard *shard, bool has_events)
 bool
 incidents_accept(const Shard *shard)
 {
-	/* Changed events stop no shard, so ending a pause is no decision about them. */
-	int kinds = STOPPING | (shard->state == SHARD_LIVE ? INCIDENTS(INCIDENT_CHANGED) : 0);
+	/* Changed events and functions stop no shard, so ending a pause is no decision about them. */
+	int changes = INCIDENTS(INCIDENT_CHANGED) | INCIDENTS(INCIDENT_REDEFINED);
+	int kinds = STOPPING | (shard->state == SHARD_LIVE ? changes : 0);
 	bool all_gone = false;
 
 	foreach_ptr(Projection, part, projection_parts(shard->projection))

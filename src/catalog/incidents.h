@@ -13,6 +13,7 @@ typedef enum IncidentKind
 	INCIDENT_ADOPTED,	 /* likewise: it began with rows that none of its events gave */
 	INCIDENT_UNRECORDED, /* it has passed events that nobody guarded, which may be gone */
 	INCIDENT_CHANGED,	 /* events that it has applied were updated; health() gives the rebuild */
+	INCIDENT_REDEFINED,	 /* likewise for a function that its query calls */
 	INCIDENT_MISSED,	 /* it will never get these events, and stops until someone decides */
 	INCIDENT_RESET		 /* the lane or a tenant began anew; it stops if it has kept rows */
 } IncidentKind;
