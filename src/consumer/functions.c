@@ -1,11 +1,13 @@
 /*
  * functions.c
- *		Merging the consumers' receipts before a command changes a function.
+ *		What a command that changes a function means to consumers and query projections.
  *
  * A partition's receipt is true only while its events keep their keys.  Nothing records what a
  * function calls in turn, and a new function can hide an old one.  So where a key may rest on a
  * user's function at all, a command on any function counts as a change of that key: it claims
  * the consumer until it commits, and merges the receipts while the old functions still hold.
+ *
+ * A query's rows rest on its functions too.  It is claimed only if the command has changed one.
  */
 #include "postgres.h"
 
@@ -20,14 +22,17 @@
 #include "base/settings.h"
 #include "catalog/cache.h"
 #include "consumer/functions.h"
+#include "consumer/partitions.h"
 #include "daemon/wake.h"
 #include "pass/collector.h"
 #include "pass/user_code.h"
+#include "query/callees.h"
 
 typedef struct Concerned
 {
 	List *consumers;
-	MemoryContext context;
+	List *queries;
+	uint64 *fingerprints; /* of each query's functions, before the command */
 } Concerned;
 
 static ProcessUtility_hook_type next_process_utility = NULL;
@@ -50,7 +55,10 @@ changes_functions(Node *command)
 			return strcmp(strVal(linitial(((CreateFunctionStmt *) command)->funcname)),
 						  "pg_temp") != 0;
 		case T_AlterFunctionStmt:
+		case T_CreateCastStmt:
 			return true;
+		case T_DefineStmt:
+			return leads_to_functions(((DefineStmt *) command)->kind);
 		case T_AlterObjectSchemaStmt:
 			return leads_to_functions(((AlterObjectSchemaStmt *) command)->objectType);
 		case T_DropStmt:
@@ -95,27 +103,23 @@ list_concerned(void *arg)
 	foreach_ptr(Projection, projection, catalog->projections)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (is_concerned(projection))
-		{
-			MemoryContext caller = MemoryContextSwitchTo(concerned->context);
-
+		if (projection->kind == KIND_QUERY)
+			concerned->queries = lappend(concerned->queries, projection);
+		else if (is_concerned(projection))
 			concerned->consumers = lappend(concerned->consumers, projection);
-			MemoryContextSwitchTo(caller);
-		}
 	}
 }
 
-/* A command that concerns no consumer neither keeps our locks nor fails because our tables are damaged. */
+/* A command that concerns no projection neither keeps our locks nor fails because our tables are damaged. */
 static void
-prepare_consumers(void)
+prepare(Concerned *concerned)
 {
-	Concerned concerned = {NIL, CurrentMemoryContext};
 	Oid extension = get_extension_oid(EXTENSION_NAME, true);
 
 	if (!OidIsValid(extension) || (creating_extension && CurrentExtensionObject == extension))
 		return;
-	(void) attempt_and_roll_back(list_concerned, &concerned);
-	foreach_ptr(Projection, listed, concerned.consumers)
+	(void) attempt_and_roll_back(list_concerned, concerned);
+	foreach_ptr(Projection, listed, concerned->consumers)
 	{
 		Projection *projection;
 
@@ -123,6 +127,37 @@ prepare_consumers(void)
 		projection = cache_find_projection(cache_get(), listed->id);
 		if (projection != NULL)
 			delivery_prepare_for_change(projection);
+		wake_database();
+	}
+	concerned->fingerprints = palloc(list_length(concerned->queries) * sizeof(uint64));
+	foreach_ptr(Projection, query, concerned->queries)
+		concerned->fingerprints[foreach_current_index(query)] = callees_fingerprint(query);
+}
+
+/* After the command.  The claim waits for a batch that still has the old functions. */
+static void
+conclude(const Concerned *concerned)
+{
+	CommandCounterIncrement();
+	foreach_ptr(Projection, listed, concerned->consumers)
+	{
+		Projection *projection = cache_find_projection(cache_get(), listed->id);
+
+		if (projection != NULL)
+			partitions_check(projection);
+	}
+	foreach_ptr(Projection, listed, concerned->queries)
+	{
+		uint64 before = concerned->fingerprints[foreach_current_index(listed)];
+		uint64 after = callees_fingerprint(listed);
+		Projection *projection;
+
+		if (after == before)
+			continue;
+		claim_for_control(listed->id, NULL);
+		projection = cache_find_projection(cache_get(), listed->id);
+		if (projection != NULL && projection->store->problem == NULL)
+			callees_note_change(projection, before, after);
 		wake_database();
 	}
 }
@@ -133,10 +168,17 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 				ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
 				DestReceiver *dest, QueryCompletion *completion)
 {
+	Concerned concerned = {0};
+
 	if (changes_functions(statement->utilityStmt) && !XactReadOnly && user_code_active() == NULL)
-		prepare_consumers();
+		prepare(&concerned);
 	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(
 		statement, text, read_only_tree, context, params, environment, dest, completion);
+
+	/* Dropping a schema can take the extension with it. */
+	if ((concerned.consumers != NIL || concerned.queries != NIL) &&
+		OidIsValid(get_extension_oid(EXTENSION_NAME, true)))
+		conclude(&concerned);
 }
 
 void

@@ -1,6 +1,6 @@
 /*
  * functions.h
- *		Merging the consumers' receipts before a command changes a function.
+ *		What a command that changes a function means to consumers and query projections.
  */
 #ifndef PD_FUNCTIONS_H
 #define PD_FUNCTIONS_H

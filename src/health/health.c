@@ -373,10 +373,12 @@ check_definition(const Subject *subject, Lint *lint)
 	return lint->compiled;
 }
 
-/* Reports the events that were updated after the projection had applied them. */
+/* Reports the events that were updated, and the functions that were changed, after the projection had used them. */
 static void
 check_changes(const Subject *subject)
 {
+	const char *remedy = psprintf("%s -- or resume(), to keep the rows as they are",
+								  command(subject, SCALAR("rebuild"), ""));
 	EventSpan span = {0};
 
 	foreach_ptr(Projection, part, projection_parts(subject->projection))
@@ -392,8 +394,11 @@ check_changes(const Subject *subject)
 			   psprintf("events numbered from " INT64_FORMAT " to " INT64_FORMAT
 						" were updated after it had read them",
 						span.first, span.last),
-			   psprintf("%s -- or resume(), to keep the rows as they are",
-						command(subject, SCALAR("rebuild"), "")));
+			   remedy);
+	if (incidents_list(subject->projection, NULL, INCIDENTS(INCIDENT_REDEFINED)) != NIL)
+		report(subject, "warning", "function_changed",
+			   "a function that the query calls was changed after rows had been computed with it",
+			   remedy);
 }
 
 /* Reports the projection's tables that have been truncated or replaced. */

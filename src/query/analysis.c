@@ -105,27 +105,31 @@ reads_environment(Oid function)
 		   (nargs == 1 && strcmp(name, "age") == 0);
 }
 
+/* Does a function always give the same result for the same arguments, under recorded settings? */
+bool
+analysis_is_repeatable(Oid function)
+{
+	char volatility = func_volatile(function);
+
+	if (volatility != PROVOLATILE_STABLE)
+		return volatility == PROVOLATILE_IMMUTABLE;
+	if (function < FirstNormalObjectId)
+		return !reads_environment(function);
+	return strcmp(get_namespace_name(get_func_namespace(function)), EXTENSION_NAME) == 0 &&
+		   get_func_nargs(function) > 0;
+}
+
 /* For check_functions_in_node(). */
 static bool
 check_function(Oid function, void *arg)
 {
-	char volatility = func_volatile(function);
-	bool is_builtin = function < FirstNormalObjectId;
-	const char *name;
-
-	if (volatility == PROVOLATILE_IMMUTABLE)
+	if (analysis_is_repeatable(function))
 		return false;
-	name = get_func_name(function);
-	if (volatility == PROVOLATILE_STABLE &&
-		(is_builtin
-			 ? !reads_environment(function)
-			 : strcmp(get_namespace_name(get_func_namespace(function)), EXTENSION_NAME) == 0 &&
-				   get_func_nargs(function) > 0))
-		return false;
-	analysis_refuse(psprintf("function %s()", name), CHANGES_BY_ITSELF,
-					is_builtin ? FILTER_WHEN_READING
-							   : "Declare it IMMUTABLE if it depends on its arguments alone. "
-								 "Otherwise call it in a view of the target.");
+	analysis_refuse(psprintf("function %s()", get_func_name(function)), CHANGES_BY_ITSELF,
+					function < FirstNormalObjectId
+						? FILTER_WHEN_READING
+						: "Declare it IMMUTABLE if it depends on its arguments alone. "
+						  "Otherwise call it in a view of the target.");
 }
 
 /* Authors of aggregates in C often leave their functions unmarked, and only a superuser can add one. */

@@ -19,6 +19,7 @@ typedef struct Analysis
 } Analysis;
 
 extern Analysis *analysis_parse(const char *text);
+extern bool analysis_is_repeatable(Oid function);
 extern bool analysis_is_column(const Analysis *analysis, const Node *value, const char *column);
 extern Expr *analysis_expose(Analysis *analysis, const char *column);
 extern Query *analysis_copy_over(const Analysis *analysis, Query *rows);

@@ -19,6 +19,7 @@
 #include "catalog/rights.h"
 #include "catalog/sources.h"
 #include "catalog/upcaster_table.h"
+#include "consumer/partitions.h"
 #include "control/operate.h"
 #include "daemon/wake.h"
 #include "history/origins.h"
@@ -168,6 +169,8 @@ attach_store(Store *store)
 	/* A restored store is not new, and still waits for resume_after_restore(). */
 	if (is_new)
 		definitions_release_store(store);
+	else
+		partitions_check_store(store->name);
 	(void) watch_store(store);
 	wake_database();
 }

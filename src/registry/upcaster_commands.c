@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "consumer/partitions.h"
 #include "control/operate.h"
 #include "registry/upcaster_commands.h"
 #include "rules/upcast.h"
@@ -65,6 +66,7 @@ upcaster_commands_create(const Store *store, Upcaster *upcaster, bool replace)
 	upcast_check(store, upcaster);
 	operate_quiesce_store(store);
 	upcaster_table_save(store, upcaster);
+	partitions_check_store(store->name);
 }
 
 void
@@ -79,4 +81,5 @@ upcaster_commands_drop(const Store *store, const char *event_type, bool if_exist
 	}
 	operate_quiesce_store(store);
 	upcaster_table_delete(store, event_type);
+	partitions_check_store(store->name);
 }

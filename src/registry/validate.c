@@ -15,6 +15,7 @@
 #include "base/relations.h"
 #include "base/settings.h"
 #include "catalog/cache.h"
+#include "consumer/partitions.h"
 #include "failures/parking.h"
 #include "fold/fold.h"
 #include "health/lint.h"
@@ -298,6 +299,7 @@ validate_definition(Projection *projection)
 	report_advice(applier);
 	remember_columns(projection, applier);
 	user_code_close(applier);
+	partitions_check(projection);
 }
 
 /* Checks a composite's name and order.  Its members were checked when they were registered. */

@@ -209,6 +209,39 @@ scenario 'uneven partitions' => sub {
 	exact('audit', 'the remedies work without it');
 };
 
+scenario 'a key that is looked up' => sub {
+	my $attach = sub { qq{SELECT attach_table('outbox', 'seq_id = id, type = ''noted'', $_[0]')} };
+	my $create = sub { qq{SELECT create_consumer('C', $_[0], replace => true)} };
+	my $upcast = sub { qq{SELECT create_upcaster('noted', 'named', \$\$jsonb_build_object('k', $_[0])\$\$, replace => true)} };
+	my $by_data = $create->(q{2, $$e.data->>'k'$$});
+	sql(q{CREATE TABLE outbox (id bigserial PRIMARY KEY, stream text, body bytea DEFAULT '{}');
+		CREATE TABLE alias AS SELECT i::text AS stream, i::text AS name FROM generate_series(0, 7) i;
+		CREATE FUNCTION name_of(text) RETURNS text STABLE LANGUAGE sql RETURN (SELECT name FROM alias WHERE stream = $1);
+		CREATE FUNCTION tidy(text) RETURNS text STABLE LANGUAGE sql RETURN lower($1);
+		INSERT INTO outbox (stream) SELECT i % 8 FROM generate_series(1, 16) i;} . $attach->('stream_id = name_of(stream), data = body'));
+	consumer(1);
+	refuses($create->(2), 'for stream_id uses function name_of', 'partitions cannot go by a stream that the map looks up');
+	refuses($by_data, 'for stream_id uses function name_of', 'nor fall back on it');
+	sql($attach->('stream_id = stream, data = to_jsonb(name_of(stream))') . ';' . $create->(2));
+	refuses($by_data, 'for data uses function name_of', 'nor go by a payload that it looks up');
+
+	sql($attach->(q{stream_id = concat(tidy(stream), id::text), data = body}) . ";$by_data");
+	refuses($attach->('stream_id = name_of(stream), data = body'), 'function name_of', 'a later map cannot bring that about');
+	refuses($attach->('stream_id = stream, tenant_id = current_user, data = body'), 'for tenant_id', 'also for the tenant');
+	refuses(q{CREATE OR REPLACE FUNCTION tidy(text) RETURNS text STABLE LANGUAGE sql RETURN name_of($1)}, 'function name_of', 'nor a function');
+	refuses($upcast->('(SELECT min(name) FROM alias)'), 'upcaster of "noted" uses table public.alias', 'nor an upcaster');
+	refuses($upcast->('now()'), 'function now', 'nor the time');
+	sql($upcast->('(SELECT count(*) FROM jsonb_each(e.data)) || e.stream_id'));
+	sql($create->(q{2, $$e.data->>'k'$$, event_types => '{named}'}) . q{; SELECT create_upcaster('named', 'other');} . $upcast->('name_of(e.stream_id)'));
+	refuses(q{SELECT drop_upcaster('named')}, 'function name_of', 'nor the end of an upcaster that kept such events away');
+
+	sql($create->(q{8, 'e.seq_id % 4'}) . q{; SELECT rewind('C');} . $attach->(q{stream_id = ''s'', data = body}));
+	sql($upcast->('1 / (SELECT count(*) FROM alias WHERE name::int = e.seq_id / 2)'));
+	sql(q{DELETE FROM alias WHERE name > '3'; SELECT count(*) FROM receive('C', wait => '10min'); CALL drain(2);
+		INSERT INTO alias SELECT i, i FROM generate_series(4, 8) i; SELECT count(*) FROM retry_dead_letters('C'); CALL drain()});
+	is_sql('SELECT count(*), count(DISTINCT seq_id) FROM audit', '16|16', 'a key that reads no payload does not depend on an upcaster');
+};
+
 scenario 'an outbox' => sub {
 	sql(q{CREATE TABLE outbox (id bigserial PRIMARY KEY, stream text); SELECT attach_table('outbox', 'seq_id = id, stream_id = stream')});
 	consumer(2, q{store => 'outbox'});
