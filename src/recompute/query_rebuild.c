@@ -20,6 +20,7 @@
 #include "failures/skips.h"
 #include "failures/unapplied.h"
 #include "pass/user_code.h"
+#include "query/callees.h"
 #include "query/layout.h"
 #include "query/query.h"
 #include "query/steps.h"
@@ -257,5 +258,6 @@ query_rebuild_run(const Extent *extent, const Projection *former, bool force)
 		emptied_forget(extent->projection);
 	if (extent->rows == NULL)
 		incidents_forget(extent->projection, extent->tenant, NULL, DT_NOEND);
+	callees_note_rebuild(extent->projection, extent->lanes);
 	emptied_watch(extent->projection, false);
 }
