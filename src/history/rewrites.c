@@ -4,7 +4,8 @@
  *
  * No snapshot shows the old rows afterwards.  So what each projection has read of them is summed
  * up into a digest, before and after.  A change of type that keeps the events as they were, as
- * from integer to bigint or from json to jsonb, then concerns nobody.
+ * from integer to bigint or from json to jsonb, then concerns nobody.  A new map is judged
+ * in the same way.
  */
 #include "postgres.h"
 
@@ -89,6 +90,33 @@ may_change_events(const Store *store, List *actions)
 	return may;
 }
 
+/* Returns a Verdict with digests for each lane.  A map matters only to rows that were made of its events. */
+static List *
+sum_up(Store *store, bool for_map)
+{
+	List *verdicts = NIL;
+
+	foreach_ptr(Lane, lane, lane_list(store))
+	{
+		Verdict *verdict;
+
+		CHECK_FOR_INTERRUPTS();
+		if (lane->problem != NULL)
+			continue;
+		verdict = verdict_begin(lane);
+		foreach_ptr(Stake, stake, verdict->stakes)
+		{
+			if (stake->terms.keeps_state && !stake->terms.takes_all_rows)
+				stake->ignored_fields = ~(terms_find_fields(stake->projection) | FIELD(EVENT_TYPE));
+			else if (for_map)
+				stake->applied = NIL;
+		}
+		if (sightings_digest(lane, verdict) || !for_map)
+			verdicts = lappend(verdicts, verdict);
+	}
+	return verdicts;
+}
+
 /* Takes the command's locks, and returns a Verdict with digests for each lane. */
 List *
 rewrites_begin(const AlterTableStmt *command)
@@ -96,7 +124,6 @@ rewrites_begin(const AlterTableStmt *command)
 	List *actions = list_actions(command);
 	Oid relid = actions != NIL ? RangeVarGetRelid(command->relation, NoLock, true) : InvalidOid;
 	Store *store = OidIsValid(relid) ? guarded_find_store(relid, false) : NULL;
-	List *verdicts = NIL;
 
 	foreach_ptr(AlterTableCmd, action, command->cmds)
 	{
@@ -111,23 +138,14 @@ rewrites_begin(const AlterTableStmt *command)
 	if (store == NULL || !may_change_events(store, actions))
 		return NIL;
 	(void) find_all_inheritors(relid, AccessExclusiveLock, NULL);
-	foreach_ptr(Lane, lane, lane_list(store))
-	{
-		Verdict *verdict;
+	return sum_up(store, false);
+}
 
-		CHECK_FOR_INTERRUPTS();
-		if (lane->problem != NULL)
-			continue;
-		verdict = verdict_begin(lane);
-		foreach_ptr(Stake, stake, verdict->stakes)
-		{
-			if (stake->terms.keeps_state && !stake->terms.takes_all_rows)
-				stake->ignored_fields = ~(terms_find_fields(stake->projection) | FIELD(EVENT_TYPE));
-		}
-		(void) sightings_digest(lane, verdict);
-		verdicts = lappend(verdicts, verdict);
-	}
-	return verdicts;
+/* The same before a store gets another map.  The caller has claimed its projections. */
+List *
+rewrites_begin_map(Store *store)
+{
+	return sum_up(store, true);
 }
 
 /* Which of its events a command concerns is not known. */

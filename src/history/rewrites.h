@@ -7,8 +7,11 @@
 
 #include "nodes/parsenodes.h"
 
+#include "store/store.h"
+
 /* Call these before and after the command.  The list is NIL unless it may change events. */
 extern List *rewrites_begin(const AlterTableStmt *command);
+extern List *rewrites_begin_map(Store *store);
 extern void rewrites_end(List *rewritten);
 extern void rewrites_lose_column(const RangeVar *table, const char *column);
 
