@@ -23,6 +23,7 @@
 #include "control/operate.h"
 #include "daemon/wake.h"
 #include "history/origins.h"
+#include "history/rewrites.h"
 #include "intake/admission.h"
 #include "intake/kept.h"
 #include "marten/ddl.h"
@@ -116,12 +117,30 @@ check_same_numbers(const Store *attached, const Store *store)
 				errhint("Choose another name, or call detach_store() first."));
 }
 
+/* Claims the projections of a mapped store.  If the map changes, returns what rewrites_end() compares with. */
+static List *
+prepare_for_map(Store *attached, const TableMap *now)
+{
+	const TableMap *before = attached->map;
+	bool differs =
+		attached->problem == NULL && (strcmp(before->columns, now->columns) != 0 ||
+									  strcmp(before->filter != NULL ? before->filter : "",
+											 now->filter != NULL ? now->filter : "") != 0);
+
+	/* No event may be removed or updated between the two readings. */
+	if (differs)
+		locks_take(LOCK_HISTORY, lane_id(attached, ""), ShareLock);
+	operate_quiesce_store(attached);
+	return differs ? rewrites_begin_map(attached) : NIL;
+}
+
 /* Starts to serve a store, or changes how.  It has its name and options, and a map unless it is Marten's. */
 void
 attach_store(Store *store)
 {
 	Store *attached = cache_find_store(cache_get(), store->name);
 	bool is_new = attached == NULL;
+	List *remapped = NIL;
 
 	Assert(locks_hold(LOCK_DEFINITIONS, 0, ExclusiveLock));
 	if (store->map != NULL)
@@ -152,7 +171,7 @@ attach_store(Store *store)
 			rights_check_store_owner(attached);
 		check_same_numbers(attached, store);
 		if (attached->map != NULL)
-			operate_quiesce_store(attached);
+			remapped = prepare_for_map(attached, store->map);
 	}
 	if (store->lacks_arrival)
 	{
@@ -171,6 +190,7 @@ attach_store(Store *store)
 		definitions_release_store(store);
 	else
 		partitions_check_store(store->name);
+	rewrites_end(remapped);
 	(void) watch_store(store);
 	wake_database();
 }
