@@ -70,7 +70,7 @@ pack_oids(List *oids)
 static uint64
 sum_up(List *functions)
 {
-	SqlResult row = sql_run_once(
+	SqlResult row = sql_run(
 		GetUserId(),
 		"WITH RECURSIVE reached (class, id) AS (SELECT 'pg_proc'::regclass::oid, unnest($1::oid[])"
 		" UNION SELECT callee.* FROM reached, LATERAL ("
