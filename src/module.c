@@ -17,7 +17,7 @@
 #include "base/ownership.h"
 #include "base/session.h"
 #include "base/settings.h"
-#include "consumer/functions.h"
+#include "history/functions.h"
 #include "consumer/statement.h"
 #include "daemon/crash.h"
 #include "daemon/launcher.h"

@@ -21,7 +21,7 @@
 #include "base/attempt.h"
 #include "base/settings.h"
 #include "catalog/cache.h"
-#include "consumer/functions.h"
+#include "history/functions.h"
 #include "consumer/partitions.h"
 #include "daemon/wake.h"
 #include "pass/collector.h"
