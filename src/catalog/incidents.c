@@ -27,12 +27,14 @@
 #include "catalog/incidents.h"
 #include "catalog/emptied.h"
 #include "catalog/marks.h"
+#include "store/ranges.h"
 #include "store/scan.h"
 
 #define OF_PROJECTION(projection)                                                                  \
 	value_text((projection)->store->name), value_text((projection)->identity)
 
-#define STOPPING (INCIDENTS(INCIDENT_MISSED) | INCIDENTS(INCIDENT_RESET))
+#define UNDELIVERED (INCIDENTS(INCIDENT_MISSED) | INCIDENTS(INCIDENT_ARRIVED))
+#define STOPPING (UNDELIVERED | INCIDENTS(INCIDENT_RESET))
 
 /* The tenants that have been removed from a conjoined store, as a process knows them for one projection. */
 typedef struct RemovedTenants
@@ -42,8 +44,8 @@ typedef struct RemovedTenants
 	int64 absent_upto; /* none of them has an event up to this number */
 } RemovedTenants;
 
-static const char *const kind_words[] = {"removed",	  "adopted", "unrecorded", "changed",
-										 "redefined", "missed",	 "reset",	   NULL};
+static const char *const kind_words[] = {"removed", "adopted", "unrecorded", "changed", "redefined",
+										 "missed",	"arrived", "reset",		 NULL};
 
 /* The span of events of which only the numbers are known. */
 EventSpan
@@ -203,17 +205,11 @@ incidents_list(const Projection *projection, const Lane *lane, int kinds)
 }
 
 /* Deletes an incident's row.  False if another transaction has, which then writes what takes its place. */
-static bool
-take(const Incident *incident)
+bool
+incidents_delete(const Incident *incident)
 {
 	return tables_remove(TABLE_HISTORY_INCIDENT, unconstify(ItemPointerData *, &incident->place),
 						 false);
-}
-
-void
-incidents_delete(const Incident *incident)
-{
-	(void) take(incident);
 }
 
 /* Records an incident, as part of the earlier ones of its kind.  That of a detached partition stays apart, since it may come back. */
@@ -229,7 +225,7 @@ incidents_add(const Projection *projection, const Lane *lane, Incident noted)
 	foreach_ptr(Incident, earlier, incidents_list(projection, lane, INCIDENTS(noted.kind)))
 	{
 		if ((!OidIsValid(earlier->detached) || get_rel_relkind(earlier->detached) == '\0') &&
-			earlier->fields == noted.fields && take(earlier))
+			earlier->fields == noted.fields && incidents_delete(earlier))
 		{
 			incidents_widen(&merged->span, &earlier->span);
 			merged->noted_at = Max(merged->noted_at, earlier->noted_at);
@@ -385,7 +381,7 @@ incidents_forget(const Projection *projection, const char *tenant, const char *s
 			if (of_tenant && (stream == NULL || is_only(&span->streams, stream)))
 				incidents_delete(incident);
 			else if ((stream != NULL ? of_tenant : !of_lane) && !narrowed->any &&
-					 incidents_has_name(narrowed, name) && take(incident))
+					 incidents_has_name(narrowed, name) && incidents_delete(incident))
 			{
 				incidents_drop_name(narrowed, name);
 				insert(part, incident);
@@ -404,6 +400,22 @@ find_table_with_rows(const Projection *projection, const char *tenant)
 			return name;
 	}
 	return NULL;
+}
+
+/* SeqRanges that cover the events which have come below the mark, and which a shard has not had. */
+List *
+incidents_list_arrived(const Shard *shard)
+{
+	List *numbers = NIL;
+
+	foreach_ptr(Projection, part, projection_parts(shard->projection))
+	{
+		foreach_ptr(Incident, incident,
+					incidents_list(part, shard->lane, INCIDENTS(INCIDENT_ARRIVED)))
+			numbers = ranges_union(
+				numbers, list_make1(event_range(incident->span.first, incident->span.last)));
+	}
+	return numbers;
 }
 
 /* Has incidents_check_shard() anything to look at? */
@@ -437,28 +449,44 @@ check_returned(const Projection *projection, const Shard *shard)
 	}
 }
 
+/* Raises the error that stops a shard which lacks some events. */
+void
+incidents_refuse_missed(const Projection *projection, const EventSpan *span)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg(
+			"events numbered from " INT64_FORMAT " to " INT64_FORMAT
+			" cannot be delivered, since they came after the shard had passed their numbers, or went before it had read them; %s to take in what is there, or call resume() to go on without them",
+			span->first, span->last,
+			projection->tables != NIL ? "rebuild the projection" : "rewind the projection"));
+}
+
 /*
  * Raises the error that stops a shard whose past is lost.  One that has kept no rows over a reset
  * starts afresh.  Since a test suite clears the rows just after the events, they are objected to
  * only once there are new events to apply.
+ *
+ * Returns the Incidents of events that have arrived above the position, for the caller to settle.
  */
-void
+List *
 incidents_check_shard(const Shard *shard, bool has_events)
 {
+	List *ahead = NIL;
+
 	foreach_ptr(Projection, part, projection_parts(shard->projection))
 	{
 		foreach_ptr(Incident, incident, incidents_list(part, shard->lane, STOPPING))
 		{
 			const char *table;
 
-			if (incident->kind == INCIDENT_MISSED)
-				ereport(
-					ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					errmsg(
-						"events numbered from " INT64_FORMAT " to " INT64_FORMAT
-						" cannot be delivered, since they came after the shard had passed their numbers, or went before it had read them; %s to take in what is there, or call resume() to go on without them",
-						incident->span.first, incident->span.last,
-						part->tables != NIL ? "rebuild the projection" : "rewind the projection"));
+			if (incident->kind == INCIDENT_ARRIVED && incident->span.first > shard->position)
+			{
+				ahead = lappend(ahead, incident);
+				continue;
+			}
+			if (incident->kind != INCIDENT_RESET)
+				incidents_refuse_missed(part, &incident->span);
 			table = find_table_with_rows(part, shard->lane->tenant);
 			if (table != NULL && !has_events)
 				continue;
@@ -470,13 +498,13 @@ incidents_check_shard(const Shard *shard, bool has_events)
 						shard->lane->tenant != NULL ? "tenant was removed or reset"
 													: "store was reset",
 						table));
-			foreach_ptr(
-				Incident, moot,
-				incidents_list(part, shard->lane, INCIDENTS_ALL & ~INCIDENTS(INCIDENT_MISSED)))
+			foreach_ptr(Incident, moot,
+						incidents_list(part, shard->lane, INCIDENTS_ALL & ~UNDELIVERED))
 				incidents_delete(moot);
 		}
 		check_returned(part, shard);
 	}
+	return ahead;
 }
 
 /*
@@ -518,8 +546,7 @@ incidents_accept_rewind(const Shard *shard, int64 floor)
 {
 	foreach_ptr(Projection, part, projection_parts(shard->projection))
 	{
-		foreach_ptr(Incident, incident,
-					incidents_list(part, shard->lane, INCIDENTS(INCIDENT_MISSED)))
+		foreach_ptr(Incident, incident, incidents_list(part, shard->lane, UNDELIVERED))
 		{
 			if (floor < incident->span.first)
 				incidents_delete(incident);

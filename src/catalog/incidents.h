@@ -15,6 +15,7 @@ typedef enum IncidentKind
 	INCIDENT_CHANGED,	 /* events that it has applied were updated; health() gives the rebuild */
 	INCIDENT_REDEFINED,	 /* likewise for a function that its query calls */
 	INCIDENT_MISSED,	 /* it will never get these events, and stops until someone decides */
+	INCIDENT_ARRIVED,	 /* these came below the mark, and are missed if it has passed them */
 	INCIDENT_RESET		 /* the lane or a tenant began anew; it stops if it has kept rows */
 } IncidentKind;
 
@@ -68,7 +69,7 @@ extern void incidents_note(const Projection *projection, const Lane *lane, Incid
 						   const EventSpan *span);
 extern void incidents_add(const Projection *projection, const Lane *lane, Incident noted);
 extern List *incidents_list(const Projection *projection, const Lane *lane, int kinds);
-extern void incidents_delete(const Incident *incident);
+extern bool incidents_delete(const Incident *incident);
 extern void incidents_note_tenant_gone(const Projection *projection, const char *tenant,
 									   const EventSpan *span);
 extern List *incidents_list_returned(const Projection *projection, const Shard *shard);
@@ -77,8 +78,11 @@ extern List *incidents_list_returned(const Projection *projection, const Shard *
 extern void incidents_note_reset(Projection *projection, Lane *lane, bool all_gone);
 extern void incidents_forget(const Projection *projection, const char *tenant, const char *stream,
 							 TimestampTz before);
+extern List *incidents_list_arrived(const Shard *shard);
 extern bool incidents_may_stop(const Shard *shard);
-extern void incidents_check_shard(const Shard *shard, bool has_events);
+extern List *incidents_check_shard(const Shard *shard, bool has_events);
+COMPAT_NORETURN extern void incidents_refuse_missed(const Projection *projection,
+													const EventSpan *span);
 extern bool incidents_accept(const Shard *shard);
 extern void incidents_accept_rewind(const Shard *shard, int64 floor);
 

@@ -698,15 +698,8 @@ static void
 judge_arrived(void *arg)
 {
 	const Reading *reading = arg;
-	Mark mark = marks_read(reading->lane);
-	LaneState state;
 
-	if (reading->touched->numbers[0] > mark.value)
-		return;
-
-	/* The first events after a reset can come before any worker has lowered the mark. */
-	state = lane_lock(reading->lane);
-	if (!mark_is_void(reading->lane, &state, &mark))
+	if (reading->touched->numbers[0] <= marks_read(reading->lane).value)
 		verdict_enforce(read_into_verdict(*reading, read_touched), 0);
 }
 

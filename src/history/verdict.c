@@ -272,7 +272,7 @@ verdict_add_arrived(Stake *stake, const Sighting *event, bool leaves_hole)
 		(!ranges_contain(stake->unread, event->seq_id) ||
 		 ranges_contain(stake->covered, event->seq_id) ||
 		 (event->seq_id > stake->shard->position && !leaves_hole && may_read_on(stake))))
-		add_to_span(&stake->missed, event);
+		add_to_span(&stake->arrived, event);
 }
 
 /* Counts an event of a detached partition for those who have not had it. */
@@ -573,8 +573,11 @@ verdict_enforce(Verdict *verdict, int flags)
 			rebuilds_restart(projection, lane->tenant);
 		}
 		if (stake->missed.first > 0)
-		{
 			incidents_note(projection, lane, INCIDENT_MISSED, &stake->missed);
+		if (stake->arrived.first > 0)
+			incidents_note(projection, lane, INCIDENT_ARRIVED, &stake->arrived);
+		if (stake->missed.first > 0 || stake->arrived.first > 0)
+		{
 			rebuilds_restart(projection, lane->tenant);
 			wake_shards(stake->shard->projection, list_make1(lane));
 		}

@@ -54,6 +54,7 @@ typedef struct Stake
 	EventSpan removed;
 	EventSpan changed;
 	EventSpan missed;
+	EventSpan arrived;
 	EventSpan touched; /* changed too, if it reads any of the touched fields */
 	uint32 touched_fields;
 

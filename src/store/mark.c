@@ -35,23 +35,6 @@ mark_is_observed_on(const Mark *mark, const LaneState *state)
 	return mark->sequence_file == state->sequence.file && mark->table_file == state->table_file;
 }
 
-/* Is the event still there that was the last at or below the mark? */
-static bool
-has_witness(const Lane *lane, const Mark *mark)
-{
-	pg_uuid_t id;
-
-	return scan_last_event(lane, mark->witness_seq_id, &id) == mark->witness_seq_id &&
-		   memcmp(&id, &mark->witness_id, sizeof(id)) == 0;
-}
-
-/* Will mark_verify() find that nothing of a stored mark holds, whatever is appended until then? */
-bool
-mark_is_void(const Lane *lane, const LaneState *state, const Mark *mark)
-{
-	return mark->sequence_file != state->sequence.file && !has_witness(lane, mark);
-}
-
 /*
  * How much of a stored mark still holds.  Less than all means that numbers
  * which it has passed will be drawn again.
@@ -78,7 +61,11 @@ mark_verify(const Lane *lane, const LaneState *state, const Mark *mark)
 		return 0;
 
 	/* Events were deleted, and their numbers stay used; or a partition has brought some back. */
-	return last < mark->witness_seq_id || has_witness(lane, mark) ? mark->value : 0;
+	if (last < mark->witness_seq_id ||
+		(scan_last_event(lane, mark->witness_seq_id, &id) == mark->witness_seq_id &&
+		 memcmp(&id, &mark->witness_id, sizeof(id)) == 0))
+		return mark->value;
+	return 0;
 }
 
 /* Moves *position along the unbroken run, at most to "upto".  False if the steps ran out. */

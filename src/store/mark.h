@@ -71,7 +71,6 @@ typedef enum MarkOutcome
 } MarkOutcome;
 
 extern int64 mark_verify(const Lane *lane, const LaneState *state, const Mark *mark);
-extern bool mark_is_void(const Lane *lane, const LaneState *state, const Mark *mark);
 extern bool mark_is_observed_on(const Mark *mark, const LaneState *state);
 extern MarkOutcome mark_advance(const Lane *lane, const LaneState *state, Mark *mark,
 								MarkProbe *probe);
