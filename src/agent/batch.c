@@ -24,8 +24,10 @@
 #include "catalog/incidents.h"
 #include "catalog/emptied.h"
 #include "catalog/marks.h"
+#include "catalog/receipts.h"
 #include "failures/dead_letters.h"
 #include "failures/holes.h"
+#include "failures/skips.h"
 #include "failures/unapplied.h"
 #include "query/query.h"
 #include "store/scan.h"
@@ -355,6 +357,40 @@ batch_pass(List *batches)
 }
 
 /*
+ * Deletes the incidents of events that came below the mark but above the shard's position, as the
+ * first ones after a reset do.  They have committed, so a batch with a later snapshot reads them.
+ * False if it has to wait for a reader, who may be about to pass them, or for an append.
+ */
+static bool
+settle_arrivals(const Shard *shard, List *incidents)
+{
+	List *passed = skips_read(shard);
+	bool settled = true;
+
+	if (shard->projection->kind == KIND_CONSUMER)
+	{
+		Receipts receipts;
+
+		for (int i = 0; i < shard->projection->partitions; i++)
+		{
+			if (claim_has_reader(shard, i))
+				return false;
+		}
+		receipts = receipts_read(shard);
+		passed = ranges_union(passed, receipts_list_any(shard, &receipts));
+	}
+	foreach_ptr(Incident, incident, incidents)
+	{
+		const EventSpan *span = &incident->span;
+
+		if (ranges_intersect(passed, list_make1(event_range(span->first, span->last))) != NIL)
+			incidents_refuse_missed(shard->projection, span);
+		settled &= incidents_delete(incident);
+	}
+	return settled;
+}
+
+/*
  * Runs one whole batch of a shard that the caller has claimed.  An error is left for the
  * driver to record, in the next transaction.
  */
@@ -362,6 +398,7 @@ void
 batch_run(Batch *batch, Projection *projection, Lane *lane, const BatchOptions *options)
 {
 	Snapshot snapshot;
+	List *arrivals;
 
 	if (!batch_open(batch, projection, lane, options))
 		return;
@@ -374,7 +411,13 @@ batch_run(Batch *batch, Projection *projection, Lane *lane, const BatchOptions *
 	rivals_check(batch->shard);
 	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	batch_plan(batch, snapshot, options);
-	incidents_check_shard(batch->shard, batch->plan.cursors != NIL);
+	arrivals = incidents_check_shard(batch->shard, batch->plan.cursors != NIL);
+	if (arrivals != NIL)
+	{
+		UnregisterSnapshot(snapshot);
+		batch->outcome = settle_arrivals(batch->shard, arrivals) ? BATCH_MORE : BATCH_BUSY;
+		return;
+	}
 	batch_pass(list_make1(batch));
 	if (!batch->passed &&
 		(batch->plan.cursors != NIL || batch->shard->failure.kind != FAILURE_NONE))
