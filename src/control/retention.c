@@ -58,7 +58,7 @@ typedef struct Erasure
 	MemoryContext context;
 } Erasure;
 
-/* The events that a shard has yet to read, and those of its letters.  A hole matters only with an event in it. */
+/* The events that a shard has missed or has yet to read, and those of its letters.  A hole matters only with an event in it. */
 static List *
 list_needed(const Shard *shard, Letters letters, int64 mark)
 {
@@ -66,6 +66,7 @@ list_needed(const Shard *shard, Letters letters, int64 mark)
 	List *passed_lazily = ranges_append(NIL, shard->position + 1, plan_reach(shard, mark));
 	List *unread = ranges_subtract(verdict_list_unread(shard), ranges_union(holes, passed_lazily));
 
+	unread = ranges_union(unread, incidents_list_arrived(shard));
 	return ranges_union(
 		ranges_union(unread, scan_filled_ranges(shard->lane, holes, InvalidSnapshot)),
 		ranges_subtract(unapplied_read(shard, letters), unapplied_read_left_out(shard)));

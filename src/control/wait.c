@@ -19,6 +19,7 @@
 #include "base/locks.h"
 #include "catalog/cache.h"
 #include "catalog/choice.h"
+#include "catalog/incidents.h"
 #include "catalog/marks.h"
 #include "catalog/rights.h"
 #include "control/wait.h"
@@ -27,6 +28,7 @@
 #include "health/report.h"
 #include "intake/known.h"
 #include "replica/arrival.h"
+#include "store/ranges.h"
 #include "store/scan.h"
 
 /* Asking who blocks a worker takes every lock partition, so it is done rarely. */
@@ -121,7 +123,7 @@ look_for_arrival(Goal *goal, const Lane *lane)
 
 /*
  * Has the shard passed this number?  Not if the store has been reset and no worker has noticed
- * yet, since its position then belongs to other events.
+ * yet, since its position then belongs to other events.  Nor if it has missed an event below it.
  */
 static bool
 has_reached(const Shard *shard, const Mark *mark, int64 seq_id)
@@ -131,7 +133,8 @@ has_reached(const Shard *shard, const Mark *mark, int64 seq_id)
 
 	if (seq_id == 0)
 		return true;
-	if (shard->lane->problem != NULL || !plan_has_applied(shard, seq_id, mark->value))
+	if (shard->lane->problem != NULL || !plan_has_applied(shard, seq_id, mark->value) ||
+		ranges_intersect(incidents_list_arrived(shard), list_make1(event_range(1, seq_id))) != NIL)
 		return false;
 	state = lane_lock(shard->lane);
 	trusted = mark_verify(shard->lane, &state, mark) == mark->value;

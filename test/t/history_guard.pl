@@ -233,4 +233,14 @@ scenario 'a stream is erased while an online rebuild waits to merge' => sub {
 	is_sql('TABLE sums', 'a|30', 'and the merge does not bring it back');
 };
 
+scenario 'an event arrives among those that a reader has in hand' => sub {
+	new_store(append_mode => 'quick');
+	sql(q{SELECT create_consumer('Feed');} . append_sql(1) . q{SELECT nextval('es.mt_events_sequence');} . append_sql(1));
+	await('mark = 3 FROM high_water');
+	my $reader = begin_transaction(q{SELECT count(*) FROM receive('Feed', wait => '30s')});
+	sql('SELECT insert_event(2); CALL catch_up()');
+	end_transaction($reader, q{SELECT acknowledge('Feed'); COMMIT});
+	becomes(q{SELECT pause_reason ~ 'cannot be delivered' FROM shards}, 't', 'the shard stops');
+};
+
 done_testing();

@@ -149,7 +149,12 @@ scenario 'a tenant is removed and added again' => sub {
 	becomes(progression('HighWaterMark') . q{ AND name = 'HighWaterMark:a'}, 'HighWaterMark:a=3', 'with a new mark');
 };
 
-for my $case ([ 'a store', undef, $wipe ], [ 'a tenant', 'a', $remove_tenant . q{SELECT create_tenant('a');} ])
+my $wipe_by_setval = q{TRUNCATE es.mt_events, es.mt_streams; SELECT setval('es.mt_events_sequence', 1, false);};
+
+for my $case (
+	[ 'a store', undef, $wipe ],
+	[ 'a store whose sequence keeps its file', undef, $wipe_by_setval ],
+	[ 'a tenant', 'a', $remove_tenant . q{SELECT create_tenant('a');} ])
 {
 	my ($what, $tenant, $reset) = @{$case};
 
@@ -160,6 +165,35 @@ for my $case ([ 'a store', undef, $wipe ], [ 'a tenant', 'a', $remove_tenant . q
 		exact('audit', 'the events are not taken for late ones');
 	};
 }
+
+scenario 'a reset by setval() is noticed while an append is in flight' => sub {
+	running_store();
+	sql(q{SELECT create_consumer('Feed'); BEGIN; SELECT receive('Feed'); SELECT acknowledge('Feed'); COMMIT});
+	stop_workers();
+	change($wipe_by_setval . $forget);
+	my $slow = begin_transaction(append_sql(2));
+	sql('CALL catch_up()');
+	end_transaction($slow);
+	sql('CALL catch_up()');
+	is_sql(q{SELECT array_agg(seq_id) FROM receive('Feed')}, '{1,2}', 'its events are delivered');
+};
+
+scenario 'a table without ids or times is reset, and its last row comes again' => sub {
+	recorder('ticks');
+	sql(q{
+		CREATE TABLE log (id bigserial PRIMARY KEY, who text DEFAULT 'a', kind text);
+		SELECT attach_table('log', 'seq_id = id, stream_id = who, type = kind, data = to_jsonb(id)');
+		SELECT create_subscription('Ticks', 'ticks', event_types => '{tick}')});
+	my $rows = q{INSERT INTO log (kind) VALUES ('tick'); INSERT INTO log (kind) VALUES ('tock');};
+	change($rows);
+	await('last_seq_id = 2 FROM shards');
+	change('TRUNCATE log, ticks RESTART IDENTITY;' . $rows);
+	refuses(q{SELECT wait_for_non_stale(timeout => '0s')}, qr/timed out/, 'a wait does not succeed');
+	is_sql('SELECT * FROM trim_store(NULL)', '1|Ticks:All', 'a trim leaves the event that the shard has not had');
+	becomes(q{SELECT pause_reason ~ 'from 1 to 1 cannot be delivered' FROM shards}, 't', 'the shard stops');
+	sql(q{SELECT rewind('Ticks')});
+	becomes(delivered('ticks'), '1', 'until it is rewound');
+};
 
 scenario 'a tenant is added again under its old progression row' => sub {
 	running_store(tenants => [qw(a b)]);
