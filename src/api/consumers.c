@@ -11,6 +11,7 @@
 #include "api/resolve.h"
 #include "base/settings.h"
 #include "consumer/acknowledge.h"
+#include "consumer/limit.h"
 #include "consumer/receive.h"
 
 PG_FUNCTION_INFO_V1(pd_receive);
@@ -54,16 +55,18 @@ pd_receive(PG_FUNCTION_ARGS)
 {
 	Args args = args_of(fcinfo);
 	Request request = {.choose = choose_consumer, .arg = fcinfo};
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 
 	(void) args_required(&args, "max_events");
 	request.max_events = (int) args_number(&args, "max_events", 1, MAX_RECEIVED_EVENTS, 0);
 	request.wait = args_duration(&args, "wait");
 	InitMaterializedSRF(fcinfo, 0);
-	request.caller = ((ReturnSetInfo *) fcinfo->resultinfo)->econtext->ecxt_estate;
+	request.caller = result->econtext->ecxt_estate;
+	request.max_events = limit_max_events(result->econtext, request.max_events);
 	foreach_ptr(HeapTupleData, row, receive_events(&request))
 	{
 		CHECK_FOR_INTERRUPTS();
-		tuplestore_puttuple(((ReturnSetInfo *) fcinfo->resultinfo)->setResult, row);
+		tuplestore_puttuple(result->setResult, row);
 	}
 	return (Datum) 0;
 }

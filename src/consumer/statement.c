@@ -1,6 +1,6 @@
 /*
  * statement.c
- *		The snapshots of the statements that call receive().
+ *		The statements that call receive(), and their snapshots.
  *
  * A snapshot keeps old row versions from being removed, also those of the marks and receipts
  * that each event updates.  A reader would have one nearly all the time: while it sleeps in
@@ -26,7 +26,8 @@
 /* A query that the executor is running, and the one that has called it through a function. */
 typedef struct Running
 {
-	const EState *state;
+	const QueryDesc *query;
+	uint64 count; /* of the rows that this run is to return, or 0 for all */
 	const struct Running *outer;
 } Running;
 
@@ -144,12 +145,27 @@ statement_list_snapshots(const EState *caller)
 {
 	List *snapshots = caller != NULL && !is_renewable(caller) ? add_snapshot(NIL, caller) : NIL;
 
-	for (const Running *query = running; query != NULL; query = query->outer)
+	for (const Running *entry = running; entry != NULL; entry = entry->outer)
 	{
-		if (query->state != caller)
-			snapshots = add_snapshot(snapshots, query->state);
+		if (entry->query->estate != caller)
+			snapshots = add_snapshot(snapshots, entry->query->estate);
 	}
 	return snapshots;
+}
+
+/*
+ * The caller's plan, if that is running.  Sets *rows to the number after which it will be
+ * dropped, or to 0.  A portal is not dropped after a run, since more can be fetched from it.
+ */
+PlanState *
+statement_find_plan(const EState *caller, uint64 *rows)
+{
+	*rows = 0;
+	if (running == NULL || running->query->estate != caller)
+		return NULL;
+	if (ActivePortal == NULL || ActivePortal->queryDesc != running->query)
+		*rows = running->count;
+	return running->query->planstate;
 }
 
 /* Has the calling statement give up its snapshot once it has sent its last row. */
@@ -169,7 +185,7 @@ statement_note_receive(const EState *caller)
 static void
 executor_run(COMPAT_EXECUTOR_RUN_PARAMETERS)
 {
-	Running entry = {query->estate, running};
+	Running entry = {query, count, running};
 
 	running = &entry;
 	PG_TRY();

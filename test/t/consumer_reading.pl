@@ -75,6 +75,43 @@ sub is_in_order
 		0, $name);
 }
 
+scenario 'no event is acknowledged that a limit has kept from the reader' => sub {
+	new_store();
+	consumer();
+	append_events(6);
+	sql(
+		q{CREATE FUNCTION first_into() RETURNS bigint LANGUAGE plpgsql AS
+			$$ DECLARE e event; BEGIN SELECT * INTO e FROM receive('C'); RETURN e.seq_id; END $$;
+		CREATE FUNCTION count_into() RETURNS bigint LANGUAGE plpgsql AS
+			$$ DECLARE n bigint; BEGIN SELECT count(*) INTO n FROM receive('C'); RETURN n; END $$;
+		CREATE FUNCTION first_in_sql() RETURNS bigint RETURN (SELECT seq_id FROM receive('C') LIMIT 1);
+		CREATE FUNCTION first_row() RETURNS event LANGUAGE sql AS $$ SELECT * FROM receive('C') $$});
+
+	# Each statement, what it prints, and how many events are then acknowledged.
+	for my $case (
+		[q{SELECT seq_id FROM receive('C') LIMIT 2}, '1 2', 2],
+		[q{SELECT seq_id FROM receive('C') ORDER BY seq_id FETCH FIRST 2 ROWS ONLY}, '1 2', 2],
+		[q{SELECT seq_id FROM receive('C', 1) LIMIT 2}, '1', 1],
+		[q{SELECT seq_id FROM receive('C') LIMIT 9223372036854775807 OFFSET 5}, '6', 6],
+		[q{SELECT (receive('C')).seq_id LIMIT 2}, '1 2', 2],
+		[q{PREPARE p AS SELECT seq_id FROM receive('C') LIMIT $1; EXECUTE p(3)}, '1 2 3', 3],
+		[q{WITH r AS (SELECT * FROM receive('C')) SELECT seq_id FROM r JOIN es.mt_events USING (seq_id) ORDER BY 1 LIMIT 2}, '1 2', 2],
+		[q{SELECT sum(seq_id) FROM (SELECT * FROM receive('C') LIMIT 3) r}, '6', 3],
+		[q{WITH i AS (INSERT INTO audit (seq_id) SELECT seq_id FROM receive('C') LIMIT 2) SELECT 0; SELECT seq_id FROM audit}, '0 1 2', 2],
+		[q{SELECT first_into()}, '1', 1],
+		[q{SELECT first_in_sql()}, '1', 1],
+		[q{SELECT seq_id FROM first_row()}, '1', 1],
+		[q{SELECT count_into()}, '6', 6],
+		[q{SELECT count(*) FROM receive('C') LIMIT 1}, '6', 6],
+		[q{SELECT max(seq_id) FROM receive('C'), (SELECT FROM es.mt_events LIMIT 1) other}, '6', 6],
+		[q{DECLARE c CURSOR FOR SELECT seq_id FROM receive('C'); FETCH 1 FROM c; FETCH ALL FROM c}, '1 2 3 4 5 6', 6])
+	{
+		my ($statement, $rows, $count) = @{$case};
+
+		is(sql("BEGIN; $statement; SELECT acknowledge('C'); ROLLBACK") =~ tr/\n/ /r, "$rows $count", $statement);
+	}
+};
+
 scenario 'the transaction is the lease' => sub {
 	new_store();
 	consumer();

@@ -1,0 +1,12 @@
+/*
+ * limit.h
+ *		How many of the rows of receive() the calling statement will look at.
+ */
+#ifndef PD_LIMIT_H
+#define PD_LIMIT_H
+
+#include "nodes/execnodes.h"
+
+extern int limit_max_events(const ExprContext *call, int max_events);
+
+#endif
