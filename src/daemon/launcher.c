@@ -430,6 +430,30 @@ disown_workers(int code, Datum arg)
 	LWLockRelease(&shared->lock);
 }
 
+/*
+ * Reads the configuration again, and passes the signal on.  The server drops one that reaches a
+ * worker just after its fork, and that worker would keep the old settings for good.
+ */
+static void
+reload_settings(void)
+{
+	int node = settings_node_number;
+
+	ConfigReloadPending = false;
+	ProcessConfigFile(PGC_SIGHUP);
+	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
+	for (int i = 0; i < settings_max_workers; i++)
+	{
+		if (shared->slots[i].pid != 0)
+			(void) kill(shared->slots[i].pid, SIGHUP);
+		else
+			shared->slots[i].has_missed_reload = true;
+	}
+	LWLockRelease(&shared->lock);
+	if (node != settings_node_number)
+		databases_wake_all();
+}
+
 /* The launcher's entry point and main loop. */
 void
 projection_daemon_launcher_main(Datum arg)
@@ -452,15 +476,7 @@ projection_daemon_launcher_main(Datum arg)
 		TimestampTz wake_at = GetCurrentTimestamp() + SECS(1);
 
 		if (ConfigReloadPending)
-		{
-			int node = settings_node_number;
-
-			ConfigReloadPending = false;
-			ProcessConfigFile(PGC_SIGHUP);
-			if (node != settings_node_number)
-				databases_wake_all();
-		}
-
+			reload_settings();
 		reap_workers();
 		readers_alert_if_blocking();
 		if (shared->scan_wanted || scan_due <= GetCurrentTimestamp())

@@ -7,6 +7,7 @@
 #include <signal.h>
 
 #include "miscadmin.h"
+#include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 
 #include "base/settings.h"
@@ -66,6 +67,8 @@ pool_attach(int index, uint32 generation)
 		slot->pid = MyProcPid;
 		slot->proc = MyProc;
 		dlist_init(&slot->tasks);
+		if (slot->has_missed_reload)
+			ConfigReloadPending = true;
 		before_shmem_exit(detach, PointerGetDatum(slot));
 	}
 	else

@@ -138,7 +138,8 @@ typedef struct WorkerSlot
 	pid_t pid;		   /* 0 until the worker has attached, and after it has detached */
 	PGPROC *proc;
 	bool detached;
-	bool orphaned; /* its launcher is gone, so the worker frees the slot itself */
+	bool has_missed_reload; /* the configuration was read again before it had attached */
+	bool orphaned;			/* its launcher is gone, so the worker frees the slot itself */
 	TimestampTz started_at;
 	TimestampTz slice_since; /* it took its first shard or rebuild task */
 	bool connected;

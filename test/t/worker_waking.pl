@@ -69,4 +69,19 @@ scenario 'an agent goes on by itself after a rewind that is rolled back' => sub 
 	becomes(delivered('audit'), '1 2', 'with the event that came meanwhile');
 };
 
+# A new process waits for post_auth_delay before it listens to signals, and again before it shows in the view.
+scenario 'a worker that is starting does not miss a reload' => sub {
+	new_store();
+	subscribe('Audit');
+	append_events(1);
+	settle();
+	sql(
+		q{ALTER SYSTEM SET post_auth_delay = 1; SELECT pg_reload_conf();
+		SELECT pg_terminate_backend(pid, 20000) FROM pg_stat_activity WHERE backend_type = 'projection_daemon worker';
+		SELECT append(gen_random_uuid(), 'noted', '{}'), pg_sleep(0.3);
+		ALTER SYSTEM RESET post_auth_delay; ALTER SYSTEM SET projection_daemon.enabled = off; SELECT pg_reload_conf();
+		SELECT pg_sleep(2.5)});
+	becomes(q{SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'projection_daemon worker'}, 0, 'so it exits when it is switched off');
+};
+
 done_testing();
