@@ -62,7 +62,8 @@ pd_receive(PG_FUNCTION_ARGS)
 	request.wait = args_duration(&args, "wait");
 	InitMaterializedSRF(fcinfo, 0);
 	request.caller = result->econtext->ecxt_estate;
-	request.max_events = limit_max_events(result->econtext, request.max_events);
+	request.max_events =
+		limit_max_events(result->econtext, result->setDesc->tdtypeid, request.max_events);
 	foreach_ptr(HeapTupleData, row, receive_events(&request))
 	{
 		CHECK_FOR_INTERRUPTS();

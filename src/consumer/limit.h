@@ -7,6 +7,6 @@
 
 #include "nodes/execnodes.h"
 
-extern int limit_max_events(const ExprContext *call, int max_events);
+extern int limit_max_events(const ExprContext *call, Oid event_type, int max_events);
 
 #endif

@@ -27,7 +27,7 @@
 typedef struct Running
 {
 	const QueryDesc *query;
-	uint64 count; /* of the rows that this run is to return, or 0 for all */
+	uint64 wanted; /* the rows after which it will be dropped, or 0 */
 	const struct Running *outer;
 } Running;
 
@@ -153,19 +153,18 @@ statement_list_snapshots(const EState *caller)
 	return snapshots;
 }
 
-/*
- * The caller's plan, if that is running.  Sets *rows to the number after which it will be
- * dropped, or to 0.  A portal is not dropped after a run, since more can be fetched from it.
- */
-PlanState *
-statement_find_plan(const EState *caller, uint64 *rows)
+/* Visits the plans of the caller and of the statements around it. */
+void
+statement_visit_plans(const EState *caller, PlanVisitor visit, void *arg)
 {
-	*rows = 0;
-	if (running == NULL || running->query->estate != caller)
-		return NULL;
-	if (ActivePortal == NULL || ActivePortal->queryDesc != running->query)
-		*rows = running->count;
-	return running->query->planstate;
+	/* The WITH queries that write and that nothing has read run after the plan, and read others. */
+	if (caller != NULL && (running == NULL || running->query->estate != caller))
+	{
+		foreach_ptr(PlanState, plan, caller->es_subplanstates)
+			visit(plan, 0, arg);
+	}
+	for (const Running *entry = running; entry != NULL; entry = entry->outer)
+		visit(entry->query->planstate, entry->wanted, arg);
 }
 
 /* Has the calling statement give up its snapshot once it has sent its last row. */
@@ -178,6 +177,13 @@ statement_note_receive(const EState *caller)
 		receiving = query;
 }
 
+/* Can more be fetched after this run? */
+static bool
+is_cursor(const QueryDesc *query)
+{
+	return ActivePortal != NULL && ActivePortal->queryDesc == query;
+}
+
 /*
  * The ExecutorRun hook.  The client may execute a portal again that has come to its end.  Like
  * a held cursor, it then answers from its store, which is empty, and needs no snapshot.
@@ -185,7 +191,7 @@ statement_note_receive(const EState *caller)
 static void
 executor_run(COMPAT_EXECUTOR_RUN_PARAMETERS)
 {
-	Running entry = {query, count, running};
+	Running entry = {query, is_cursor(query) ? 0 : count, running};
 
 	running = &entry;
 	PG_TRY();

@@ -7,8 +7,11 @@
 
 #include "nodes/execnodes.h"
 
+/* Gets a plan, which may be NULL, and the number of rows after which it will be dropped, or 0. */
+typedef void (*PlanVisitor)(PlanState *plan, uint64 rows, void *arg);
+
 extern void statement_install_hook(void);
-extern PlanState *statement_find_plan(const EState *caller, uint64 *rows);
+extern void statement_visit_plans(const EState *caller, PlanVisitor visit, void *arg);
 extern void statement_note_receive(const EState *caller);
 extern bool statement_suspend(const EState *caller);
 extern void statement_resume(void);

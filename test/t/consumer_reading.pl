@@ -85,7 +85,13 @@ scenario 'no event is acknowledged that a limit has kept from the reader' => sub
 		CREATE FUNCTION count_into() RETURNS bigint LANGUAGE plpgsql AS
 			$$ DECLARE n bigint; BEGIN SELECT count(*) INTO n FROM receive('C'); RETURN n; END $$;
 		CREATE FUNCTION first_in_sql() RETURNS bigint RETURN (SELECT seq_id FROM receive('C') LIMIT 1);
-		CREATE FUNCTION first_row() RETURNS event LANGUAGE sql AS $$ SELECT * FROM receive('C') $$});
+		CREATE FUNCTION first_row() RETURNS event LANGUAGE sql AS $$ SELECT * FROM receive('C') $$;
+		CREATE FUNCTION wrapped() RETURNS SETOF event LANGUAGE sql SECURITY DEFINER AS $$ SELECT * FROM receive('C') $$;
+		CREATE FUNCTION wrapped_twice() RETURNS SETOF event LANGUAGE plpgsql AS
+			$$ BEGIN RETURN QUERY SELECT * FROM wrapped(); END $$;
+		CREATE FUNCTION wrapped_into() RETURNS bigint LANGUAGE plpgsql AS
+			$$ DECLARE e event; BEGIN SELECT * INTO e FROM wrapped(); RETURN e.seq_id; END $$;
+		CREATE FUNCTION summary() RETURNS TABLE (n bigint) LANGUAGE sql AS $$ SELECT count(*) FROM receive('C') $$});
 
 	# Each statement, what it prints, and how many events are then acknowledged.
 	for my $case (
@@ -98,6 +104,15 @@ scenario 'no event is acknowledged that a limit has kept from the reader' => sub
 		[q{WITH r AS (SELECT * FROM receive('C')) SELECT seq_id FROM r JOIN es.mt_events USING (seq_id) ORDER BY 1 LIMIT 2}, '1 2', 2],
 		[q{SELECT sum(seq_id) FROM (SELECT * FROM receive('C') LIMIT 3) r}, '6', 3],
 		[q{WITH i AS (INSERT INTO audit (seq_id) SELECT seq_id FROM receive('C') LIMIT 2) SELECT 0; SELECT seq_id FROM audit}, '0 1 2', 2],
+		[q{WITH r AS (SELECT * FROM receive('C') LIMIT 2), i AS (INSERT INTO audit (seq_id) SELECT seq_id FROM r) SELECT 0; SELECT seq_id FROM audit}, '0 1 2', 2],
+		[q{SELECT seq_id FROM receive('C') UNION ALL SELECT 0 LIMIT 2}, '1 2', 2],
+		[q{SELECT 0 UNION ALL SELECT seq_id FROM receive('C') LIMIT 3}, '0 1 2', 2],
+		[q{SELECT seq_id FROM wrapped() LIMIT 2}, '1 2', 2],
+		[q{SELECT seq_id FROM wrapped_twice() LIMIT 2}, '1 2', 2],
+		[q{SELECT (wrapped_twice()).seq_id LIMIT 2}, '1 2', 2],
+		[q{SELECT wrapped_into()}, '1', 1],
+		[q{SELECT count(*) FROM wrapped() LIMIT 1}, '6', 6],
+		[q{SELECT n FROM summary() LIMIT 1}, '6', 6],
 		[q{SELECT first_into()}, '1', 1],
 		[q{SELECT first_in_sql()}, '1', 1],
 		[q{SELECT seq_id FROM first_row()}, '1', 1],
