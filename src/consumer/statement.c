@@ -177,11 +177,15 @@ statement_note_receive(const EState *caller)
 		receiving = query;
 }
 
-/* Can more be fetched after this run? */
+/*
+ * Will more be fetched after this run?  A driver that wants only the first rows uses the portal
+ * without a name, which the next statement drops.
+ */
 static bool
 is_cursor(const QueryDesc *query)
 {
-	return ActivePortal != NULL && ActivePortal->queryDesc == query;
+	return ActivePortal != NULL && ActivePortal->queryDesc == query &&
+		   ActivePortal->name[0] != '\0';
 }
 
 /*

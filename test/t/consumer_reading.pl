@@ -4,9 +4,10 @@ use strict;
 use warnings;
 
 use DaemonTest;
+use IO::Socket::UNIX;
 use Test::More;
 
-start_server('max_prepared_transactions = 1');
+my $node = start_server('max_prepared_transactions = 1');
 
 my $NUMBERS = q{string_agg(seq_id::text, ' ')};
 
@@ -125,6 +126,40 @@ scenario 'no event is acknowledged that a limit has kept from the reader' => sub
 
 		is(sql("BEGIN; $statement; SELECT acknowledge('C'); ROLLBACK") =~ tr/\n/ /r, "$rows $count", $statement);
 	}
+};
+
+# Speaks the extended protocol, since libpq cannot ask for some rows only.  Returns the rows, and then the result of acknowledge().
+sub execute_portal
+{
+	my ($portal, @counts) = @_;
+	my $socket = IO::Socket::UNIX->new(Peer => $node->host . '/.s.PGSQL.' . $node->port) or die "cannot connect: $!";
+	my $user = sql('SELECT session_user');
+	my $frame = sub { $_[0] . pack('N', length($_[1]) + 4) . $_[1] };
+	my @rows;
+
+	print {$socket} $frame->(q{}, pack('N(Z*)*', 3 << 16, user => $user, database => 'postgres', q{})),
+	  $frame->('Q', "BEGIN\0"),
+	  $frame->('P', pack('Z*Z*n', q{}, q{SELECT seq_id FROM receive('C')}, 0)),
+	  $frame->('B', pack('Z*Z*nnn', $portal, q{}, 0, 0, 0)),
+	  (map { $frame->('E', pack('Z*N', $portal, $_)) } @counts),
+	  $frame->('S', q{}), $frame->('Q', "SELECT acknowledge('C'); ROLLBACK\0"), $frame->('X', q{});
+	while (read($socket, my $header, 5))
+	{
+		my ($type, $length) = unpack('aN', $header);
+
+		read($socket, my $body, $length - 4);
+		push @rows, unpack('x2 N/a', $body) if $type eq 'D';
+	}
+	return "@rows";
+}
+
+scenario 'nor one that a driver has not asked for' => sub {
+	new_store();
+	consumer();
+	append_events(6);
+	is(execute_portal(q{}, 1), '1 1', 'the first row only');
+	is(execute_portal(q{}, 0), '1 2 3 4 5 6 6', 'all rows');
+	is(execute_portal('cursor', 2, 2, 0), '1 2 3 4 5 6 6', 'a named portal is fetched from in steps');
 };
 
 scenario 'the transaction is the lease' => sub {
