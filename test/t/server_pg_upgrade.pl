@@ -9,7 +9,7 @@ use File::Basename qw(dirname);
 use File::Find;
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
-use Replication qw(start_publisher copy_schema await_copy record is_in_order);
+use Replication qw(start_publisher await_copy record is_in_order);
 use Test::More;
 
 # At debug1 the postmaster logs each background worker that it starts.
@@ -37,9 +37,10 @@ exact('audit', 'the old server delivers');
 my $publisher = start_publisher();
 my $upstream = $publisher->connstr('postgres');
 my $append = 'INSERT INTO outbox SELECT FROM generate_series(1, 3);';
-$publisher->safe_psql('postgres', "CREATE TABLE outbox (id bigserial PRIMARY KEY); CREATE PUBLICATION events FOR TABLE outbox; $append");
+my $outbox = 'CREATE TABLE outbox (id bigserial PRIMARY KEY);';
+$publisher->safe_psql('postgres', "$outbox CREATE PUBLICATION events FOR TABLE outbox; $append");
 sql('CREATE DATABASE replica');
-copy_schema($upstream, $old->connstr('replica'));
+$old->safe_psql('replica', $outbox);
 $old->safe_psql('replica', Replication::subscribe($upstream, 'events'));
 await_copy($old, 'replica');
 $old->safe_psql('replica', q{CREATE EXTENSION projection_daemon; SELECT attach_table('outbox', 'seq_id = id');} . record());
