@@ -48,8 +48,8 @@ online_start(Choice *choice, bool force)
 }
 
 /*
- * Raises an error if the projection is being rebuilt online.  Call it before a change that
- * the rebuild would not survive.
+ * Raises an error if the projection still needs an online rebuild that has been asked for.  Call
+ * it before a change that neither the rebuild nor the report of its failure would survive.
  */
 void
 online_check_none(const Projection *projection)
@@ -60,6 +60,10 @@ online_check_none(const Projection *projection)
 			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 					errmsg("\"%s\" is being rebuilt online", projection->name),
 					errhint("Call wait_for_rebuild() or cancel_rebuild() first."));
+		if (rebuild->state == REBUILD_FAILED)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("the online rebuild of \"%s\" has failed", projection->name),
+					errhint("Call rebuild() again, or cancel_rebuild() to keep the rows."));
 	}
 }
 

@@ -146,7 +146,13 @@ scenario 'a failure leaves the live rows' => sub {
 
 	is_sql('SELECT sum(n) FROM sums', 200, 'the rows are as they were');
 	becomes($SCRATCH, 0, 'no scratch row stays');
-	is_sql(q{SELECT cancel_rebuild('Sums'); SELECT count(*) FROM health()}, "f\n0", 'a cancel dismisses the failure');
+
+	my $join = q{SELECT create_composite('Both', '{Sums,Audit}')};
+	subscribe('Audit');
+	settle();
+	refuses($join, qr/online rebuild of "Sums" has failed/, 'a composite does not hide the failure');
+	is_sql(q{SELECT cancel_rebuild('Sums'); SELECT count(*) FROM health()}, "f\n0", 'a cancel dismisses it');
+	is(error_of($join), q{}, 'and then the composite can be made');
 };
 
 scenario 'what happens between the comparison and the merge' => sub {

@@ -69,7 +69,7 @@ my %refusals = (
 	drop_day => qr/has yet to read/,
 	hand_over => qr/cannot keep the progress while|has dead letters|has a rebuild or a late event/,
 	rebuild_aging => qr/history is gone/,
-	regroup => qr/must be at the same position|is being rebuilt|has a rebuild or a late event/,
+	regroup => qr/must be at the same position|is being rebuilt|rebuild of "\w+" has failed|has a rebuild or a late event/,
 	repair_online => qr/all of "\w+" is being rebuilt|is rebuilding a tenant in place/);
 
 sub new
