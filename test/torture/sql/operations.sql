@@ -63,7 +63,7 @@ DECLARE
 BEGIN
 	EXECUTE format('SELECT nullif(tenant_id, ''*DEFAULT*'') AS tenant, stream_id::text FROM %I.stored ORDER BY random() LIMIT 1',
 		store) INTO e;
-	PERFORM check_rows(store, name), rebuild(name, e.tenant, e.stream_id, store => store)
+	PERFORM check_rows(store, name), rebuild(name, e.tenant, e.stream_id, store => store, force => store IN (TABLE handed_over))
 	FROM pick('{Balances,Account}'::text[]) name WHERE e.stream_id IS NOT NULL AND NOT is_member(store, name);
 END $$;
 
