@@ -277,7 +277,7 @@ sub large_documents
 	my $large = 'repeat(md5(e.stream_id), 65536)';
 	my $case = documents(members => '"Value" text, "N" integer DEFAULT 1', first => 0, next => q{}, counter => q{data->'N'});
 	my %kinds = (
-		rules => qq{members => '"Value" text, "N" integer DEFAULT 1',
+		rules => qq{members => \$\$"Value" text DEFAULT '', "N" integer DEFAULT 1\$\$,
 			rules => \$\${"first": "Value = $large", "next": "N = N + 1, Value = Value || 'x'"}\$\$},
 		evolve => q{evolve => 'evolve'});
 	my $store = load($bench, { %{$case}, stream_length => 2 }, 600);
