@@ -454,3 +454,14 @@ value_int8_array(Datum *numbers, int count)
 					PointerGetDatum(construct_array(numbers, count, INT8OID, sizeof(int64),
 													FLOAT8PASSBYVAL, TYPALIGN_DOUBLE)));
 }
+
+/* A list of OIDs, as an array of bigint. */
+Value
+value_oid_list(List *oids)
+{
+	Datum *numbers = palloc(list_length(oids) * sizeof(Datum));
+
+	for (int i = 0; i < list_length(oids); i++)
+		numbers[i] = Int64GetDatum(list_nth_oid(oids, i));
+	return value_int8_array(numbers, list_length(oids));
+}

@@ -70,6 +70,7 @@ extern int64 sql_int8_or(SqlResult *result, int64 if_null);
 extern Value value_text_list(List *strings);
 extern List *value_to_text_list(Datum array);
 extern Value value_int8_array(Datum *numbers, int count);
+extern Value value_oid_list(List *oids);
 extern Value value_jsonb(const char *json);
 extern Value value_interval(int64 usecs);
 

@@ -151,15 +151,10 @@ drop_partitions(void *arg)
 static int64
 delete_rows(const Trim *trim, List *spared, int64 below)
 {
-	Datum *relids = palloc(list_length(spared) * sizeof(Datum));
-
-	for (int i = 0; i < list_length(spared); i++)
-		relids[i] = Int64GetDatum(list_nth_oid(spared, i));
 	return (int64) run(
 			   psprintf("DELETE FROM %s t WHERE %s AND t.tableoid::bigint <> ALL ($3) AND %s < $4",
 						trim->store->events.name, trim->may_go, trim->number),
-			   VALUES(trim->args[0], trim->args[1], value_int8_array(relids, list_length(spared)),
-					  value_int8(below)))
+			   VALUES(trim->args[0], trim->args[1], value_oid_list(spared), value_int8(below)))
 		.count;
 }
 

@@ -56,16 +56,6 @@ list_functions(Node *node, void *functions)
 	return expression_tree_walker(node, list_functions, functions);
 }
 
-static Value
-pack_oids(List *oids)
-{
-	Datum *numbers = palloc(list_length(oids) * sizeof(Datum));
-
-	for (int i = 0; i < list_length(oids); i++)
-		numbers[i] = Int64GetDatum(list_nth_oid(oids, i));
-	return value_int8_array(numbers, list_length(oids));
-}
-
 /* Sums up these functions and all that they call.  The caller has the projection's settings. */
 static uint64
 sum_up(List *functions)
@@ -86,8 +76,8 @@ sum_up(List *functions)
 		"   SELECT split_part(f::text, '.', -1) FROM unnest(ARRAY[aggtransfn, aggcombinefn, aggfinalfn]) f)"
 		"  )::text COLLATE \"C\", 0) >> 24)::bigint"
 		" FROM reached JOIN pg_proc p ON p.tableoid = class AND p.oid = id LEFT JOIN pg_aggregate ON aggfnoid = id",
-		VALUES(pack_oids(functions), pack_oids(fetch_search_path(false)), value_text(CALL_PATTERN),
-			   value_int8(FirstNormalObjectId)));
+		VALUES(value_oid_list(functions), value_oid_list(fetch_search_path(false)),
+			   value_text(CALL_PATTERN), value_int8(FirstNormalObjectId)));
 
 	(void) sql_next(&row);
 	return (uint64) sql_int8(&row);

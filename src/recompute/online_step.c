@@ -98,13 +98,10 @@ has_same_fingerprint(OnlineStep *step)
 {
 	const Program *program = step->scratch->program;
 	List *relids = lappend_oid(list_copy(program->target.relids), program->shape_relid);
-	Datum *numbers = palloc(list_length(relids) * sizeof(Datum));
 	RebuildProgress *progress = &step->progress;
 	int64 before = progress->fingerprint;
 	SqlResult row;
 
-	for (int i = 0; i < list_length(relids); i++)
-		numbers[i] = Int64GetDatum(list_nth_oid(relids, i));
 	row = sql_run_once(
 		GetUserId(),
 		"WITH functions AS (SELECT p.* FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace"
@@ -118,7 +115,7 @@ has_same_fingerprint(OnlineStep *step)
 		"  UNION ALL SELECT (indexrelid, indisready)::text FROM pg_index WHERE indrelid = ANY ($1::oid[])"
 		"   AND (indisunique OR indexprs IS NOT NULL OR indpred IS NOT NULL))"
 		" SELECT bit_xor(hashtextextended(fact COLLATE \"C\", 0)) | 1, (SELECT max(oid)::bigint FROM functions) FROM facts",
-		VALUES(value_int8_array(numbers, list_length(relids)), value_int8(FirstNormalObjectId),
+		VALUES(value_oid_list(relids), value_int8(FirstNormalObjectId),
 			   value_if(before != 0, value_int8(progress->newest_function))));
 	(void) sql_next(&row);
 	progress->fingerprint = sql_int8(&row);
