@@ -86,6 +86,8 @@ sub hold_merge
 }
 
 scenario 'the live shard serves, and the rebuild survives a restart' => sub {
+	# With less memory a second worker could join in, and reach the gate before the first step has ended.
+	configure('projection_daemon.batch_memory', '2MB');
 	set_up();
 	spread(1500, 1000);
 	set_trap('sums', 100, 'SELECT pg_sleep(5)');    # the length of a step
