@@ -6,6 +6,7 @@
  * race should roll back.  But Marten counts the rows of a whole batch of statements.  If the
  * projection's own SQL has written any, it overlooks that it has lost, and commits the events
  * a second time.  So a hook in its session fails the statement that has found no position to move.
+ * Its agent has the old position in memory, so that goes on after we pause or hand back the projection.
  *
  * That protects whatever rolls back.  A subscription's or consumer's effects outside the database
  * do not, so such a shard stops at the first sign of a rival, until an operator resumes it.  So does
@@ -34,9 +35,16 @@
 /* A note may push out another shard's, whose rival then leaves a new one when it next loses. */
 #define NOTE_SLOTS 256
 
+typedef enum NoteKind
+{
+	NOTE_LOST_RACE,	  /* on a shard */
+	NOTE_HANDED_BACK, /* on a projection */
+	NOTE_KINDS
+} NoteKind;
+
 static ExecutorFinish_hook_type next_executor_finish = NULL;
 
-/* What stands for a shard in a note. */
+/* What stands for a shard or a projection in a note. */
 static uint64
 note_for(const Store *store, const char *identity)
 {
@@ -45,7 +53,7 @@ note_for(const Store *store, const char *identity)
 
 /* The place of a note.  The array is small enough for the server's spare shared memory. */
 static pg_atomic_uint64 *
-slot_for(uint64 note)
+slot_for(NoteKind kind, uint64 note)
 {
 	static pg_atomic_uint64 *slots = NULL;
 
@@ -54,15 +62,58 @@ slot_for(uint64 note)
 		bool found;
 
 		LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-		slots = ShmemInitStruct("projection_daemon rivals", NOTE_SLOTS * sizeof(*slots), &found);
-		for (int i = 0; !found && i < NOTE_SLOTS; i++)
+		slots = ShmemInitStruct("projection_daemon rivals",
+								NOTE_KINDS * NOTE_SLOTS * sizeof(*slots), &found);
+		for (int i = 0; !found && i < NOTE_KINDS * NOTE_SLOTS; i++)
 			pg_atomic_init_u64(&slots[i], 0);
 		LWLockRelease(AddinShmemInitLock);
 	}
-	return &slots[note % NOTE_SLOTS];
+	return &slots[(uint64) kind * NOTE_SLOTS + note % NOTE_SLOTS];
 }
 
-/* Raises an error if the entry, which a statement has failed to move, is that of a projection that we run. */
+static void
+leave_note(NoteKind kind, const Store *store, const char *identity)
+{
+	uint64 note = note_for(store, identity);
+
+	pg_atomic_write_u64(slot_for(kind, note), note);
+}
+
+static bool
+has_note(NoteKind kind, const Store *store, const char *identity)
+{
+	uint64 note = note_for(store, identity);
+
+	return pg_atomic_read_u64(slot_for(kind, note)) == note;
+}
+
+/* Is the store's entry a shard of a projection that is ours, or was?  If we run it, notes the lost race. */
+static bool
+meets_rival(const Catalog *catalog, const Store *store, const char *entry)
+{
+	char *identity = pstrdup(entry);
+
+	/* A tenant may follow the projection's identity, and either may have colons. */
+	for (char *end = strchr(identity, '\0'); end != NULL; end = strrchr(identity, ':'))
+	{
+		CHECK_FOR_INTERRUPTS();
+		*end = '\0';
+		foreach_ptr(Projection, projection, catalog->projections)
+		{
+			if (strcmp(projection->store->name, store->name) != 0 ||
+				strcmp(projection->identity, identity) != 0)
+				continue;
+			if (!projection->stopped)
+				leave_note(NOTE_LOST_RACE, store, entry);
+			return true;
+		}
+		if (has_note(NOTE_HANDED_BACK, store, identity))
+			return true;
+	}
+	return false;
+}
+
+/* Raises an error if the entry, which a statement has failed to move, is one that we may have moved. */
 static void
 refuse_lost_swap(Oid table, const char *entry)
 {
@@ -71,18 +122,11 @@ refuse_lost_swap(Oid table, const char *entry)
 
 	if (catalog == NULL)
 		return;
-	foreach_ptr(Projection, projection, catalog->projections)
+	foreach_ptr(Store, store, catalog->stores)
 	{
-		size_t length = strlen(projection->identity);
-		uint64 note;
-
-		if (projection->stopped || strncmp(entry, projection->identity, length) != 0 ||
-			(entry[length] != '\0' && entry[length] != ':') ||
-			!progression_is_table(projection->store, table))
-			continue;
-		note = note_for(projection->store, entry);
-		pg_atomic_write_u64(slot_for(note), note);
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		if (progression_is_table(store, table) && meets_rival(catalog, store, entry))
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("projection_daemon runs shard \"%s\", and has moved its position", entry),
 				errdetail("This transaction would apply events a second time."),
 				errhint("Take the projection out of one of the two daemons."));
@@ -115,9 +159,8 @@ rivals_install_hook(void)
 bool
 rivals_left_trace(const Shard *shard)
 {
-	uint64 note = note_for(shard->lane->store, shard->identity);
-
-	return shard->telemetry.foreign || pg_atomic_read_u64(slot_for(note)) == note;
+	return shard->telemetry.foreign ||
+		   has_note(NOTE_LOST_RACE, shard->lane->store, shard->identity);
 }
 
 /* For the tracker, once it has recorded the rival.  A stamp goes when ours is written. */
@@ -126,7 +169,14 @@ rivals_forget_trace(const Shard *shard)
 {
 	uint64 note = note_for(shard->lane->store, shard->identity);
 
-	(void) pg_atomic_compare_exchange_u64(slot_for(note), &note, 0);
+	(void) pg_atomic_compare_exchange_u64(slot_for(NOTE_LOST_RACE, note), &note, 0);
+}
+
+/* Keeps the hook on the rows of a projection that is dropped with its progress. */
+void
+rivals_note_hand_back(const Projection *projection)
+{
+	leave_note(NOTE_HANDED_BACK, projection->store, projection->identity);
 }
 
 /* Could a rival that loses a race leave effects behind? */

@@ -10,6 +10,7 @@
 extern void rivals_install_hook(void);
 extern bool rivals_left_trace(const Shard *shard);
 extern void rivals_forget_trace(const Shard *shard);
+extern void rivals_note_hand_back(const Projection *projection);
 extern bool rivals_must_stop(const Shard *shard);
 extern void rivals_check(const Shard *shard);
 

@@ -8,6 +8,7 @@
 
 #include "agent/batch.h"
 #include "agent/claim.h"
+#include "agent/rivals.h"
 #include "agent/tracker.h"
 #include "base/locks.h"
 #include "catalog/cache.h"
@@ -119,7 +120,9 @@ drop_projection(Projection *projection, bool keep_progress)
 	}
 	rebuilds_forget(projection, NULL);
 	emptied_forget(projection);
-	if (!keep_progress)
+	if (keep_progress)
+		rivals_note_hand_back(projection);
+	else
 		incidents_forget(projection, NULL, NULL, DT_NOEND);
 	foreach_ptr(Projection, member, projection->members)
 		definitions_delete_projection(member);

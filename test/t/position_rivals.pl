@@ -138,6 +138,16 @@ scenario 'a rival that writes no stamp, and always loses' => sub {
 	exact('audit', 'until it is resumed');
 };
 
+scenario 'a rival that still has an old position in memory' => sub {
+	two_shards();
+	sql(q{SELECT pause('Audit'); SELECT drop_projection('Kept', keep_progress => true)});
+	like(lose_race('Audit'), qr/has moved its position/, 'cannot commit after a pause');
+	like(lose_race('Kept'), qr/has moved its position/, 'nor after a hand-back');
+	sql(q{SELECT resume('Audit')});
+	append_events(1);
+	exact('audit', 'and is not held against the shard when it is resumed');
+};
+
 # What Marten's daemon commits for a page: the guarded move of the row, and the effects.
 my $rival_page = q{
 	WITH moved AS (UPDATE es.mt_event_progression SET last_seq_id = 5 WHERE name = 'Audit:All' AND last_seq_id = 2 RETURNING 1)
