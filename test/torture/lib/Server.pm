@@ -138,15 +138,15 @@ sub watch_log
 	return sub { slurp_file($file, $offset) =~ $pattern };
 }
 
-# The crashes and internal errors that have been logged since the last call.  On a full
-# disk, PostgreSQL itself reports an internal error if it cannot save its relation cache.
+# The crashes and internal errors that have been logged since the last call.  PostgreSQL itself reports an
+# internal error if a full disk keeps it from saving its relation cache, or a publisher hangs up during a query.
 sub new_log_faults
 {
 	my ($self) = @_;
 	my $offset = $self->{checked};
 
 	$self->{checked} = -s $self->{node}->logfile;
-	return (splice(@{ $self->{faults} }), grep { !/could not write init file/ } log_faults($self->{node}, $offset));
+	return (splice(@{ $self->{faults} }), grep { !/could not write init file|could not .* from (?:the )?publisher: / } log_faults($self->{node}, $offset));
 }
 
 # False if the process had ended by itself.
