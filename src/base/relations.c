@@ -224,9 +224,12 @@ relations_list_values(Oid relid, const char *column)
 	return set.values;
 }
 
-/* Enters a new row, or a version on another page, into the table's indexes, which have no expressions. */
+/*
+ * Enters a new row, or a version on another page, into the table's indexes, which have no expressions.
+ * A version that keeps its row's key cannot be a duplicate, and a check would visit each older one.
+ */
 void
-relations_index_row(Relation table, TupleTableSlot *slot)
+relations_index_row(Relation table, TupleTableSlot *slot, bool keeps_key)
 {
 	List *indexes = RelationGetIndexList(table);
 	ListCell *cell;
@@ -246,7 +249,8 @@ relations_index_row(Relation table, TupleTableSlot *slot)
 		FormIndexDatum(info, slot, NULL, values, nulls);
 		if (info->ii_ReadyForInserts)
 			(void) index_insert(index, values, nulls, &slot->tts_tid, table,
-								info->ii_Unique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false, info);
+								info->ii_Unique && !keeps_key ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO,
+								keeps_key, info);
 		index_close(index, NoLock);
 		pfree(info);
 	}
@@ -281,7 +285,7 @@ relations_replace_row(Relation table, TupleTableSlot *row, TupleTableSlot *copy)
 						   InvalidSnapshot, true, &failure, &mode, &update_indexes) == TM_Ok;
 
 	if (done && update_indexes)
-		relations_index_row(table, copy);
+		relations_index_row(table, copy, mode == LockTupleNoKeyExclusive);
 	if (done)
 		row->tts_tid = copy->tts_tid;
 	ExecDropSingleTupleTableSlot(copy);

@@ -20,7 +20,7 @@ extern bool relations_has_rows(Oid relid, const char *column, const char *value)
 extern List *relations_list_values(Oid relid, const char *column);
 
 /* Writing a table whose triggers, constraints and rights the caller has seen to. */
-extern void relations_index_row(Relation table, TupleTableSlot *slot);
+extern void relations_index_row(Relation table, TupleTableSlot *slot, bool keeps_key);
 extern TupleTableSlot *relations_copy_row(TupleTableSlot *row);
 extern bool relations_replace_row(Relation table, TupleTableSlot *row, TupleTableSlot *copy);
 

@@ -314,7 +314,7 @@ tables_insert(PrivateTable table, const Value *row)
 	memset(slot->tts_isnull, true, relation->rd_att->natts * sizeof(bool));
 	fill_slot(relation, slot, 0, row);
 	simple_table_tuple_insert(relation, slot);
-	relations_index_row(relation, slot);
+	relations_index_row(relation, slot, false);
 	ExecDropSingleTupleTableSlot(slot);
 	table_close(relation, NoLock);
 }
