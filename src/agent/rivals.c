@@ -91,6 +91,7 @@ has_note(NoteKind kind, const Store *store, const char *identity)
 static bool
 meets_rival(const Catalog *catalog, const Store *store, const char *entry)
 {
+	List *projections = cache_list_projections(catalog, store);
 	char *identity = pstrdup(entry);
 
 	/* A tenant may follow the projection's identity, and either may have colons. */
@@ -98,10 +99,9 @@ meets_rival(const Catalog *catalog, const Store *store, const char *entry)
 	{
 		CHECK_FOR_INTERRUPTS();
 		*end = '\0';
-		foreach_ptr(Projection, projection, catalog->projections)
+		foreach_ptr(Projection, projection, projections)
 		{
-			if (strcmp(projection->store->name, store->name) != 0 ||
-				strcmp(projection->identity, identity) != 0)
+			if (strcmp(projection->identity, identity) != 0)
 				continue;
 			if (!projection->stopped)
 				leave_note(NOTE_LOST_RACE, store, entry);
